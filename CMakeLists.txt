@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.20)
+project(moonbean VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(nng REQUIRED)
+find_program(LUAJIT luajit REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+  luajit sqlite3 yajl libxxhash openssl libevent libevent_openssl libevent_pthreads)
+# Loaded on first use, so only the headers are needed here.
+pkg_check_modules(CURL REQUIRED libcurl)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.c)
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} host/*_binding.c)
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} lua/*)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+# These only describe the C bindings to editors and the type checker.
+list(FILTER embedded EXCLUDE REGEX "^lua/moonbean/native/")
+
+add_custom_command(OUTPUT embedded.c
+  COMMAND ${LUAJIT} cmake/embed.lua ${CMAKE_BINARY_DIR}/embedded.c ${embedded} ${bindings}
+  DEPENDS cmake/embed.lua ${embedded} ${bindings}
+  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} VERBATIM)
+
+add_library(host STATIC ${sources} embedded.c)
+target_include_directories(host PUBLIC host ${CURL_INCLUDE_DIRS})
+target_compile_definitions(host PUBLIC _GNU_SOURCE MOONBEAN_VERSION="${PROJECT_VERSION}")
+target_compile_options(host PUBLIC -Wall -Wextra)
+target_link_libraries(host PUBLIC PkgConfig::LIBRARIES nng::nng Threads::Threads m ${CMAKE_DL_LIBS})
+
+add_executable(moonbean host/program/main.c)
+target_link_libraries(moonbean PRIVATE host)

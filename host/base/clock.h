@@ -1,0 +1,23 @@
+// The three clocks. Any thread may read them.
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#define NS_PER_MS INT64_C(1000000)
+
+// For timeouts and measurements. It never steps.
+int64_t clock_monotonic_ns(void);
+// Epoch milliseconds, for the times that users see. It steps when the system's clock does.
+int64_t clock_wall_ms(void);
+// For stored deadlines. It starts near the wall clock but never steps, so that setting the system's
+// clock neither expires messages nor strands them.
+int64_t clock_steady_ms(void);
+// Makes the steady clock read `now_ms`. The store calls this once, as it opens.
+void clock_set_steady(int64_t now_ms);
+// Moves the wall and steady clocks forwards, for users' tests.
+void clock_advance(int64_t by_ms);
+
+void clock_sleep_ns(int64_t duration_ns);
+// pthread_cond_wait that gives up at a time on the monotonic clock.
+void clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ns);

@@ -1,0 +1,20 @@
+#include "base/fault.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+bool fault_set(fault *f, fault_code code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(f->text, sizeof f->text, format, arguments);
+    va_end(arguments);
+    f->code = code;
+    return false;
+}
+
+const char *fault_name(fault_code code) {
+    static const char *const names[] = {"none",        "invalid",  "too_large", "denied",
+                                        "not_found",   "conflict", "full",      "no_space",
+                                        "unavailable", "system"};
+    return names[code];
+}

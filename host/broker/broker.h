@@ -1,0 +1,93 @@
+// The broker routes, selects, orders and retries messages, and makes it all durable in group
+// commits. It knows nothing of sockets or Lua. Any thread may call it, except from a callback:
+// callbacks run on any thread with the broker locked, so they only enqueue and return.
+#pragma once
+
+#include "base/fault.h"
+#include "message/message.h"
+
+typedef struct broker broker;
+typedef struct store store;
+
+typedef struct {
+    const char *path;
+    int64_t dedup_window_ms;
+    uint64_t disk_reserve_bytes; // with less room than this, producers are refused
+} broker_options;
+
+typedef struct {
+    const char *destination;  // canonical. A topic's policy applies to its subscriptions
+    uint64_t max_depth;       // 0 for no limit
+    const char *expiry_queue; // canonical, or NULL
+} destination_policy;
+
+broker *broker_open(const broker_options *options, fault *f);
+// Commits what is pending. Detach every consumer and close every feed first.
+void broker_close(broker *b);
+store *broker_store(broker *b);
+// Replaces the declared destinations.
+void broker_declare(broker *b, const destination_policy *policies, size_t count);
+
+// A message in flight to a consumer. It and its message live until it is settled.
+typedef struct {
+    const message *message;
+    unsigned count; // which delivery this is, from 1
+    int64_t queue;  // with the message's id, names this delivery across restarts
+    bool alone;     // it may undo its neighbours' work, so call broker_commit before handling it
+} delivery;
+
+typedef enum {
+    OUTCOME_ACKNOWLEDGED,
+    OUTCOME_FAILED,   // costs an attempt: retried after the back-off, or dead-lettered
+    OUTCOME_REJECTED, // dead-lettered at once
+    OUTCOME_SNOOZED,  // redelivered after `delay_ms`, costing no attempt
+    OUTCOME_RETURNED, // back in its place at once, as if it had never been taken
+    OUTCOME_DROPPED,  // its consumer vanished: costs an attempt, but there is no back-off
+} outcome;
+
+typedef struct {
+    outcome outcome;
+    bytes reason, trace; // copied
+    int64_t delay_ms;
+} verdict;
+
+typedef struct {
+    delivery *delivery;
+    verdict verdict;
+} settlement;
+
+// Embed this in whatever waits for a commit. `failure` is NULL once the work is durable; otherwise
+// none of it happened, and its settled deliveries will come again.
+typedef struct confirm {
+    void (*call)(struct confirm *self, const fault *failure);
+    struct confirm *next; // the broker's
+} confirm;
+
+typedef struct {
+    message **messages;
+    size_t message_count;
+    const settlement *settlements;
+    size_t settlement_count;
+    // Optional. Called exactly once if the submission is accepted, after every earlier submission
+    // is durable too; but at once if it holds only non-persistent messages.
+    confirm *confirm;
+} submission;
+
+// Sends and settles, all in one commit, without blocking on the disk. On success the broker owns
+// the messages (not the array). A refusal changes nothing; only messages are ever refused.
+bool broker_submit(broker *b, const submission *s, fault *f);
+// broker_submit, waiting for the commit. It takes the messages whatever the result.
+bool broker_submit_and_wait(broker *b, const submission *s, fault *f);
+// Whether so much is uncommitted that producers should not be read until their confirms come.
+bool broker_congested(broker *b);
+
+// Commits whatever is pending, on this thread, which must not hold the writer. Without this call
+// the broker's own thread does it, within a few milliseconds.
+void broker_commit(broker *b);
+// While promised, some thread calls broker_commit as soon as it runs out of messages, and when
+// broker_overdue says so. Arrivals then get a chance to be handled without ever being stored.
+// Takes no lock, so a callback may call it.
+void broker_promise(broker *b, bool promised);
+bool broker_overdue(broker *b, int64_t now_ns);
+// For this long, listeners get only stored messages, so that one that kills the host is recognised.
+void broker_store_first(broker *b, int64_t duration_ms);

@@ -1,0 +1,41 @@
+// Consumers: listeners, remote subscribers and forwarders all take messages the same way.
+#pragma once
+
+#include "broker/broker.h"
+
+typedef struct consumer consumer;
+
+typedef struct {
+    unsigned max_deliveries;
+    int64_t delay_ms, max_delay_ms;
+    double multiplier;
+} retry_policy;
+
+#define RETRY_DEFAULTS ((retry_policy){15, 1000, 600000, 2})
+
+// Strings are copied.
+typedef struct {
+    const char *name;         // for status and dead letters
+    const char *destination;  // canonical, a topic pattern, or an inbound or outbound queue.
+                              // A temporary queue exists while it has a consumer
+    const char *selector;     // or NULL
+    const char *subscription; // a topic subscription's identity; NULL for a private one
+    bool durable, shared;     // of that subscription
+    bool remote;              // gets stored messages only, and outlives a listener's lost work
+    bool strict;              // takes nothing while one of its messages awaits a retry
+    retry_policy retry;
+    const char *dead_letter_queue; // canonical, or NULL for DLQ.<destination name>
+    consumer *replaces;            // its subscription may be taken over; detach it afterwards
+    // Called once after consumer_take has returned NULL, when it is worth calling again: perhaps
+    // from inside that very call, if it stopped part of the way through a long search.
+    void (*ready)(void *user);
+    void *user;
+} consumer_options;
+
+// A new durable subscription is on disk once a later submission is confirmed.
+// Call consumer_take first: `ready` is not called before that.
+consumer *consumer_attach(broker *b, const consumer_options *options, fault *f);
+// Settle its deliveries first. `ready` is not called after this returns.
+void consumer_detach(consumer *c);
+// The next message in order, or NULL. It never waits for the writer or for a commit.
+delivery *consumer_take(consumer *c);

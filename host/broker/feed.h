@@ -1,0 +1,28 @@
+// A feed lends the broker messages that an outside system still owns. They wait in an inbound queue
+// and are consumed, retried and dead-lettered like any others, but a restart forgets them. Each
+// one's identity is recorded in the commit that finishes it.
+#pragma once
+
+#include "broker/broker.h"
+
+typedef struct feed feed;
+
+// The bytes of a lent message's FIELD_SOURCE.
+typedef struct {
+    uint64_t token;    // the adapter's, handed back when the message is finished
+    uint64_t attempts; // deliveries that were used up elsewhere
+} feed_source;
+
+typedef enum {
+    FEED_FINISHED, // committed, dead-lettered or a known duplicate: acknowledge it outside
+    FEED_REFUSED,  // the broker has let go of it: have the outside system send it again
+} feed_result;
+
+// `queue` starts with INBOUND_PREFIX. `done` is a broker callback, called once for each message.
+feed *feed_open(broker *b, const char *queue, void (*done)(void *user, uint64_t token, feed_result),
+                void *user);
+// Takes the messages, which have FIELD_SOURCE. Those with a FIELD_IDENTITY that this queue has
+// finished within the dedup window are not delivered again.
+void feed_lend(feed *f, message **messages, size_t count);
+// `done` is not called after this returns, and what is still waiting is forgotten.
+void feed_close(feed *f);

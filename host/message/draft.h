@@ -1,0 +1,38 @@
+// Builds messages. Zero-initialise a draft, then reuse it: begin, fill in, finish.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/fault.h"
+#include "message/message.h"
+
+typedef struct {
+    int priority;
+    bool persistent;
+    int64_t expiration_ms; // on the wall clock; 0 for never
+    int64_t ttl_ms;        // 0 for none; the earlier of the two applies
+    int64_t delay_ms;
+    // Private.
+    buffer fields;
+    uint16_t fields_present;
+    uint16_t headers_seen;
+    size_t header_bytes;
+    const message *original;
+} draft;
+
+void draft_begin(draft *d);
+// Starts a copy that keeps the original's id, timestamp, priority and mode, and those of its fields
+// whose bits are in `kept`. Properties, expiry and delay are not copied.
+void draft_begin_copy(draft *d, const message *original, unsigned kept);
+// The first value given for a field counts. The value is not checked.
+void draft_field(draft *d, field id, bytes text);
+void draft_property(draft *d, bytes name, value v);
+// Sets FIELD_DESTINATION from any accepted spelling.
+bool draft_destination(draft *d, bytes text, fault *f);
+// Takes one header by its name in a frame: a field, a setting or else a text property. The headers
+// that belong to the frame itself (receipt, content-length, transaction) are ignored.
+bool draft_header(draft *d, bytes name, bytes text, fault *f);
+// Checks the limits, and returns the caller's new message or NULL.
+message *draft_finish(draft *d, bytes body, fault *f);
+void draft_free(draft *d);
+// Whether this process gave the message its id.
+bool draft_made_here(const message *m);

@@ -1,0 +1,23 @@
+// The ids that were seen within the window. The caller locks it. Lookups read committed data on a
+// connection of their own; only dedup_write needs the writer.
+#pragma once
+
+#include "store/store.h"
+
+typedef struct dedup dedup;
+
+extern const char dedup_schema[];
+
+dedup *dedup_open(store *s, int64_t window_ms, fault *f);
+void dedup_close(dedup *d);
+// Whether the id is known in this scope, committed or not. Times are on the steady clock.
+// With `remember`, an unknown id is known from now on.
+bool dedup_seen(dedup *d, bytes scope, bytes id, int64_t now_ms, bool remember);
+// Whether dedup_write has something to do: new ids, or upkeep.
+bool dedup_dirty(const dedup *d, int64_t now_ms);
+// Writes the new ids into the open transaction, with a bounded amount of upkeep. Lookups, and more
+// new ids, go on between this and the dedup_committed or dedup_abandon that follows.
+bool dedup_write(dedup *d, int64_t now_ms, fault *f);
+void dedup_committed(dedup *d);
+// Forgets every id that is not committed, written or not.
+void dedup_abandon(dedup *d);

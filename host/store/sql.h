@@ -1,0 +1,28 @@
+// Listeners' SQL on one connection: a cache of statements, a fence around what they may do, and a
+// way to stop them. The host's own statements on the same connection pass the fence.
+#pragma once
+
+#include "base/bytes.h"
+
+#include <sqlite3.h>
+#include <stdatomic.h>
+
+typedef struct sql sql;
+
+typedef struct {
+    int code; // SQLite's extended result code; SQLITE_AUTH for what the fence forbids
+    char text[512];
+} sql_error;
+
+// The connection stays the caller's. Detach before closing it.
+sql *sql_attach(sqlite3 *db);
+void sql_detach(sql *s);
+// The one statement in `text`, ready for binding, or NULL. One is in use at a time, until
+// sql_finish. It is interrupted once `*stop` is true.
+sqlite3_stmt *sql_start(sql *s, bytes text, const atomic_bool *stop, sql_error *error);
+// SQLITE_ROW, SQLITE_DONE, or an error's code.
+int sql_step(sql *s, sql_error *error);
+// Resets the statement in use, if there is one.
+void sql_finish(sql *s);
+// "CONSTRAINT_UNIQUE" for SQLITE_CONSTRAINT_UNIQUE, and so on.
+const char *sql_code_name(int code);
