@@ -1,0 +1,17 @@
+// The keys of ctx:once. One of these serves every listener, and only the writer's holder uses it.
+#pragma once
+
+#include "store/store.h"
+
+#define ONCE_FOR_EVER 0
+
+typedef struct once once;
+
+extern const char once_schema[];
+
+once *once_open(store *s);
+// Needs the writer, and comes before store_close.
+void once_close(once *o);
+// Records the key in the caller's savepoint. `*first` is false if the listener already holds it.
+// After a failure, the transaction may be lost.
+bool once_claim(once *o, bytes listener, bytes key, int64_t keep_ms, bool *first, fault *f);

@@ -1,0 +1,35 @@
+---@meta moonbean.native.database
+-- The database file as a whole. Failures return nil, text and a code.
+
+local database = {}
+
+--- Copies the database at `source`, which a host may be using, to a new file that is consistent
+--- and synced. It blocks this thread alone. A `target` that exists is refused as a "conflict".
+---@param source string|moonbean.Broker a path, or the broker whose file it is
+---@param target string
+---@return number? bytes, string?, moonbean.FaultCode?
+function database.backup(source, target) end
+
+--- Tries each listener's migrations in turn on a scratch database. If the file at `path` exists,
+--- the scratch database starts with its tables, empty, and its record of applied migrations; the
+--- file itself is only read. Returns the error of each listener that has one, by its index.
+---@param listeners table<string, string>[] each listener's `migrations`, in deployment order
+---@param path string?
+---@return table<integer, string>?, string?, moonbean.FaultCode?
+function database.check_migrations(listeners, path) end
+
+--- Runs one statement as a handler would, and commits it. Parameters and values are as in ctx.db.
+---@param broker moonbean.Broker
+---@param sql string
+---@param ... any
+---@return table[]? rows, string?, moonbean.FaultCode?
+function database.query(broker, sql, ...) end
+
+--- As `query`, but returns the number of rows changed and the last rowid.
+---@param broker moonbean.Broker
+---@param sql string
+---@param ... any
+---@return number? changes, number|string|nil, moonbean.FaultCode?
+function database.exec(broker, sql, ...) end
+
+return database
