@@ -1,0 +1,43 @@
+// Blocking HTTP and HTTPS requests, on libcurl. Certificates are verified, redirects are not
+// followed, and a client keeps its connections open. One thread at a time uses a client.
+#pragma once
+
+#include "base/bytes.h"
+#include "base/fault.h"
+
+#include <stdint.h>
+
+typedef struct http_client http_client;
+
+typedef struct {
+    bytes name, value;
+} http_client_header;
+
+typedef struct {
+    bytes method; // absent: GET, or POST if there is a body
+    bytes url;
+    const http_client_header *headers;
+    size_t header_count;
+    bytes body;         // may be absent
+    int64_t timeout_ms; // for the whole exchange; at least 1
+} http_client_request;
+
+// It belongs to the client, and lasts until the next request.
+typedef struct {
+    int status;
+    // Names are in lower case and come once each: repeats are joined by ", ", or by a newline for
+    // set-cookie.
+    const http_client_header *headers;
+    size_t header_count;
+    bytes body; // within limits.body_bytes
+} http_client_reply;
+
+// Cheap: libcurl is loaded by the first request.
+http_client *http_client_open(void);
+// True for a reply of any status. FAULT_INVALID is a malformed request, FAULT_TOO_LARGE a reply
+// past the limits, and FAULT_UNAVAILABLE no reply. No fault quotes the URL's credentials, path or
+// query.
+bool http_client_send(http_client *c, const http_client_request *request, http_client_reply *reply,
+                      fault *f);
+// Accepts NULL.
+void http_client_close(http_client *c);

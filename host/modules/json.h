@@ -1,0 +1,25 @@
+// JSON to and from Lua values, losing nothing. Lua reaches it as moonbean.json.
+//
+// Bad input is a fault. These functions raise only when the state runs out of memory, and then
+// leak nothing.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/fault.h"
+
+#include <lua.h>
+
+// Pushes one value, or pushes nothing and returns false. A document of `null` is json.null.
+bool json_decode(lua_State *L, bytes text, fault *f);
+// Appends the value at `index`, and refuses to append more than `max_bytes`. On a fault the buffer
+// keeps its old length. Something other than the C stack must own `out`, in case this raises.
+bool json_encode(lua_State *L, int index, buffer *out, size_t max_bytes, fault *f);
+
+// json.null is the light userdata NULL.
+static inline bool json_is_null(lua_State *L, int index) {
+    return lua_type(L, index) == LUA_TLIGHTUSERDATA && !lua_touserdata(L, index);
+}
+
+static inline void json_push_null(lua_State *L) {
+    lua_pushlightuserdata(L, NULL);
+}
