@@ -6,6 +6,20 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Assertions stay on: stopping is safer than going on from a broken invariant.
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+
+option(MOONBEAN_WERROR "Treat compiler warnings as errors" OFF)
+set(MOONBEAN_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra $<$<BOOL:${MOONBEAN_WERROR}>:-Werror>)
+if(MOONBEAN_SANITIZE)
+  add_compile_options(-fsanitize=${MOONBEAN_SANITIZE} -fno-sanitize-recover=all
+    -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MOONBEAN_SANITIZE})
+endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -30,9 +44,20 @@ add_custom_command(OUTPUT embedded.c
 
 add_library(host STATIC ${sources} embedded.c)
 target_include_directories(host PUBLIC host ${CURL_INCLUDE_DIRS})
-target_compile_definitions(host PUBLIC _GNU_SOURCE MOONBEAN_VERSION="${PROJECT_VERSION}")
-target_compile_options(host PUBLIC -Wall -Wextra)
+target_compile_definitions(host PUBLIC MOONBEAN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(host PUBLIC PkgConfig::LIBRARIES nng::nng Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_executable(moonbean host/program/main.c)
 target_link_libraries(moonbean PRIVATE host)
+
+include(cmake/adapters.cmake OPTIONAL)
+
+# Programs that only the specs and the benchmark use. They hang on these two targets, and stay out
+# of the default build.
+add_custom_target(test-tools)
+add_custom_target(bench-tools)
+file(GLOB tools CONFIGURE_DEPENDS spec/*/CMakeLists.txt bench/CMakeLists.txt)
+foreach(tool ${tools})
+  get_filename_component(directory ${tool} DIRECTORY)
+  add_subdirectory(${directory} EXCLUDE_FROM_ALL)
+endforeach()
