@@ -1,0 +1,51 @@
+---@meta moonbean.native.control
+-- Requests from any of the host's threads to the main one, which owns the deployment.
+-- Requests, replies and snapshots are plain data, copied between Lua states.
+
+--- `reload` answers `{ listeners = moonbean.DeployResult[], errors = string[] }`, where `errors`
+--- are those of the configuration or the directory. `pause` and `resume` answer `{}`.
+---@alias moonbean.ControlRequest { action: "reload" }|{ action: "pause"|"resume", listener: string }
+
+---@class moonbean.ControlReply
+---@field error string? why the request was refused
+---@field code moonbean.FaultCode? with `error`: "not_found", or "unavailable" during shutdown
+---@field listeners moonbean.DeployResult[]?
+---@field errors string[]?
+
+---@class moonbean.Snapshot
+---@field version string
+---@field startedAt number epoch milliseconds
+---@field ready boolean every listener has loaded, and the host is not stopping
+---@field reloading boolean
+---@field urls { nng: string[], stomp: string[], http: string[], webhooks: string[] }
+---@field loadErrors { name: string, file: string, error: string }[] scripts whose last load failed
+---@field errors string[] of the last reload's configuration or directory
+
+local control = {}
+
+--- Waits for the main thread's reply, so never call it from an event loop or the main thread.
+---@param request moonbean.ControlRequest
+---@return moonbean.ControlReply
+function control.call(request) end
+
+--- What the main thread last published. It does not wait, even during a reload.
+---@return moonbean.Snapshot
+function control.snapshot() end
+
+-- The rest is for the main thread.
+
+---@param snapshot moonbean.Snapshot
+function control.publish(snapshot) end
+
+--- A descriptor that is readable while a request waits.
+---@return integer
+function control.descriptor() end
+
+--- Answers every waiting request with what `handler` returns.
+---@param handler fun(request: moonbean.ControlRequest): moonbean.ControlReply
+function control.serve(handler) end
+
+--- Refuses waiting and later requests.
+function control.close() end
+
+return control

@@ -1,0 +1,73 @@
+---@meta _
+-- Validated configuration. Keys are spelled as in the file, with the defaults filled in, durations
+-- in milliseconds, sizes in bytes and destinations canonical.
+
+---@class moonbean.User
+---@field name string
+---@field token string
+---@field role "producer"|"consumer"|"admin"
+---@field destinations string[]? patterns; nil for every destination
+
+---@class moonbean.Limits
+---@field body number
+---@field headers number
+---@field batch number
+---@field selector number
+---@field nesting number
+---@field connections number on each way in
+---@field stallTimeout number how long a peer may take over a request, or leave its replies unread
+
+---@class moonbean.Config
+---@field file string? where it was read from
+---@field db string
+---@field listenersDirectory string
+---@field watch boolean
+---@field nng string[] URLs; none when the way in is off
+---@field stomp string[]
+---@field http string[]
+---@field webhookUrl string[] listened on only if there are webhooks
+---@field webhooks table<string, string> path to destination
+---@field users moonbean.User[] MOONBEAN_TOKEN's admin included
+---@field tokenFile string?
+---@field tls { certificate: string, key: string }? paths of PEM files
+---@field limits moonbean.Limits
+---@field destinations { destination: string, maxDepth: number?, expiryQueue: string? }[]
+---@field dedupWindow number
+---@field diskReserve number
+---@field connections table<string, table>
+---@field schedules table<string, table>
+---@field listeners table<string, { settings: table?, activationConfig: table? }>
+---@field logLevel "debug"|"info"|"warn"|"error"
+---@field logFormat "text"|"json"
+
+---@class moonbean.Activation
+---@field destinationLookup string canonical, unless connectionFactoryLookup is set
+---@field destinationType "queue"|"topic"
+---@field messageSelector string?
+---@field subscriptionDurability "Durable"|"NonDurable"
+---@field subscriptionName string
+---@field clientId string?
+---@field shareSubscriptions boolean
+---@field connectionFactoryLookup string?
+---@field transactionAttribute "REQUIRED"|"NOT_SUPPORTED"
+---@field transactionManagement "CONTAINER"|"BEAN"
+---@field acknowledgeMode "Auto-acknowledge"|"Dups-ok-acknowledge"
+---@field maxSession number
+---@field maxDeliveries number
+---@field redeliveryDelay number
+---@field redeliveryMultiplier number
+---@field maxRedeliveryDelay number
+---@field deadLetterQueue string? canonical; nil for the default
+---@field timeout number
+---@field writerTimeout number
+---@field memoryLimit number
+---@field deliveryActive boolean
+---@field jit boolean
+
+---@class moonbean.DeployResult
+---@field name string
+---@field file string
+---@field result "added"|"replaced"|"unchanged"|"removed"|"failed"
+---@field error string? why it failed, with file and line where they are known
+---@field kept boolean? it failed, and its old version still runs
+---@field warnings string[]?
