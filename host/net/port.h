@@ -1,0 +1,56 @@
+// Listening addresses, and listening sockets on the loop's thread.
+#pragma once
+
+#include "base/bytes.h"
+#include "base/fault.h"
+
+#include <netinet/in.h>
+
+#define PORT_URL_SIZE 320
+
+// What a URL such as tcp://127.0.0.1:61613, https://[::1]:0 or tcp://*:7470 names.
+typedef struct {
+    bool tls;
+    char host[256]; // without brackets; "0.0.0.0" for `*` or nothing
+    unsigned number;
+} port_address;
+
+// `scheme` and `tls_scheme` are the two that are accepted: "http" and "https", "tcp" and "tls+tcp".
+bool port_parse(const char *url, const char *scheme, const char *tls_scheme, port_address *out,
+                fault *f);
+void port_format(const port_address *address, const char *scheme, char url[PORT_URL_SIZE]);
+// Whether a name, or an address with or without brackets, is loopback on its face: it is never
+// looked up, so this suits a Host header (less its port).
+bool port_is_loopback(bytes host);
+// Checks that the host may listen here: beyond loopback it needs users, unless `anonymous`, and TLS
+// needs a certificate. The address's host becomes the numeric one to bind.
+bool port_admit(port_address *address, bool anonymous, fault *f);
+// The cap on one port's connections: `wanted`, or less if descriptors would run out first.
+// The first call raises the soft descriptor limit to the hard one.
+size_t port_connection_cap(size_t wanted);
+
+typedef struct port port;
+
+typedef struct {
+    const char *url, *scheme, *tls_scheme;
+    bool anonymous; // it needs no users beyond loopback, as for webhooks
+    size_t max_connections;
+    // Takes a non-blocking socket with TCP_NODELAY set. Call port_forget once it is closed.
+    // If this is NULL, nothing is accepted: hand port_listener to a library that does it.
+    void (*accept)(void *user, int socket);
+    void *user;
+} port_options;
+
+// These run on the loop's thread. At the cap, or out of descriptors, accepting pauses.
+port *port_open(const port_options *options, fault *f);
+// With the number that was bound, if the URL said 0.
+const char *port_url(const port *p);
+bool port_uses_tls(const port *p);
+// For evhttp_bind_listener, which replaces the accept callback and frees the listener itself, so
+// port_stop and port_close then leave it alone. Count its connections with port_count.
+struct evconnlistener *port_listener(port *p);
+void port_count(port *p);
+void port_forget(port *p);
+// Stops accepting for good. port_forget may still be called.
+void port_stop(port *p);
+void port_close(port *p);
