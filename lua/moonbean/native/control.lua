@@ -13,13 +13,10 @@
 ---@field errors string[]?
 
 ---@class moonbean.Snapshot
----@field version string
----@field startedAt number epoch milliseconds
----@field ready boolean every listener has loaded, and the host is not stopping
 ---@field reloading boolean
----@field urls { nng: string[], stomp: string[], http: string[], webhooks: string[] }
 ---@field loadErrors { name: string, file: string, error: string }[] scripts whose last load failed
 ---@field errors string[] of the last reload's configuration or directory
+---@field deadLetterQueues table<string, string> by listener, where it is not the default
 
 local control = {}
 

@@ -22,10 +22,10 @@
 ---@field db string
 ---@field listenersDirectory string
 ---@field watch boolean
----@field nng string[] URLs; none when the way in is off
----@field stomp string[]
----@field http string[]
----@field webhookUrl string[] listened on only if there are webhooks
+---@field nng string|false a URL, or false when the way in is off
+---@field stomp string|false
+---@field http string|false
+---@field webhookUrl string listened on only if there are webhooks
 ---@field webhooks table<string, string> path to destination
 ---@field users moonbean.User[] MOONBEAN_TOKEN's admin included
 ---@field tokenFile string?
