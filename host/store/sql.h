@@ -6,6 +6,7 @@
 
 #include <sqlite3.h>
 #include <stdatomic.h>
+#include <stdint.h>
 
 typedef struct sql sql;
 
@@ -18,11 +19,14 @@ typedef struct {
 sql *sql_attach(sqlite3 *db);
 void sql_detach(sql *s);
 // The one statement in `text`, ready for binding, or NULL. One is in use at a time, until
-// sql_finish. It is interrupted once `*stop` is true.
+// sql_finish. It is interrupted once `*stop` is true; `stop` may be NULL. Outside a transaction,
+// as on a connection for peeking, a statement that writes is refused.
 sqlite3_stmt *sql_start(sql *s, bytes text, const atomic_bool *stop, sql_error *error);
 // SQLITE_ROW, SQLITE_DONE, or an error's code.
 int sql_step(sql *s, sql_error *error);
 // Resets the statement in use, if there is one.
 void sql_finish(sql *s);
+// Runs a migration's statements, which may change the schema, until a time on the monotonic clock.
+bool sql_migrate(sql *s, bytes text, int64_t deadline_ns, sql_error *error);
 // "CONSTRAINT_UNIQUE" for SQLITE_CONSTRAINT_UNIQUE, and so on.
 const char *sql_code_name(int code);

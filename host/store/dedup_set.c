@@ -1,0 +1,61 @@
+#include "store/dedup_set.h"
+
+#include "base/memory.h"
+
+// Linear probing, at most three quarters full.
+static size_t slots_for(size_t count) {
+    return count + count / 3 + 1;
+}
+
+static dedup_entry *slot_of(const dedup_set *set, const dedup_entry *e) {
+    dedup_entry *slot = set->slots + dedup_part(e, set->slot_count);
+    while (slot->stamp != STAMP_EMPTY && memcmp(slot->hash, e->hash, sizeof e->hash) != 0)
+        if (++slot == set->slots + set->slot_count)
+            slot = set->slots;
+    return slot;
+}
+
+void dedup_set_reserve(dedup_set *set, size_t count) {
+    dedup_set old = *set;
+    set->slot_count = slots_for(count);
+    set->slots = memory_zeroed(set->slot_count * sizeof(dedup_entry));
+    for (size_t i = 0; i < old.slot_count; i++)
+        if (old.slots[i].stamp != STAMP_EMPTY)
+            *slot_of(set, &old.slots[i]) = old.slots[i];
+    free(old.slots);
+}
+
+uint32_t dedup_set_find(const dedup_set *set, const dedup_entry *e) {
+    return set->slots ? slot_of(set, e)->stamp : STAMP_EMPTY;
+}
+
+void dedup_set_put(dedup_set *set, const dedup_entry *e) {
+    if (slots_for(set->count + 1) > set->slot_count)
+        dedup_set_reserve(set, set->count ? set->count * 2 : 64);
+    dedup_entry *slot = slot_of(set, e);
+    set->count += slot->stamp == STAMP_EMPTY;
+    *slot = *e;
+}
+
+void dedup_set_collect(const dedup_set *set, size_t part, size_t parts, buffer *out) {
+    // An entry lies at or after its home slot, with no empty slot between.
+    size_t first = part * set->slot_count / parts;
+    size_t homes = (part + 1) * set->slot_count / parts - first;
+    for (size_t i = 0, at = first; i < set->slot_count; i++) {
+        const dedup_entry *e = &set->slots[at];
+        if (e->stamp == STAMP_EMPTY && i >= homes)
+            break;
+        if (e->stamp >= STAMP_START && dedup_part(e, parts) == part)
+            buffer_append(out, (bytes){(const char *)e, sizeof *e});
+        if (++at == set->slot_count)
+            at = 0;
+    }
+}
+
+dedup_block dedup_block_of(const dedup_entry *e) {
+    uint64_t choices = (uint64_t)e->hash[1] << 32 | e->hash[2];
+    dedup_block bits;
+    for (int i = 0; i < 8; i++)
+        bits.words[i] = UINT32_C(1) << (choices >> (5 * i) & 31);
+    return bits;
+}
