@@ -68,6 +68,9 @@ typedef struct {
     size_t message_count;
     const settlement *settlements;
     size_t settlement_count;
+    // Optional, and covers all the messages: if the first one's destination has seen this id within
+    // the window, they are confirmed and dropped.
+    bytes dedup_id;
     // Optional. Called exactly once if the submission is accepted, after every earlier submission
     // is durable too; but at once if it holds only non-persistent messages.
     confirm *confirm;
@@ -84,6 +87,8 @@ bool broker_congested(broker *b);
 // Commits whatever is pending, on this thread, which must not hold the writer. Without this call
 // the broker's own thread does it, within a few milliseconds.
 void broker_commit(broker *b);
+// Commits what is pending, and returns holding the writer with no transaction open.
+void broker_write_alone(broker *b);
 // While promised, some thread calls broker_commit as soon as it runs out of messages, and when
 // broker_overdue says so. Arrivals then get a chance to be handled without ever being stored.
 // Takes no lock, so a callback may call it.

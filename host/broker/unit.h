@@ -13,14 +13,15 @@ typedef struct {
     // Private.
     ARRAY(message *) sends;
     size_t send_bytes;
+    bool disk_failed;
 } unit;
 
 // Takes the writer and opens the savepoint, unless that is done. If this fails the delivery is not
 // to blame: settle it as OUTCOME_RETURNED.
 bool unit_write(unit *u, fault *f);
-// Whether a statement has made SQLite roll back the whole group. Check after each failed statement,
-// and if so run no more: settle the unit or roll it back, and the neighbours are run again.
-bool unit_lost(const unit *u);
+// Whether a statement has made SQLite roll back the whole group, or has found the disk full. Check
+// right after each failed statement, and if so run no more: settle the unit or roll it back.
+bool unit_lost(unit *u);
 // Takes the message, and holds it until the unit ends. Fails past the batch limit.
 bool unit_send(unit *u, message *m, fault *f);
 // Ends the unit and its delivery, and frees the writer; the commit follows with the group's.

@@ -14,7 +14,7 @@ typedef struct {
     // Private.
     buffer fields;
     uint16_t fields_present;
-    uint16_t headers_seen;
+    uint32_t headers_seen;
     size_t header_bytes;
     const message *original;
 } draft;
@@ -34,5 +34,5 @@ bool draft_header(draft *d, bytes name, bytes text, fault *f);
 // Checks the limits, and returns the caller's new message or NULL.
 message *draft_finish(draft *d, bytes body, fault *f);
 void draft_free(draft *d);
-// Whether this process gave the message its id.
-bool draft_made_here(const message *m);
+// The id that this process gave out last.
+message_id draft_last_id(void);

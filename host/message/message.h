@@ -20,6 +20,7 @@ typedef enum {
     // The rest belong to the host, and no producer can set them.
     FIELD_ROUTE,    // the queue that takes the message, where the destination does not say
     FIELD_ORIGIN,   // of a dead letter: the queue or subscription that a retry goes to
+    FIELD_TTL,      // of a dead letter: the time to live that a retry gets, as an int64_t
     FIELD_SOURCE,   // of a message on loan from an outside broker: see feed.h
     FIELD_IDENTITY, // what that broker calls it
     FIELD_COUNT,
@@ -63,7 +64,7 @@ typedef struct {
     int64_t timestamp_ms;     // these three are on the wall clock
     int64_t expiration_ms;    // 0 for never
     int64_t delivery_time_ms; // the timestamp, unless the message is delayed
-    int64_t skew_ms;          // the steady clock less the wall clock, at the send
+    int64_t skew_ms;          // the steady clock less the wall clock, if it expires or is delayed
     char data[];
 } message;
 

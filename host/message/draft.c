@@ -1,0 +1,243 @@
+#include "message/draft.h"
+
+#include "base/clock.h"
+#include "base/limit.h"
+#include "base/memory.h"
+#include "message/destination.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <strings.h>
+#include <sys/random.h>
+
+// Far beyond any real time or duration, and small enough that sums of them cannot overflow.
+#define TIME_MAX_MS (INT64_C(1) << 60)
+
+// A header sets a field, or one of these.
+enum {
+    SETTING_PERSISTENT = FIELD_COUNT,
+    SETTING_PRIORITY,
+    SETTING_EXPIRES,
+    SETTING_TTL,
+    SETTING_DELAY,
+    SETTING_NONE,
+};
+
+#define HEADER(name, target)                                                                       \
+    { {name, sizeof(name) - 1}, target }
+
+static const struct {
+    bytes name;
+    int target;
+} headers[] = {
+    HEADER("destination", FIELD_DESTINATION),
+    HEADER("receipt", SETTING_NONE),
+    HEADER("content-length", SETTING_NONE),
+    HEADER("content-type", FIELD_CONTENT_TYPE),
+    HEADER("persistent", SETTING_PERSISTENT),
+    HEADER("transaction", SETTING_NONE),
+    HEADER("priority", SETTING_PRIORITY),
+    HEADER("expires", SETTING_EXPIRES),
+    HEADER("ttl", SETTING_TTL),
+    HEADER("delay", SETTING_DELAY),
+    HEADER("AMQ_SCHEDULED_DELAY", SETTING_DELAY),
+    HEADER("correlation-id", FIELD_CORRELATION_ID),
+    HEADER("reply-to", FIELD_REPLY_TO),
+    HEADER("type", FIELD_TYPE),
+    HEADER("JMSXGroupID", FIELD_GROUP_ID),
+    HEADER("dedup-id", FIELD_DEDUP_ID),
+    HEADER("_AMQ_DUPL_ID", FIELD_DEDUP_ID),
+};
+
+static uint64_t this_process;
+static _Atomic uint64_t last_serial;
+
+__attribute__((constructor)) static void draw_process_id(void) {
+    if (getrandom(&this_process, sizeof this_process, 0) != sizeof this_process)
+        abort();
+}
+
+message_id draft_last_id(void) {
+    return (message_id){this_process, last_serial};
+}
+
+void draft_begin(draft *d) {
+    buffer fields = {d->fields.ptr, 0, d->fields.capacity};
+    *d = (draft){.priority = PRIORITY_DEFAULT, .persistent = true, .fields = fields};
+}
+
+void draft_begin_copy(draft *d, const message *original, unsigned kept) {
+    draft_begin(d);
+    d->original = original;
+    d->priority = original->priority;
+    d->persistent = original->persistent;
+    for (field id = 0; id < FIELD_COUNT; id++)
+        if (kept >> id & 1 && message_has(original, id))
+            draft_field(d, id, message_field(original, id));
+}
+
+static char *write_string(char *out, bytes text) {
+    uint32_t length = (uint32_t)text.len;
+    out = mempcpy(out, &length, sizeof length);
+    return text.len ? mempcpy(out, text.ptr, text.len) : out;
+}
+
+// Past the limit it only counts, and draft_finish refuses. A copy is never refused.
+static void add_entry(draft *d, uint8_t tag, bytes content, const bytes *name) {
+    d->header_bytes += content.len + (name ? name->len + 1 : 0);
+    if (d->header_bytes > limits.header_bytes && !d->original)
+        return;
+    size_t size = 1 + sizeof(uint32_t) + content.len + (name ? sizeof(uint32_t) + name->len : 0);
+    char *out = buffer_extend(&d->fields, size);
+    *out = (char)tag;
+    out = write_string(out + 1, content);
+    if (name)
+        write_string(out, *name);
+}
+
+void draft_field(draft *d, field id, bytes text) {
+    // An empty id would put unrelated messages in one group, or drop them as duplicates.
+    if (d->fields_present >> id & 1 || !text.ptr ||
+        (text.len == 0 && (id == FIELD_GROUP_ID || id == FIELD_DEDUP_ID)))
+        return;
+    d->fields_present |= 1U << id;
+    add_entry(d, (uint8_t)id, text, NULL);
+}
+
+void draft_property(draft *d, bytes name, value v) {
+    bytes content = {(const char *)&v.integer, sizeof v.integer};
+    if (v.type == VALUE_TEXT || v.type == VALUE_STRING)
+        content = v.text;
+    else if (v.type == VALUE_BOOLEAN)
+        content = v.boolean ? BYTES("\1") : BYTES("\0");
+    if (v.type != VALUE_NULL)
+        add_entry(d, MESSAGE_PROPERTY_TAG + v.type, content, &name);
+}
+
+bool draft_destination(draft *d, bytes text, fault *f) {
+    char scratch[DESTINATION_SIZE];
+    bytes canonical;
+    if (!destination_parse(text, false, scratch, &canonical, f))
+        return false;
+    draft_field(d, FIELD_DESTINATION, canonical);
+    return true;
+}
+
+static bool read_milliseconds(bytes name, bytes text, int64_t *out, fault *f) {
+    *out = 0;
+    size_t i = 0;
+    for (; i < text.len && text.ptr[i] >= '0' && text.ptr[i] <= '9'; i++)
+        *out = *out > TIME_MAX_MS / 10 ? TIME_MAX_MS : *out * 10 + (text.ptr[i] - '0');
+    return (i > 0 && i == text.len) ||
+           fault_set(f, FAULT_INVALID, "%.*s: expected a whole number of milliseconds, got '%.*s'",
+                     BYTES_QUOTE(name), BYTES_QUOTE(text));
+}
+
+static bool is_word(bytes text, const char *word) {
+    return text.len == strlen(word) && strncasecmp(text.ptr, word, text.len) == 0;
+}
+
+static bool apply_header(draft *d, int target, bytes name, bytes text, fault *f) {
+    switch (target) {
+    case FIELD_DESTINATION:
+        return draft_destination(d, text, f);
+    case SETTING_EXPIRES:
+        return read_milliseconds(name, text, &d->expiration_ms, f);
+    case SETTING_TTL:
+        return read_milliseconds(name, text, &d->ttl_ms, f);
+    case SETTING_DELAY:
+        return read_milliseconds(name, text, &d->delay_ms, f);
+    case SETTING_PERSISTENT:
+        d->persistent = is_word(text, "true");
+        return d->persistent || is_word(text, "false") ||
+               fault_set(f, FAULT_INVALID, "persistent: expected true or false, got '%.*s'",
+                         BYTES_QUOTE(text));
+    case SETTING_PRIORITY:
+        if (text.len != 1 || text.ptr[0] < '0' || text.ptr[0] > '9')
+            return fault_set(f, FAULT_INVALID, "priority: expected 0 to 9, got '%.*s'",
+                             BYTES_QUOTE(text));
+        d->priority = text.ptr[0] - '0';
+        break;
+    default:
+        draft_field(d, (field)target, text);
+    }
+    if (target == SETTING_PRIORITY || target == FIELD_TYPE)
+        draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
+    return true;
+}
+
+bool draft_header(draft *d, bytes name, bytes text, fault *f) {
+    for (size_t i = 0; i < COUNT_OF(headers); i++) {
+        if (!bytes_equal(headers[i].name, name))
+            continue;
+        int target = headers[i].target;
+        if (target == SETTING_NONE || d->headers_seen >> target & 1)
+            return true;
+        d->headers_seen |= 1U << target;
+        return apply_header(d, target, name, text, f);
+    }
+    draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
+    return true;
+}
+
+static bool check(const draft *d, bytes body, fault *f) {
+    if (d->header_bytes > limits.header_bytes)
+        return fault_set(f, FAULT_TOO_LARGE, "the headers are larger than the limit of %zu bytes",
+                         limits.header_bytes);
+    if (body.len > limits.body_bytes)
+        return fault_set(f, FAULT_TOO_LARGE,
+                         "the body of %zu bytes is larger than the limit of %zu bytes", body.len,
+                         limits.body_bytes);
+    if (!(d->fields_present >> FIELD_DESTINATION & 1))
+        return fault_set(f, FAULT_INVALID, "the message has no destination");
+    if (d->priority < 0 || d->priority >= PRIORITY_COUNT)
+        return fault_set(f, FAULT_INVALID, "priority: expected 0 to 9, got %d", d->priority);
+    if (d->ttl_ms < 0 || d->delay_ms < 0 || d->expiration_ms < 0)
+        return fault_set(f, FAULT_INVALID, "a time to live, delay or expiry cannot be negative");
+    return true;
+}
+
+static int64_t bounded(int64_t time_ms) {
+    return time_ms < TIME_MAX_MS ? time_ms : TIME_MAX_MS;
+}
+
+message *draft_finish(draft *d, bytes body, fault *f) {
+    if (!d->original && !check(d, body, f))
+        return NULL;
+    int64_t now_ms = clock_wall_ms();
+    int64_t expiration_ms = bounded(d->expiration_ms);
+    if (d->ttl_ms && (!expiration_ms || d->ttl_ms < expiration_ms - now_ms))
+        expiration_ms = now_ms + bounded(d->ttl_ms);
+    int64_t due_ms = now_ms + bounded(d->delay_ms);
+    if (d->delay_ms && expiration_ms && expiration_ms <= due_ms) {
+        fault_set(f, FAULT_INVALID,
+                  "the message would expire before its delay of %" PRId64 " ms is over",
+                  d->delay_ms);
+        return NULL;
+    }
+    size_t size = (sizeof(message) + d->fields.len + body.len + 7) & ~(size_t)7;
+    message *m = memory_alloc(size);
+    memset((char *)m + size - 8, 0, 8);
+    int64_t sent_ms = d->original ? d->original->timestamp_ms : now_ms;
+    *m = (message){
+        .size = (uint32_t)size,
+        .fields_len = (uint32_t)d->fields.len,
+        .body_len = (uint32_t)body.len,
+        .fields_present = d->fields_present,
+        .priority = (uint8_t)d->priority,
+        .persistent = d->persistent,
+        .id = d->original ? d->original->id : (message_id){this_process, ++last_serial},
+        .timestamp_ms = sent_ms,
+        .expiration_ms = expiration_ms,
+        .delivery_time_ms = d->delay_ms ? due_ms : sent_ms,
+        .skew_ms = expiration_ms || d->delay_ms ? clock_steady_ms() - now_ms : 0,
+    };
+    memcpy(m->data, d->fields.ptr, d->fields.len);
+    if (body.len)
+        memcpy(m->data + d->fields.len, body.ptr, body.len);
+    return m;
+}
+
+void draft_free(draft *d) {
+    buffer_free(&d->fields);
+}

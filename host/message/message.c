@@ -1,0 +1,141 @@
+#include "message/message.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+_Static_assert(sizeof(message) == 64 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "the stored format is this struct, little-endian");
+
+#define LENGTH_SIZE sizeof(uint32_t)
+
+typedef struct {
+    uint8_t tag;
+    bytes content, name;
+} entry;
+
+static bytes read_string(const message *m, size_t *cursor) {
+    uint32_t length;
+    memcpy(&length, m->data + *cursor, LENGTH_SIZE);
+    bytes text = {m->data + *cursor + LENGTH_SIZE, length};
+    *cursor += LENGTH_SIZE + length;
+    return text;
+}
+
+static entry read_entry(const message *m, size_t *cursor) {
+    entry e = {.tag = (uint8_t)m->data[(*cursor)++]};
+    e.content = read_string(m, cursor);
+    if (e.tag & MESSAGE_PROPERTY_TAG)
+        e.name = read_string(m, cursor);
+    return e;
+}
+
+static value entry_value(entry e) {
+    value v = {.type = e.tag - MESSAGE_PROPERTY_TAG};
+    if (v.type == VALUE_TEXT || v.type == VALUE_STRING)
+        v.text = e.content;
+    else if (v.type == VALUE_BOOLEAN)
+        v.boolean = e.content.ptr[0] != 0;
+    else
+        memcpy(&v.integer, e.content.ptr, sizeof v.integer);
+    return v;
+}
+
+bytes message_field(const message *m, field id) {
+    for (size_t cursor = 0; message_has(m, id) && cursor < m->fields_len;) {
+        entry e = read_entry(m, &cursor);
+        if (e.tag == id)
+            return e.content;
+    }
+    return NO_BYTES;
+}
+
+value message_property(const message *m, bytes name) {
+    for (size_t cursor = 0; cursor < m->fields_len;) {
+        entry e = read_entry(m, &cursor);
+        if (e.name.ptr && bytes_equal(e.name, name))
+            return entry_value(e);
+    }
+    return (value){.type = VALUE_NULL};
+}
+
+bool message_next_property(const message *m, size_t *cursor, bytes *name, value *v) {
+    while (*cursor < m->fields_len) {
+        entry e = read_entry(m, cursor);
+        if (e.name.ptr) {
+            *name = e.name;
+            *v = entry_value(e);
+            return true;
+        }
+    }
+    return false;
+}
+
+static char *write_hex(char *out, uint64_t number, int digits) {
+    while (digits-- > 0)
+        *out++ = "0123456789abcdef"[number >> (4 * digits) & 15];
+    return out;
+}
+
+bytes message_id_text(const message *m, char out[MESSAGE_ID_SIZE]) {
+    char *end = write_hex(stpcpy(out, "ID:"), m->id.process, 16);
+    *end++ = '-';
+    end = write_hex(end, m->id.serial, (67 - __builtin_clzll(m->id.serial | 1)) / 4);
+    *end = '\0';
+    return (bytes){out, (size_t)(end - out)};
+}
+
+static bool string_fits(const message *m, size_t *cursor, bytes *text) {
+    if (m->fields_len - *cursor < LENGTH_SIZE)
+        return false;
+    *text = read_string(m, cursor);
+    return *cursor <= m->fields_len;
+}
+
+static bool property_valid(unsigned type, bytes content) {
+    if (type == VALUE_INTEGER || type == VALUE_DOUBLE)
+        return content.len == sizeof(int64_t);
+    return type == VALUE_TEXT || type == VALUE_STRING ||
+           (type == VALUE_BOOLEAN && content.len == 1);
+}
+
+bool message_valid(const void *block, size_t size) {
+    const message *m = block;
+    if (size < sizeof *m || m->size > size || m->size % 8 != 0 || m->priority >= PRIORITY_COUNT ||
+        sizeof *m + m->fields_len + m->body_len > m->size)
+        return false;
+    unsigned present = 0;
+    for (size_t cursor = 0; cursor < m->fields_len;) {
+        uint8_t tag = (uint8_t)m->data[cursor++];
+        bytes content, name;
+        if (!string_fits(m, &cursor, &content))
+            return false;
+        if (tag < FIELD_COUNT)
+            present |= 1U << tag;
+        else if (!property_valid(tag - MESSAGE_PROPERTY_TAG, content) ||
+                 !string_fits(m, &cursor, &name))
+            return false;
+    }
+    return present == m->fields_present && message_has(m, FIELD_DESTINATION);
+}
+
+bytes value_text(value v, char scratch[VALUE_TEXT_SIZE]) {
+    switch (v.type) {
+    case VALUE_NULL:
+        return NO_BYTES;
+    case VALUE_BOOLEAN:
+        return v.boolean ? BYTES("true") : BYTES("false");
+    case VALUE_INTEGER:
+        snprintf(scratch, VALUE_TEXT_SIZE, "%" PRId64, v.integer);
+        return bytes_of(scratch);
+    case VALUE_DOUBLE:
+        for (int digits = 15; digits <= 17; digits++) {
+            snprintf(scratch, VALUE_TEXT_SIZE, "%.*g", digits, v.real);
+            if (strtod(scratch, NULL) == v.real)
+                break;
+        }
+        return bytes_of(scratch);
+    default:
+        return v.text;
+    }
+}
