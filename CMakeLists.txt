@@ -27,6 +27,7 @@ find_package(nng REQUIRED)
 find_program(LUAJIT luajit REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
   luajit sqlite3 yajl libxxhash openssl libevent libevent_openssl libevent_pthreads)
+find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
 pkg_check_modules(CURL REQUIRED libcurl)
 
@@ -45,12 +46,13 @@ add_custom_command(OUTPUT embedded.c
 add_library(host STATIC ${sources} embedded.c)
 target_include_directories(host PUBLIC host ${CURL_INCLUDE_DIRS})
 target_compile_definitions(host PUBLIC MOONBEAN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(host PUBLIC PkgConfig::LIBRARIES nng::nng Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(host PUBLIC PkgConfig::LIBRARIES nng::nng ${HTTP_PARSER}
+  Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_executable(moonbean host/program/main.c)
 target_link_libraries(moonbean PRIVATE host)
 
-include(cmake/adapters.cmake OPTIONAL)
+include(cmake/adapters.cmake)
 
 # Programs that only the specs and the benchmark use. They hang on these two targets, and stay out
 # of the default build.
