@@ -13,10 +13,15 @@
 ---@field errors string[]?
 
 ---@class moonbean.Snapshot
+---@field version string
+---@field startedAt number epoch milliseconds
+---@field ready boolean every listener has loaded, and the host is not stopping
+---@field starting boolean the first deployment is under way, so sends must wait
+---@field urls table<"nng"|"stomp"|"http"|"webhooks", string> as bound
 ---@field reloading boolean
 ---@field loadErrors { name: string, file: string, error: string }[] scripts whose last load failed
 ---@field errors string[] of the last reload's configuration or directory
----@field deadLetterQueues table<string, string> by listener, where it is not the default
+---@field deadLetterQueues string[] those that listeners name with deadLetterQueue
 
 local control = {}
 
