@@ -15,6 +15,17 @@ bool json_decode(lua_State *L, bytes text, fault *f);
 // keeps its old length. Something other than the C stack must own `out`, in case this raises.
 bool json_encode(lua_State *L, int index, buffer *out, size_t max_bytes, fault *f);
 
+typedef struct {
+    bool pretty; // indented, with members in order of name
+    bool lossy;  // for display: U+FFFD for a byte that is not UTF-8, and null for NaN and infinity
+} json_style;
+
+bool json_encode_styled(lua_State *L, int index, json_style style, buffer *out, size_t max_bytes,
+                        fault *f);
+
+// Marks the table on top of the stack, so that it is encoded as an array even when it is empty.
+void json_mark_array(lua_State *L);
+
 // json.null is the light userdata NULL.
 static inline bool json_is_null(lua_State *L, int index) {
     return lua_type(L, index) == LUA_TLIGHTUSERDATA && !lua_touserdata(L, index);

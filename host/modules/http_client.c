@@ -1,0 +1,282 @@
+#include "modules/http_client.h"
+
+#include "base/buffer.h"
+#include "base/dynamic.h"
+#include "base/limit.h"
+#include "base/memory.h"
+
+// Its type-checking macros would hide the functions from the table.
+#define CURL_DISABLE_TYPECHECK
+#include <curl/curl.h>
+#include <strings.h>
+#undef curl_easy_getinfo
+#undef curl_easy_setopt
+
+#define CURL_FUNCTIONS(X)                                                                          \
+    X(curl_easy_cleanup)                                                                           \
+    X(curl_easy_getinfo) X(curl_easy_init) X(curl_easy_perform) X(curl_easy_reset)                 \
+        X(curl_easy_setopt) X(curl_easy_strerror) X(curl_slist_append) X(curl_slist_free_all)
+DYNAMIC_LIBRARY(curl, "libcurl.so.4", CURL_FUNCTIONS);
+
+#define SET(c, option, value) curl.curl_easy_setopt((c)->handle, CURLOPT_##option, value)
+// A larger reply's memory is not kept for the next one.
+#define KEPT_BODY_BYTES ((size_t)256 << 10)
+
+struct http_client {
+    CURL *handle; // it holds the open connections
+    buffer body;
+    buffer head; // the reply's header lines, each ending in a newline
+    buffer joined;
+    ARRAY(http_client_header) headers;
+    const char *overflow; // which part of the reply was too large
+    size_t overflow_limit;
+    char error[CURL_ERROR_SIZE];
+};
+
+http_client *http_client_open(void) {
+    return NEW(http_client);
+}
+
+void http_client_close(http_client *c) {
+    if (!c)
+        return;
+    if (c->handle)
+        curl.curl_easy_cleanup(c->handle);
+    buffer_free(&c->body);
+    buffer_free(&c->head);
+    buffer_free(&c->joined);
+    free(c->headers.items);
+    free(c);
+}
+
+static bool starts_with_any_case(bytes text, const char *prefix) {
+    return text.len >= strlen(prefix) && strncasecmp(text.ptr, prefix, strlen(prefix)) == 0;
+}
+
+static bool is_named(bytes name, const char *wanted) {
+    return name.len == strlen(wanted) && starts_with_any_case(name, wanted);
+}
+
+static bool is_token(bytes text) {
+    for (size_t i = 0; i < text.len; i++) {
+        unsigned char c = text.ptr[i];
+        if (c <= ' ' || c >= 0x7F || strchr("\"(),/:;<=>?@[\\]{}", c))
+            return false;
+    }
+    return text.len > 0;
+}
+
+static bool has_control(bytes text) {
+    for (size_t i = 0; i < text.len; i++)
+        if (((unsigned char)text.ptr[i] < ' ' && text.ptr[i] != '\t') || text.ptr[i] == 0x7F)
+            return true;
+    return false;
+}
+
+static bytes trimmed(bytes text) {
+    while (text.len && (unsigned char)text.ptr[0] <= ' ')
+        text = bytes_after(text, 1);
+    while (text.len && (unsigned char)text.ptr[text.len - 1] <= ' ')
+        text.len--;
+    return text;
+}
+
+static bool check_request(const http_client_request *r, fault *f) {
+    if (!starts_with_any_case(r->url, "http://") && !starts_with_any_case(r->url, "https://"))
+        return fault_set(f, FAULT_INVALID, "the url must start with http:// or https://");
+    if (has_control(r->url) || memchr(r->url.ptr, ' ', r->url.len))
+        return fault_set(f, FAULT_INVALID, "the url has a space or a control character");
+    if (r->method.ptr && !is_token(r->method))
+        return fault_set(f, FAULT_INVALID, "the method must be one word, such as POST");
+    if (r->body.len && is_named(r->method, "HEAD"))
+        return fault_set(f, FAULT_INVALID, "a HEAD request has no body");
+    for (size_t i = 0; i < r->header_count; i++) {
+        if (!is_token(r->headers[i].name))
+            return fault_set(f, FAULT_INVALID, "'%.*s' is not a header name",
+                             BYTES_QUOTE(r->headers[i].name));
+        if (has_control(r->headers[i].value))
+            return fault_set(f, FAULT_INVALID,
+                             "the header %.*s has a line break or another control character",
+                             BYTES_QUOTE(r->headers[i].name));
+    }
+    return true;
+}
+
+static void add_line(struct curl_slist **lines, const char *line) {
+    *lines = curl.curl_slist_append(*lines, line);
+    if (!*lines)
+        abort(); // out of memory, which the host never survives
+}
+
+static struct curl_slist *header_lines(const http_client_request *r) {
+    struct curl_slist *lines = NULL;
+    buffer line = {0};
+    for (size_t i = 0; i < r->header_count; i++) {
+        bytes name = r->headers[i].name, text = trimmed(r->headers[i].value);
+        // Only the body decides where the request ends.
+        if (is_named(name, "content-length") || is_named(name, "transfer-encoding"))
+            continue;
+        line.len = 0;
+        buffer_append(&line, name);
+        buffer_append(&line, text.len ? BYTES(": ") : BYTES(";")); // curl's empty header
+        buffer_append(&line, text);
+        buffer_put(&line, '\0');
+        add_line(&lines, line.ptr);
+    }
+    buffer_free(&line);
+    // A name alone removes curl's own guess, and leaves the caller's header.
+    add_line(&lines, "Content-Type:");
+    add_line(&lines, "Expect:");
+    return lines;
+}
+
+static bool fits(http_client *c, size_t size, size_t limit, const char *part) {
+    if (size > limit) {
+        c->overflow = part;
+        c->overflow_limit = limit;
+    }
+    return size <= limit;
+}
+
+static size_t receive_body(char *data, size_t size, size_t count, void *client) {
+    http_client *c = client;
+    if (!fits(c, c->body.len + size * count, limits.body_bytes, "body is"))
+        return 0;
+    buffer_append(&c->body, (bytes){data, size * count});
+    return size * count;
+}
+
+static size_t receive_header(char *data, size_t size, size_t count, void *client) {
+    http_client *c = client;
+    bytes line = {data, size * count};
+    if (!fits(c, c->head.len + line.len, limits.header_bytes, "headers are"))
+        return 0;
+    if (bytes_start_with(line, BYTES("HTTP/"))) {
+        c->head.len = 0; // what came before belonged to a proxy or to a 1xx reply
+    } else if (trimmed(line).len) {
+        if (c->head.len && (data[0] == ' ' || data[0] == '\t'))
+            c->head.ptr[c->head.len - 1] = ' '; // a folded line
+        buffer_append(&c->head, trimmed(line));
+        buffer_put(&c->head, '\n');
+    }
+    return line.len;
+}
+
+// By name, and then in the order in which they came.
+static int compare_headers(const void *a, const void *b) {
+    bytes x = ((const http_client_header *)a)->name, y = ((const http_client_header *)b)->name;
+    if (x.len != y.len)
+        return x.len < y.len ? -1 : 1;
+    int order = memcmp(x.ptr, y.ptr, x.len);
+    return order ? order : x.ptr < y.ptr ? -1 : 1;
+}
+
+static void split_headers(http_client *c) {
+    c->headers.count = 0;
+    for (size_t at = 0, length; at < c->head.len; at += length + 1) {
+        char *line = c->head.ptr + at;
+        length = (char *)memchr(line, '\n', c->head.len - at) - line;
+        size_t colon = 0;
+        for (; colon < length && line[colon] != ':'; colon++)
+            if (line[colon] >= 'A' && line[colon] <= 'Z')
+                line[colon] += 'a' - 'A';
+        if (colon < length)
+            ARRAY_PUSH(c->headers, (http_client_header){
+                                       trimmed((bytes){line, colon}),
+                                       trimmed((bytes){line + colon + 1, length - colon - 1})});
+    }
+}
+
+static void join_repeated_headers(http_client *c) {
+    if (c->headers.count == 0)
+        return;
+    qsort(c->headers.items, c->headers.count, sizeof *c->headers.items, compare_headers);
+    // The values take less room than their lines did, so the buffer never moves below them.
+    buffer_free(&c->joined);
+    buffer_grow(&c->joined, c->head.len);
+    size_t kept = 0;
+    for (size_t i = 0; i < c->headers.count; i++) {
+        http_client_header next = c->headers.items[i];
+        if (kept && bytes_equal(next.name, c->headers.items[kept - 1].name))
+            buffer_append(&c->joined,
+                          is_named(next.name, "set-cookie") ? BYTES("\n") : BYTES(", "));
+        else
+            c->headers.items[kept++] =
+                (http_client_header){next.name, {c->joined.ptr + c->joined.len, 0}};
+        buffer_append(&c->joined, next.value);
+        bytes *whole = &c->headers.items[kept - 1].value;
+        whole->len = c->joined.ptr + c->joined.len - whole->ptr;
+    }
+    c->headers.count = kept;
+}
+
+static void set_method_and_body(http_client *c, const http_client_request *r) {
+    // Servers want a Content-Length with these, even of 0.
+    if (r->body.len || (r->body.ptr && !r->method.ptr) || is_named(r->method, "POST") ||
+        is_named(r->method, "PUT") || is_named(r->method, "PATCH")) {
+        SET(c, POSTFIELDSIZE_LARGE, (curl_off_t)r->body.len);
+        SET(c, POSTFIELDS, r->body.ptr ? r->body.ptr : "");
+    }
+    SET(c, NOBODY, (long)is_named(r->method, "HEAD"));
+    char *method = memory_text(r->method);
+    for (char *p = method; p && *p; p++)
+        if (*p >= 'a' && *p <= 'z')
+            *p -= 'a' - 'A';
+    SET(c, CUSTOMREQUEST, method);
+    free(method);
+}
+
+static CURLcode perform(http_client *c, const http_client_request *r) {
+    curl.curl_easy_reset(c->handle);
+    char *url = memory_text(r->url);
+    CURLcode code = SET(c, URL, url);
+    free(url);
+    if (code != CURLE_OK)
+        return code;
+    const char *authorities = getenv("SSL_CERT_FILE");
+    if (authorities && *authorities)
+        SET(c, CAINFO, authorities);
+    SET(c, NOSIGNAL, 1L);
+    SET(c, TIMEOUT_MS, (long)r->timeout_ms);
+    SET(c, USERAGENT, "moonbean/" MOONBEAN_VERSION);
+    SET(c, ERRORBUFFER, c->error);
+    SET(c, WRITEFUNCTION, receive_body);
+    SET(c, WRITEDATA, c);
+    SET(c, HEADERFUNCTION, receive_header);
+    SET(c, HEADERDATA, c);
+    set_method_and_body(c, r);
+    struct curl_slist *lines = header_lines(r);
+    SET(c, HTTPHEADER, lines);
+    code = curl.curl_easy_perform(c->handle);
+    SET(c, HTTPHEADER, NULL);
+    curl.curl_slist_free_all(lines);
+    return code;
+}
+
+bool http_client_send(http_client *c, const http_client_request *request, http_client_reply *reply,
+                      fault *f) {
+    if (!check_request(request, f) || !dynamic_load(&curl_library, f))
+        return false;
+    if (!c->handle && !(c->handle = curl.curl_easy_init()))
+        return fault_set(f, FAULT_SYSTEM, "libcurl could not start");
+    if (c->body.capacity > KEPT_BODY_BYTES)
+        buffer_free(&c->body);
+    c->body.len = c->head.len = 0;
+    c->overflow = NULL;
+    c->error[0] = '\0';
+
+    CURLcode code = perform(c, request);
+    if (c->overflow)
+        return fault_set(f, FAULT_TOO_LARGE, "the reply's %s over the limit of %zu bytes",
+                         c->overflow, c->overflow_limit);
+    if (code != CURLE_OK)
+        return fault_set(f, code == CURLE_URL_MALFORMAT ? FAULT_INVALID : FAULT_UNAVAILABLE, "%s",
+                         c->error[0] ? c->error : curl.curl_easy_strerror(code));
+    long status = 0;
+    curl.curl_easy_getinfo(c->handle, CURLINFO_RESPONSE_CODE, &status);
+    split_headers(c);
+    join_repeated_headers(c);
+    *reply = (http_client_reply){(int)status, c->headers.items, c->headers.count,
+                                 buffer_bytes(&c->body)};
+    return true;
+}

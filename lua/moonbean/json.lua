@@ -1,0 +1,2 @@
+-- JSON that loses nothing. lua/moonbean/native/json.lua describes it.
+return require("moonbean.native.json")
