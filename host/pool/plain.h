@@ -1,0 +1,13 @@
+// Carries plain data between Lua states, as string.buffer's encoding. Both functions can raise.
+#pragma once
+
+#include "base/bytes.h"
+
+#include <lua.h>
+
+// Replaces the value on top of the stack with its encoding, and returns that string.
+bytes plain_encode(lua_State *L);
+// Pushes the value.
+void plain_decode(lua_State *L, bytes encoding);
+// Pushes require(module)[name].
+void plain_push_function(lua_State *L, const char *module, const char *name);
