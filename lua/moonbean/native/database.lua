@@ -11,7 +11,7 @@ local database = {}
 function database.backup(source, target) end
 
 --- Tries each listener's migrations in turn on a scratch database. If the file at `path` exists,
---- the scratch database starts with its tables, empty, and its record of applied migrations; the
+--- the scratch database starts with its tables, their first rows and its applied migrations; the
 --- file itself is only read. Returns the error of each listener that has one, by its index.
 ---@param listeners table<string, string>[] each listener's `migrations`, in deployment order
 ---@param path string?
