@@ -197,19 +197,29 @@ static bool write_member(encoder *e, level *here) {
     return write_value(e, here);
 }
 
-// Writes the members that were null when the object was decoded, unless they have a value by now.
-static bool write_nulls(encoder *e, level *here) {
-    lua_State *L = e->L;
-    if (!luaL_getmetafield(L, -1, JSON_NULLS_FIELD))
+// Pushes the set of the object's members that were null when it was decoded, or nothing.
+static bool push_nulls(lua_State *L, int object) {
+    if (!luaL_getmetafield(L, object, JSON_NULLS_FIELD))
+        return false;
+    if (lua_istable(L, -1))
         return true;
-    if (!lua_istable(L, -1))
-        return refuse(e, here->outer, "has a metatable that misuses ", JSON_NULLS_FIELD);
+    lua_pop(L, 1);
+    return false;
+}
+
+static bool write_members(encoder *e, level *here) {
+    lua_State *L = e->L;
+    for (lua_pushnil(L); lua_next(L, -2);)
+        if (!write_member(e, here))
+            return false;
+    if (!push_nulls(L, -1))
+        return true;
     for (lua_pushnil(L); lua_next(L, -2);) {
         lua_pop(L, 1);
         lua_pushvalue(L, -1);
         lua_rawget(L, -4);
         if (!lua_isnil(L, -1))
-            lua_pop(L, 1);
+            lua_pop(L, 1); // it has been given a value since
         else if (!write_member(e, here))
             return false;
     }
@@ -217,11 +227,16 @@ static bool write_nulls(encoder *e, level *here) {
     return true;
 }
 
-static bool write_members(encoder *e, level *here) {
-    for (lua_pushnil(e->L); lua_next(e->L, -2);)
-        if (!write_member(e, here))
+// Pops a table, and adds its keys to the list below it. False if one is not a string.
+static bool list_names(lua_State *L, int *count) {
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        if (lua_type(L, -2) != LUA_TSTRING)
             return false;
-    return write_nulls(e, here);
+        lua_pushvalue(L, -2);
+        lua_rawseti(L, -5, ++*count);
+    }
+    lua_pop(L, 1);
+    return true;
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -236,27 +251,27 @@ static bool write_sorted_members(encoder *e, level *here) {
     // A copy of the names keeps them alive, whatever a finaliser does to the object meanwhile.
     lua_newtable(L);
     int count = 0;
-    for (lua_pushnil(L); lua_next(L, object); lua_pop(L, 1)) {
-        if (lua_type(L, -2) != LUA_TSTRING)
-            return refuse_keys(e, here);
-        lua_pushvalue(L, -2);
-        lua_rawseti(L, object + 1, ++count);
-    }
+    lua_pushvalue(L, object);
+    if (!list_names(L, &count) || (push_nulls(L, object) && !list_names(L, &count)))
+        return refuse_keys(e, here);
     bytes *names = lua_newuserdata(L, count * sizeof *names);
     for (int i = 0; i < count; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, object + 1, i + 1);
         names[i].ptr = lua_tolstring(L, -1, &names[i].len);
     }
     qsort(names, count, sizeof *names, compare_names);
-    for (int i = 0; i < count; i++, lua_pop(L, 1)) {
+    for (int i = 0; i < count; i++) {
+        if (i > 0 && bytes_equal(names[i], names[i - 1]))
+            continue;
         lua_pushlstring(L, names[i].ptr, names[i].len);
         lua_pushvalue(L, -1);
         lua_rawget(L, object);
         if (!write_member(e, here))
             return false;
+        lua_pop(L, 1);
     }
     lua_settop(L, object);
-    return write_nulls(e, here);
+    return true;
 }
 
 // By its first key, or by its mark if it has none.

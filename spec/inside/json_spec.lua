@@ -1,0 +1,180 @@
+local ffi = require("ffi")
+local json = require("moonbean.json")
+
+local function again(text)
+  local value, problem = json.decode(text)
+  assert(value ~= nil, problem)
+  return json.encode(value)
+end
+
+local function refusal(text)
+  local value, problem = json.decode(text)
+  assert.is_nil(value)
+  return problem
+end
+
+local function fails(wanted, value)
+  local ok, problem = pcall(json.encode, value)
+  assert.is_false(ok)
+  assert.matches(wanted, problem, 1, true)
+end
+
+describe("moonbean.json", function()
+  it("gives back what it was given", function()
+    for _, text in ipairs({
+      "[]", "{}", '[[],{},[{}]]', "null", "false", "[null,1,null]", '{"a":null}', '{"__gc":null}', '{"":{"1":[]}}',
+      "123456789012345", "9007199254740993", "-9223372036854775808", "18446744073709551615",
+      "0.1", "129.95", "-0.0", "5e-324", "1.7976931348623157e308", "1e21",
+      '"a\\u0000b\\n\\"\\\\\\u001f"', '"żółć 😀"', '"\\\\udc00"',
+    }) do
+      assert.are.equal(text, again(text))
+    end
+  end)
+
+  it("makes numbers of integers up to 2^53, and 64-bit integers beyond", function()
+    local list = json.decode("[9007199254740992, -9007199254740993, 9223372036854775808, 1e18]")
+    assert.are.equal(2 ^ 53, list[1])
+    assert.is_true(ffi.istype("int64_t", list[2]) and list[2] == -9007199254740993LL)
+    assert.is_true(ffi.istype("uint64_t", list[3]) and list[3] == 9223372036854775808ULL)
+    assert.are.equal("number", type(json.decode(json.encode(list[4]))))
+  end)
+
+  it("takes a longer integer only if a double keeps its digits", function()
+    assert.are.equal(-1.5e20, json.decode("-150000000000000000000"))
+    assert.matches("column 2: the integer does not fit in 64 bits", refusal("[18446744073709551617]"))
+    assert.matches("does not fit", refusal("-9223372036854775809"))
+  end)
+
+  it("reads a null member as nil, and writes it again until it has a value", function()
+    local order = json.decode('{"note":null}')
+    assert.is_nil(order.note)
+    assert.is_nil(next(order))
+    order.id = 1
+    assert.are.equal('{"id":1,"note":null}', json.encode(order))
+    order.id, order.note = nil, "x"
+    assert.are.equal('{"note":"x"}', json.encode(order))
+    assert.are.equal('{\n  "note": "x"\n}', json.encode(order, { pretty = true }))
+    assert.are.equal(json.null, json.decode("[null]")[1])
+    assert.are.equal('{"a":null}', json.encode({ a = json.null }))
+  end)
+
+  it("lets the last of a repeated name count", function()
+    assert.are.equal('{"a":null}', again('{"a":1,"a":null,"a":null}'))
+    assert.are.equal('{"a":2}', again('{"a":null,"a":2}'))
+  end)
+
+  it("remembers an array that has been emptied", function()
+    local list = json.decode("[1]")
+    list[1] = nil
+    assert.are.equal("[[],[],{}]", json.encode({ list, json.array(), {} }))
+  end)
+
+  it("skips a byte order mark and any line endings", function()
+    assert.are.equal('{"a":"😀"}', again('\u{FEFF}{\r\n\t"a": "\\uD83D\\ude00"\r\n}\r\n'))
+  end)
+
+  it("names the place and the cause of bad input", function()
+    local long = ("x"):rep(100)
+    for text, wanted in pairs({
+      ['{"é": tru}'] = "line 1, column 10: expected a value",
+      ['{\n  "a": 1\n  "b": 2}'] = "line 3, column 3: expected ',' or '}'",
+      ["{'a': 1}"] = "line 1, column 2: expected a member's name in double quotes",
+      ["[1,]"] = "line 1, column 4: expected a value",
+      ["[1"] = "line 1, column 3: expected ',' or ']', but the text ends",
+      ["{} {}"] = "line 1, column 4: more text follows the value",
+      ["{}\0{}"] = "line 1, column 3: unexpected control character",
+      ["NaN"] = "line 1, column 1: expected a value",
+      ["[1.8e308]"] = "line 1, column 2: the number is too large",
+      ['"a\nb"'] = "line 1, column 3: a control character in a string must be escaped",
+      ['"' .. long .. "\x1B" .. long .. '"'] = "line 1, column 102: unexpected control character",
+      ['"' .. long .. '\xE9"'] = "line 1, column 102: the text is not UTF-8",
+      ['"\xED\xA0\x80"'] = "line 1, column 2: the text is not UTF-8",
+      ['\xFF\xFE1\0'] = "line 1, column 1: the text is not UTF-8",
+      ['"\\ud83d"'] = "line 1, column 2: half of a surrogate pair",
+      ['"a\\uDE00"'] = "line 1, column 3: half of a surrogate pair",
+      ['"\\q"'] = "line 1, column 2: unknown escape",
+    }) do
+      assert.are.equal("invalid JSON at " .. wanted, refusal(text))
+    end
+    assert.matches("the text is empty", refusal(""))
+  end)
+
+  it("stops at the nesting limit, both ways", function()
+    local deepest = ("["):rep(200) .. ("]"):rep(200)
+    assert.are.equal(deepest, again(deepest))
+    assert.matches("nested deeper than the limit of 200 at line 1, column 201", refusal(("["):rep(1e6)))
+    fails("nested deeper than the limit of 200", { (json.decode(deepest)) })
+  end)
+
+  it("refuses what JSON cannot hold, and says where it is", function()
+    local loop = { items = {} }
+    loop.items[1] = loop
+    fails("contains itself", loop)
+    fails("value.items[2].price is NaN", { items = { 1, { price = 0 / 0 } } })
+    fails("value[1] is infinite", { -math.huge })
+    fails("value.a is an array with gaps", { a = { 1, nil, 3 } })
+    fails("value is an array with gaps", { [2 ^ 40] = 1 })
+    fails("value is neither an array nor an object", { 1, a = 2 })
+    fails("value is neither an array nor an object", { [0] = 1 })
+    fails("value is neither an array nor an object", { [true] = 1 })
+    fails("value.f is a function", { f = print })
+    fails("value.bytes is not UTF-8", { bytes = "\xFF" })
+    fails("value is cdata", ffi.new("char[1]"))
+  end)
+
+  it("has styles for display", function()
+    assert.are.equal('["a\u{FFFD}b",null]', json.encode({ "a\xFFb", 0 / 0 }, { lossy = true }))
+    assert.are.equal('{\n  "a": null,\n  "b": [\n    1,\n    []\n  ],\n  "c": {}\n}',
+      json.encode(json.decode('{"c":{},"b":[1,[]],"a":null}'), { pretty = true }))
+  end)
+
+  it("handles texts on both sides of its small-text path", function()
+    for _, count in ipairs({ 1500, 1580, 1600, 1700, 200000 }) do
+      local text = "[" .. ("1,"):rep(count) .. "1]"
+      assert.is_true(text == again(text))
+      assert.matches("but the text ends", refusal(text:sub(1, -2)))
+    end
+  end)
+
+  it("brings random values back the same", function()
+    math.randomseed(1)
+    local cell = ffi.new("union { double real; int64_t integer; uint16_t parts[4]; }")
+    local characters = { "a", "1", " ", '"', "\\", "\0", "\n", "\x1F", "\x7F", "é", "\u{2028}", "😀", ("x"):rep(17) }
+    local function text()
+      local picks = {}
+      for index = 1, math.random(0, 6) do
+        picks[index] = characters[math.random(#characters)]
+      end
+      return table.concat(picks)
+    end
+    local function draw(depth)
+      for part = 0, 3 do
+        cell.parts[part] = math.random(0, 0xFFFF)
+      end
+      local kind = math.random(depth > 0 and 8 or 5)
+      if kind == 1 then return text() end
+      if kind == 2 then return cell.parts[3] % 0x8000 < 0x7FF0 and cell.real end
+      if kind == 3 then return cell.integer / 2 ^ 54 ~= 0 and cell.integer end
+      if kind == 4 then return math.random(-1e6, 1e6) / 10 ^ math.random(0, 4) end
+      if kind == 5 then return true end
+      local container = kind == 6 and {} or json.array()
+      for index = 1, math.random(0, 5) do
+        container[kind == 6 and text() or index] = kind == 7 and index == 2 and json.null or draw(depth - 1)
+      end
+      return container
+    end
+    local function same(a, b)
+      if type(a) ~= "table" or type(b) ~= "table" then return type(a) == type(b) and a == b end
+      for key, value in pairs(a) do
+        if not same(value, b[key]) then return false end
+      end
+      return getmetatable(a) == getmetatable(b)
+    end
+    for _ = 1, 10000 do
+      local value = draw(3)
+      local encoded = json.encode(value)
+      local decoded = json.decode(encoded)
+      assert(same(value, decoded) and same(decoded, value), encoded)
+    end
+  end)
+end)
