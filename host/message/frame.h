@@ -30,9 +30,10 @@ typedef struct {
     uint32_t start, name_len, value_len;
 } frame_line;
 
-// Zero-initialise it. `version` may change between frames; the rest is private.
+// Zero-initialise it. The first two fields may be set between frames; the rest is private.
 typedef struct {
     frame_version version;
+    bool trusting; // the peer is a host, which has applied limits of its own
     frame_progress progress;
     ARRAY(frame_line) lines;
     ARRAY(frame_header) headers;
@@ -49,10 +50,17 @@ typedef enum { FRAME_READY, FRAME_PARTIAL, FRAME_BAD } frame_status;
 frame_status frame_parse(frame_parser *p, bytes *input, bool last, frame *out, fault *f);
 void frame_parser_free(frame_parser *p);
 
+// Whether the command is CONNECT or its synonym.
+bool frame_connects(bytes command);
+bool frame_escapes(frame_version version, bytes command);
 // The first header of that name, or an absent string.
 bytes frame_get(const frame *fr, bytes name);
 // Reads a whole number of decimal digits, of at most 18.
 bool frame_number(bytes text, uint64_t *number);
+// Reads the heart-beat header, which is "0,0" if absent.
+bool frame_heart_beats(const frame *fr, uint64_t *sends_ms, uint64_t *wants_ms);
+// Gives every header to a draft that has been begun.
+bool frame_fill_draft(const frame *fr, draft *d, fault *f);
 // The caller's new message from a SEND frame, or NULL. The draft is scratch space.
 message *frame_to_message(const frame *fr, draft *d, fault *f);
 
@@ -67,6 +75,9 @@ frame_writer frame_begin(buffer *out, frame_version version, bytes command);
 // no escape for) is written as a space, so that no text can add a header or end the frame.
 void frame_put(frame_writer w, bytes name, bytes text);
 void frame_put_number(frame_writer w, bytes name, uint64_t number);
+#define FRAME_NUMBER_SIZE 20
+// The digits, which end where `scratch` does.
+bytes frame_number_text(uint64_t number, char scratch[FRAME_NUMBER_SIZE]);
 // The headers that would send this message again: persistent, priority, expires, each producer's
 // field whose bit (1 << FIELD_...) is not in `omitted`, and the properties, less any whose name
 // means something to a frame. The first of a name counts, so write your own before these.
@@ -74,6 +85,8 @@ void frame_put_message(frame_writer w, const message *m, unsigned omitted);
 void frame_end(frame_writer w);
 // Writes content-length and the body.
 void frame_end_with(frame_writer w, bytes body);
+// Describes the fault, in a frame that was begun as ERROR.
+void frame_end_error(frame_writer w, const fault *f);
 // A whole RECEIPT frame, or an ERROR frame with `message` and `code`. `receipt` may be absent.
 void frame_write_receipt(buffer *out, frame_version version, bytes receipt);
 void frame_write_error(buffer *out, frame_version version, bytes receipt, const fault *f);

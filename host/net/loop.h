@@ -10,6 +10,8 @@
 bool loop_hold(fault *f);
 void loop_release(void);
 struct event_base *loop_base(void);
+// Adds the event with this timeout. Call it on the loop's thread.
+void loop_arm(struct event *timer, int64_t delay_ms);
 
 // Embed this, zeroed but for `run`.
 typedef struct loop_task {

@@ -4,7 +4,7 @@
 #include "base/bytes.h"
 #include "base/fault.h"
 
-#include <netinet/in.h>
+#include <netdb.h>
 
 #define PORT_URL_SIZE 320
 
@@ -22,6 +22,8 @@ void port_format(const port_address *address, const char *scheme, char url[PORT_
 // Whether a name, or an address with or without brackets, is loopback on its face: it is never
 // looked up, so this suits a Host header (less its port).
 bool port_is_loopback(bytes host);
+// The caller's list, for freeaddrinfo, or NULL.
+struct addrinfo *port_resolve(const port_address *address, fault *f);
 // Checks that the host may listen here: beyond loopback it needs users, unless `anonymous`, and TLS
 // needs a certificate. The address's host becomes the numeric one to bind.
 bool port_admit(port_address *address, bool anonymous, fault *f);
@@ -36,7 +38,6 @@ typedef struct {
     bool anonymous; // it needs no users beyond loopback, as for webhooks
     size_t max_connections;
     // Takes a non-blocking socket with TCP_NODELAY set. Call port_forget once it is closed.
-    // If this is NULL, nothing is accepted: hand port_listener to a library that does it.
     void (*accept)(void *user, int socket);
     void *user;
 } port_options;
@@ -46,10 +47,6 @@ port *port_open(const port_options *options, fault *f);
 // With the number that was bound, if the URL said 0.
 const char *port_url(const port *p);
 bool port_uses_tls(const port *p);
-// For evhttp_bind_listener, which replaces the accept callback and frees the listener itself, so
-// port_stop and port_close then leave it alone. Count its connections with port_count.
-struct evconnlistener *port_listener(port *p);
-void port_count(port *p);
 void port_forget(port *p);
 // Stops accepting for good. port_forget may still be called.
 void port_stop(port *p);

@@ -13,6 +13,7 @@ typedef struct {
     int timeout_ms;                           // for connecting, and for a write that stalls
     int heart_beat_ms; // 0 for none. Beats are sent and checked inside stomp_client_next
     int wake_fd;       // if above 0, stomp_client_next returns early while this is readable
+    bool trusting;     // see frame_parser
 } stomp_client_options;
 
 // Connects, and waits for CONNECTED.

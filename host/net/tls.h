@@ -1,4 +1,5 @@
-// The host's certificate, which every TLS port shares. Any thread may call these.
+// The host's certificate, which every TLS port shares, and clients' sessions. Any thread may call
+// these.
 #pragma once
 
 #include "base/buffer.h"
@@ -6,15 +7,15 @@
 
 #include <openssl/ssl.h>
 
-// Loads a PEM certificate chain and its key, for connections made from now on. On failure the
-// certificate in use stays.
-bool tls_load(const char *certificate_path, const char *key_path, fault *f);
+// The caller's new server context, from a PEM certificate chain and its key, or NULL.
+SSL_CTX *tls_read(const char *certificate_path, const char *key_path, fault *f);
+// Takes the context, for connections made from now on.
+void tls_install(SSL_CTX *context);
 bool tls_loaded(void);
-void tls_unload(void);
 // The caller's new server session with the present certificate, or NULL.
 SSL *tls_accepting(void);
-// Appends the chain and the key as PEM text, each NUL-terminated, for NNG's own TLS engine.
-void tls_export(buffer *chain, buffer *key);
+// Appends the chain and the key as one NUL-terminated PEM text, for NNG's own TLS engine.
+void tls_export(buffer *pem);
 
 // The caller's new client session, which verifies that the peer is `host`, against `ca_path` or
 // else the system's authorities.

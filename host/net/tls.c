@@ -1,0 +1,105 @@
+#include "net/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // protects `serving`
+static SSL_CTX *serving;
+
+bool tls_fault(fault *f, fault_code code, const char *what) {
+    unsigned long error = ERR_get_error();
+    const char *reason =
+        ERR_SYSTEM_ERROR(error) ? strerror(ERR_GET_REASON(error)) : ERR_reason_error_string(error);
+    ERR_clear_error();
+    return fault_set(f, code, "%s: %s", what, reason ? reason : "the connection was closed");
+}
+
+static SSL_CTX *new_context(const SSL_METHOD *method) {
+    SSL_CTX *context = SSL_CTX_new(method);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    // Frames and HTTP messages mark their own ends, so a missing close_notify hides nothing.
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                                  SSL_MODE_RELEASE_BUFFERS);
+    return context;
+}
+
+static SSL_CTX *unusable(SSL_CTX *context, const char *role, const char *path, fault *f) {
+    char what[sizeof f->text];
+    snprintf(what, sizeof what, "cannot use '%s' as %s", path, role);
+    tls_fault(f, FAULT_INVALID, what);
+    SSL_CTX_free(context);
+    return NULL;
+}
+
+SSL_CTX *tls_read(const char *certificate_path, const char *key_path, fault *f) {
+    SSL_CTX *context = new_context(TLS_server_method());
+    // An encrypted key must fail, and not ask the terminal for its passphrase.
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    if (SSL_CTX_use_certificate_chain_file(context, certificate_path) != 1)
+        return unusable(context, "a PEM certificate", certificate_path, f);
+    if (SSL_CTX_use_PrivateKey_file(context, key_path, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(context) != 1)
+        return unusable(context, "the certificate's unencrypted PEM key", key_path, f);
+    return context;
+}
+
+void tls_install(SSL_CTX *context) {
+    pthread_mutex_lock(&lock);
+    SSL_CTX_free(serving);
+    serving = context;
+    pthread_mutex_unlock(&lock);
+}
+
+bool tls_loaded(void) {
+    pthread_mutex_lock(&lock);
+    bool loaded = serving != NULL;
+    pthread_mutex_unlock(&lock);
+    return loaded;
+}
+
+SSL *tls_accepting(void) {
+    pthread_mutex_lock(&lock);
+    SSL *session = serving ? SSL_new(serving) : NULL;
+    pthread_mutex_unlock(&lock);
+    if (session)
+        SSL_set_accept_state(session);
+    return session;
+}
+
+void tls_export(buffer *pem) {
+    BIO *out = BIO_new(BIO_s_mem());
+    STACK_OF(X509) *chain = NULL;
+    pthread_mutex_lock(&lock);
+    PEM_write_bio_X509(out, SSL_CTX_get0_certificate(serving));
+    SSL_CTX_get0_chain_certs(serving, &chain);
+    for (int i = 0; i < sk_X509_num(chain); i++)
+        PEM_write_bio_X509(out, sk_X509_value(chain, i));
+    PEM_write_bio_PrivateKey(out, SSL_CTX_get0_privatekey(serving), NULL, NULL, 0, NULL, NULL);
+    pthread_mutex_unlock(&lock);
+    char *text;
+    size_t length = (size_t)BIO_get_mem_data(out, &text);
+    buffer_append(pem, (bytes){text, length});
+    buffer_put(pem, '\0');
+    BIO_free(out);
+}
+
+SSL *tls_connecting(const char *host, const char *ca_path, fault *f) {
+    SSL_CTX *context = new_context(TLS_client_method());
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    if (!ca_path) {
+        SSL_CTX_set_default_verify_paths(context);
+    } else if (SSL_CTX_load_verify_file(context, ca_path) != 1) {
+        unusable(context, "PEM certificate authorities", ca_path, f);
+        return NULL;
+    }
+    SSL *session = SSL_new(context);
+    SSL_CTX_free(context);
+    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host) != 1) {
+        SSL_set1_host(session, host);
+        SSL_set_tlsext_host_name(session, host);
+    }
+    SSL_set_connect_state(session);
+    return session;
+}
