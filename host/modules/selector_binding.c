@@ -31,27 +31,42 @@ static value check_value(lua_State *L, int index) {
     return (value){VALUE_STRING, .text = runtime_check_bytes(L, index)};
 }
 
-// Pushes a userdata that lists the table's entries, and ends with one that has no name.
-static const entry *check_entries(lua_State *L, int index) {
-    luaL_checktype(L, index, LUA_TTABLE);
+// Lists the entries of a field of the second argument, in a userdata that stays on the stack. The
+// last entry has no name.
+static const entry *check_entries(lua_State *L, const char *key) {
+    static const entry none;
+    lua_getfield(L, 2, key);
+    int table = lua_gettop(L);
+    if (lua_isnil(L, table))
+        return &none;
+    luaL_checktype(L, table, LUA_TTABLE);
     size_t count = 0, i = 0;
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1))
         count++;
     entry *entries = lua_newuserdata(L, (count + 1) * sizeof *entries);
-    for (lua_pushnil(L); i < count && lua_next(L, index); lua_pop(L, 1)) {
-        luaL_argcheck(L, lua_type(L, -2) == LUA_TSTRING, index, "names must be strings");
+    for (lua_pushnil(L); i < count && lua_next(L, table); lua_pop(L, 1)) {
+        luaL_checktype(L, -2, LUA_TSTRING);
         entries[i++] = (entry){runtime_check_bytes(L, -2), check_value(L, -1)};
     }
-    entries[i].name = NO_BYTES;
+    entries[i] = none;
     return entries;
 }
 
-static message *make_message(const entry *properties, const entry *headers, fault *f) {
+static message *read_message(lua_State *L, fault *f) {
+    const entry *properties = check_entries(L, "properties"),
+                *headers = check_entries(L, "headers");
+    bytes type = bytes_of(runtime_field_string(L, 2, "type", NULL));
+    double priority = runtime_field_number(L, 2, "priority", PRIORITY_DEFAULT);
+    luaL_argcheck(L, priority >= 0 && priority < PRIORITY_COUNT, 2, "the priority is out of range");
+
     draft d = {0};
     draft_begin(&d);
+    d.priority = (int)priority;
+    if (type.ptr)
+        draft_field(&d, FIELD_TYPE, type);
     for (; properties->name.ptr; properties++)
         draft_property(&d, properties->name, properties->v);
-    bool good = true;
+    bool good = draft_destination(&d, BYTES("trial"), f);
     char scratch[VALUE_TEXT_SIZE];
     for (; good && headers->name.ptr; headers++)
         good = draft_header(&d, headers->name, value_text(headers->v, scratch), f);
@@ -62,13 +77,12 @@ static message *make_message(const entry *properties, const entry *headers, faul
 
 static int matches(lua_State *L) {
     bytes text = runtime_check_bytes(L, 1);
-    unsigned delivery_count = (unsigned)luaL_optinteger(L, 4, 1);
-    lua_settop(L, 4);
-    const entry *properties = check_entries(L, 2), *headers = check_entries(L, 3);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    unsigned delivery_count = (unsigned)luaL_optinteger(L, 3, 1);
     fault f;
-    selector *s = selector_compile(text, &f);
-    message *m = s ? make_message(properties, headers, &f) : NULL;
-    bool answered = m != NULL;
+    message *m = read_message(L, &f);
+    selector *s = m ? selector_compile(text, &f) : NULL;
+    bool answered = s != NULL;
     lua_pushboolean(L, answered && selector_matches(s, m, delivery_count));
     free(m);
     selector_free(s);

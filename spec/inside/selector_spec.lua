@@ -2,9 +2,7 @@ local json = require("moonbean.json")
 local selector = require("moonbean.native.selector")
 
 local function matches(text, properties, headers, delivery_count)
-  headers = headers or {}
-  headers.destination = "orders"
-  local result, problem = selector.matches(text, properties or {}, headers, delivery_count)
+  local result, problem = selector.matches(text, { properties = properties, headers = headers }, delivery_count)
   assert(result ~= nil, problem)
   return result
 end
@@ -41,9 +39,12 @@ describe("a selector", function()
     for line in io.lines("spec/inside/selector_cases.jsonl") do
       local case = assert(json.decode(line))
       local given = case.headers or {}
-      local headers = { destination = "orders", type = given.type, priority = given.priority }
-      headers["correlation-id"] = given.correlationId
-      local result = selector.matches(case.selector, case.properties, headers)
+      local result = selector.matches(case.selector, {
+        properties = case.properties,
+        type = given.type,
+        priority = given.priority,
+        headers = { ["correlation-id"] = given.correlationId },
+      })
       local answer = result == nil and "invalid" or result and "match" or "no-match"
       assert.are.equal(case.expect, answer, line)
       count = count + 1
@@ -127,7 +128,7 @@ describe("a selector", function()
       ["JMSDeliveryMode = 'NON_PERSISTENT'"] = "true",
       ["JMSMessageID LIKE 'ID:%' AND JMSTimestamp > 1600000000000"] = "true",
       ["JMSExpiration - JMSTimestamp = 5000 AND JMSDeliveryTime - JMSTimestamp = 1000"] = "true",
-      ["JMSDestination = '/queue/orders' AND JMSReplyTo = '/queue/answers'"] = "true",
+      ["JMSDestination = '/queue/trial' AND JMSReplyTo = '/queue/answers'"] = "true",
       ["priority > 4 AND type = 't'"] = "true",
     }, {}, {
       JMSXGroupID = "g", type = "t", ["correlation-id"] = "c", priority = "7", persistent = "false",

@@ -7,12 +7,17 @@ local selector = {}
 ---@return true?, string?, moonbean.FaultCode?
 function selector.check(text) end
 
---- Tries a selector on a message that is made for the purpose.
+---@class moonbean.TrialMessage
+---@field properties table<string, any>? typed, as from a listener
+---@field type string? as from a listener
+---@field priority integer? as from a listener
+---@field headers table<string, string>? as from a frame
+
+--- Tries a selector on a message to /queue/trial that is made for the purpose.
 ---@param text string
----@param properties table<string, any> typed, as from a listener
----@param headers table<string, string|number> as in a frame, with a `destination`
+---@param message moonbean.TrialMessage
 ---@param deliveryCount integer? 1 by default
 ---@return boolean?, string?, moonbean.FaultCode?
-function selector.matches(text, properties, headers, deliveryCount) end
+function selector.matches(text, message, deliveryCount) end
 
 return selector
