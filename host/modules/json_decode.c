@@ -1,9 +1,9 @@
 #include "modules/json.h"
 
 #include "base/decimal.h"
+#include "base/json_scan.h"
 #include "base/limit.h"
 #include "base/position.h"
-#include "modules/json_scan.h"
 #include "modules/json_shape.h"
 #include "modules/scratch.h"
 #include "runtime/int64.h"

@@ -1,6 +1,6 @@
 // C++ only because RapidJSON is templates. Nothing here needs the C++ run-time library.
 extern "C" {
-#include "modules/json_scan.h"
+#include "base/json_scan.h"
 
 #include "base/utf8.h"
 }
