@@ -11,6 +11,8 @@ typedef struct feed feed;
 typedef struct {
     uint64_t token;    // the adapter's, handed back when the message is finished
     uint64_t attempts; // deliveries that were used up elsewhere
+    uint64_t oversize; // nonzero if it is past the host's limits, so that it is dead-lettered
+    uint64_t lender;   // feed_lend fills this in
 } feed_source;
 
 typedef enum {
@@ -24,5 +26,9 @@ feed *feed_open(broker *b, const char *queue, void (*done)(void *user, uint64_t 
 // Takes the messages, which have FIELD_SOURCE. Those with a FIELD_IDENTITY that this queue has
 // finished within the dedup window are not delivered again.
 void feed_lend(feed *f, message **messages, size_t count);
+// Lets go of every lent message that is not in flight, with FEED_REFUSED. Waits for a commit.
+void feed_recall(feed *f);
+// About how many lent messages await a retry, or wait in a group behind one.
+size_t feed_set_aside(feed *f);
 // `done` is not called after this returns, and what is still waiting is forgotten.
 void feed_close(feed *f);

@@ -61,7 +61,7 @@ static bool read_prefix(bytes *text, destination_kind *kind) {
     *kind = DESTINATION_QUEUE;
     if (skip(text, "topic/") || skip(text, "topic://"))
         *kind = DESTINATION_TOPIC;
-    else if (skip(text, "temp-queue/"))
+    else if (skip(text, "temp-queue/") || skip(text, "remote-temp-queue/"))
         *kind = DESTINATION_TEMPORARY;
     else if (!skip(text, "queue/") && !skip(text, "queue://"))
         return !rooted || jndi;

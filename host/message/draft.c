@@ -57,10 +57,6 @@ __attribute__((constructor)) static void draw_process_id(void) {
         abort();
 }
 
-message_id draft_last_id(void) {
-    return (message_id){this_process, last_serial};
-}
-
 void draft_begin(draft *d) {
     buffer fields = {d->fields.ptr, 0, d->fields.capacity};
     *d = (draft){.priority = PRIORITY_DEFAULT, .persistent = true, .fields = fields};
@@ -69,6 +65,7 @@ void draft_begin(draft *d) {
 void draft_begin_copy(draft *d, const message *original, unsigned kept) {
     draft_begin(d);
     d->original = original;
+    d->unlimited = true;
     d->priority = original->priority;
     d->persistent = original->persistent;
     for (field id = 0; id < FIELD_COUNT; id++)
@@ -82,10 +79,10 @@ static char *write_string(char *out, bytes text) {
     return text.len ? mempcpy(out, text.ptr, text.len) : out;
 }
 
-// Past the limit it only counts, and draft_finish refuses. A copy is never refused.
+// Past the limit it only counts, and draft_finish refuses.
 static void add_entry(draft *d, uint8_t tag, bytes content, const bytes *name) {
     d->header_bytes += content.len + (name ? name->len + 1 : 0);
-    if (d->header_bytes > limits.header_bytes && !d->original)
+    if (d->header_bytes > limits.header_bytes && !d->unlimited)
         return;
     size_t size = 1 + sizeof(uint32_t) + content.len + (name ? sizeof(uint32_t) + name->len : 0);
     char *out = buffer_extend(&d->fields, size);
@@ -181,10 +178,10 @@ bool draft_header(draft *d, bytes name, bytes text, fault *f) {
 }
 
 static bool check(const draft *d, bytes body, fault *f) {
-    if (d->header_bytes > limits.header_bytes)
+    if (d->header_bytes > limits.header_bytes && !d->unlimited)
         return fault_set(f, FAULT_TOO_LARGE, "the headers are larger than the limit of %zu bytes",
                          limits.header_bytes);
-    if (body.len > limits.body_bytes)
+    if (body.len > limits.body_bytes && !d->unlimited)
         return fault_set(f, FAULT_TOO_LARGE,
                          "the body of %zu bytes is larger than the limit of %zu bytes", body.len,
                          limits.body_bytes);
@@ -202,7 +199,7 @@ static int64_t bounded(int64_t time_ms) {
 }
 
 message *draft_finish(draft *d, bytes body, fault *f) {
-    if (!d->original && !check(d, body, f))
+    if (!check(d, body, f))
         return NULL;
     int64_t now_ms = clock_wall_ms();
     int64_t expiration_ms = bounded(d->expiration_ms);

@@ -11,6 +11,7 @@ typedef struct {
     int64_t expiration_ms; // on the wall clock; 0 for never
     int64_t ttl_ms;        // 0 for none; the earlier of the two applies
     int64_t delay_ms;
+    bool unlimited; // draft_finish lets it be larger than the limits
     // Private.
     buffer fields;
     uint16_t fields_present;
@@ -31,8 +32,7 @@ bool draft_destination(draft *d, bytes text, fault *f);
 // Takes one header by its name in a frame: a field, a setting or else a text property. The headers
 // that belong to the frame itself (receipt, content-length, transaction) are ignored.
 bool draft_header(draft *d, bytes name, bytes text, fault *f);
-// Checks the limits, and returns the caller's new message or NULL.
+// Checks the limits, and returns the caller's new message or NULL. The draft can be finished again,
+// with another body.
 message *draft_finish(draft *d, bytes body, fault *f);
 void draft_free(draft *d);
-// The id that this process gave out last.
-message_id draft_last_id(void);
