@@ -54,7 +54,7 @@ enum { LOG, PUT_BUCKET, PUT_FILTER, SEAL, SWEEP_SEALED, SWEEP_BUCKETS, SWEEP_FIL
 
 #define SWEEP(table)                                                                               \
     "DELETE FROM main." table " WHERE key IN (SELECT key FROM main." table " WHERE key < ? LIMIT " \
-                                                                           "?)"
+    "?)"
 
 // After a restart, sealing starts again over the slices that it had written.
 static const char *const writes[] = {
@@ -78,8 +78,7 @@ typedef struct {
     int64_t log_rows;
     // From when sealing begins.
     size_t buckets, buckets_written, buckets_committed;
-    dedup_block *filter; // aligned, within filter_memory
-    void *filter_memory;
+    dedup_filter filter;
 } generation;
 
 struct dedup {
@@ -112,15 +111,14 @@ static generation *open_generation(const dedup *d) {
 }
 
 static void free_set(generation *g) {
-    free(g->set.slots);
+    dedup_set_free(&g->set);
     free(g->uncommitted.items);
-    g->set = (dedup_set){0};
     g->uncommitted.items = NULL;
 }
 
 static void drop_oldest(dedup *d) {
     free_set(d->generations.items);
-    free(d->generations.items->filter_memory);
+    dedup_filter_free(&d->generations.items->filter);
     ARRAY_REMOVE(d->generations, 0);
     d->sealed -= d->sealed > 0;
     d->garbage = true;
@@ -128,13 +126,7 @@ static void drop_oldest(dedup *d) {
 
 static void make_filter(generation *g, size_t buckets) {
     g->buckets = buckets;
-    char *memory = memory_zeroed((buckets * BLOCKS_PER_BUCKET + 1) * sizeof(dedup_block));
-    g->filter_memory = memory;
-    g->filter = (dedup_block *)(memory + -(uintptr_t)memory % sizeof(dedup_block));
-}
-
-static dedup_block *block_for(const generation *g, const dedup_entry *e) {
-    return &g->filter[dedup_part(e, g->buckets * BLOCKS_PER_BUCKET)];
+    g->filter = dedup_filter_new(buckets * BLOCKS_PER_BUCKET);
 }
 
 static int64_t time_of(const generation *g, uint32_t stamp) {
@@ -185,9 +177,9 @@ static bool load_filter(sqlite3_stmt *row, void *user) {
     generation *g = user;
     size_t first = (size_t)(sqlite3_column_int64(row, 0) - g->key) * BLOCKS_PER_BUCKET;
     bytes blocks = query_bytes(row, 1);
-    if (blocks.len && first * sizeof(dedup_block) + blocks.len <=
-                          g->buckets * BLOCKS_PER_BUCKET * sizeof(dedup_block))
-        memcpy(g->filter + first, blocks.ptr, blocks.len);
+    if (blocks.len &&
+        first * sizeof(dedup_block) + blocks.len <= g->filter.block_count * sizeof(dedup_block))
+        memcpy(g->filter.blocks + first, blocks.ptr, blocks.len);
     return true;
 }
 
@@ -195,8 +187,10 @@ static bool load_log(sqlite3_stmt *row, void *user) {
     dedup *d = user;
     int64_t key = sqlite3_column_int64(row, 0), number = key % KEYS_PER_GENERATION;
     generation *g = open_generation(d);
-    if (!g || g->key != key - number)
+    if (!g || g->key != key - number) {
         g = add_generation(d, key - number, sqlite3_column_int64(row, 1));
+        dedup_set_reserve(&g->set, d->sealed ? d->open_limit : 0);
+    }
     g->log_rows = number + 1;
     bytes entries = query_bytes(row, 2);
     for (dedup_entry e; next_entry(&entries, &e);)
@@ -293,7 +287,7 @@ static bool find(dedup *d, const dedup_entry *e, int64_t now_ms) {
     const generation *all = d->generations.items;
     // Each of these misses the cache, so let them overlap.
     for (size_t i = d->generations.count; i-- > 0;)
-        __builtin_prefetch(i < d->sealed ? (void *)block_for(&all[i], e)
+        __builtin_prefetch(i < d->sealed ? (void *)dedup_filter_block(&all[i].filter, e)
                                          : &all[i].set.slots[dedup_part(e, all[i].set.slot_count)]);
     dedup_block bits = dedup_block_of(e);
     for (size_t i = d->generations.count; i-- > 0;) {
@@ -301,7 +295,7 @@ static bool find(dedup *d, const dedup_entry *e, int64_t now_ms) {
         uint32_t stamp = STAMP_EMPTY;
         if (i >= d->sealed)
             stamp = dedup_set_find(&g->set, e);
-        else if (dedup_block_has(block_for(g, e), &bits))
+        else if (dedup_block_has(dedup_filter_block(&g->filter, e), &bits))
             stamp = find_sealed(d, g, *e);
         if (stamp >= STAMP_START)
             return now_ms - time_of(g, stamp) < d->window_ms;
@@ -376,7 +370,7 @@ static bool write_bucket(dedup *d, generation *g, size_t bucket, fault *f) {
     bytes entries = buffer_bytes(&d->scratch), rest = entries;
     for (dedup_entry e; next_entry(&rest, &e);) {
         dedup_block bits = dedup_block_of(&e);
-        dedup_block_add(block_for(g, &e), &bits);
+        dedup_block_add(dedup_filter_block(&g->filter, &e), &bits);
     }
     return query_run(d->writes, PUT_BUCKET, Q_ARGS(Q_INT(g->key + bucket), Q_BLOB(entries)), f);
 }
@@ -386,7 +380,7 @@ static bool write_slice(dedup *d, generation *g, fault *f) {
     while (g->buckets_written < g->buckets && g->buckets_written < first + BUCKETS_PER_SLICE)
         if (!write_bucket(d, g, g->buckets_written++, f))
             return false;
-    bytes blocks = {(const char *)&g->filter[first * BLOCKS_PER_BUCKET],
+    bytes blocks = {(const char *)&g->filter.blocks[first * BLOCKS_PER_BUCKET],
                     (g->buckets_written - first) * BLOCKS_PER_BUCKET * sizeof(dedup_block)};
     return query_run(d->writes, PUT_FILTER, Q_ARGS(Q_INT(g->key + first), Q_BLOB(blocks)), f) &&
            (g->buckets_written < g->buckets ||
@@ -398,7 +392,7 @@ static bool write_slice(dedup *d, generation *g, fault *f) {
 
 // Sealing and sweeping each keep ahead of the new ids, however large the commits are.
 static bool seal_some(dedup *d, generation *g, size_t new_ids, fault *f) {
-    if (!g->filter)
+    if (!g->buckets)
         make_filter(g, g->set.count / IDS_PER_BUCKET + 1);
     size_t goal = g->buckets_written + new_ids * 2 / IDS_PER_BUCKET;
     while (g->buckets_written < g->buckets && g->buckets_written <= goal)
@@ -453,7 +447,7 @@ void dedup_committed(dedup *d) {
                     g->uncommitted.count * sizeof(dedup_entry));
         g->written = 0;
         g->buckets_committed = g->buckets_written;
-        if (g->filter && g->buckets_committed == g->buckets) {
+        if (g->buckets && g->buckets_committed == g->buckets) {
             free_set(g);
             d->sealed++;
             d->garbage = true;

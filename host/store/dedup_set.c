@@ -1,6 +1,15 @@
 #include "store/dedup_set.h"
 
-#include "base/memory.h"
+#include <stdlib.h>
+#include <sys/mman.h>
+
+// From the heap, sets that come and go between long-lived filters would leave it twice the size.
+static void *map_zeroed(size_t size) {
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        abort();
+    return pages;
+}
 
 // Linear probing, at most three quarters full.
 static size_t slots_for(size_t count) {
@@ -18,11 +27,17 @@ static dedup_entry *slot_of(const dedup_set *set, const dedup_entry *e) {
 void dedup_set_reserve(dedup_set *set, size_t count) {
     dedup_set old = *set;
     set->slot_count = slots_for(count);
-    set->slots = memory_zeroed(set->slot_count * sizeof(dedup_entry));
+    set->slots = map_zeroed(set->slot_count * sizeof(dedup_entry));
     for (size_t i = 0; i < old.slot_count; i++)
         if (old.slots[i].stamp != STAMP_EMPTY)
             *slot_of(set, &old.slots[i]) = old.slots[i];
-    free(old.slots);
+    dedup_set_free(&old);
+}
+
+void dedup_set_free(dedup_set *set) {
+    if (set->slots)
+        munmap(set->slots, set->slot_count * sizeof(dedup_entry));
+    *set = (dedup_set){0};
 }
 
 uint32_t dedup_set_find(const dedup_set *set, const dedup_entry *e) {
@@ -50,6 +65,15 @@ void dedup_set_collect(const dedup_set *set, size_t part, size_t parts, buffer *
         if (++at == set->slot_count)
             at = 0;
     }
+}
+
+dedup_filter dedup_filter_new(size_t block_count) {
+    return (dedup_filter){map_zeroed(block_count * sizeof(dedup_block)), block_count};
+}
+
+void dedup_filter_free(dedup_filter *filter) {
+    if (filter->blocks)
+        munmap(filter->blocks, filter->block_count * sizeof(dedup_block));
 }
 
 dedup_block dedup_block_of(const dedup_entry *e) {

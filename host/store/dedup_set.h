@@ -16,7 +16,7 @@ typedef struct {
     uint32_t stamp;
 } dedup_entry;
 
-// Zero-initialise it, and free `slots`.
+// Zero-initialise it.
 typedef struct {
     dedup_entry *slots;
     size_t slot_count, count;
@@ -26,6 +26,11 @@ typedef struct {
     uint32_t words[8];
 } dedup_block;
 
+typedef struct {
+    dedup_block *blocks;
+    size_t block_count;
+} dedup_filter;
+
 // Which of so many equal parts of the hash space holds the entry.
 static inline size_t dedup_part(const dedup_entry *e, size_t parts) {
     return (size_t)((uint64_t)e->hash[0] * parts >> 32);
@@ -33,6 +38,7 @@ static inline size_t dedup_part(const dedup_entry *e, size_t parts) {
 
 // Makes room for `count` entries in all.
 void dedup_set_reserve(dedup_set *set, size_t count);
+void dedup_set_free(dedup_set *set);
 // The stamp of the entry with this hash, or STAMP_EMPTY.
 uint32_t dedup_set_find(const dedup_set *set, const dedup_entry *e);
 // Adds the entry, or replaces its stamp.
@@ -40,8 +46,14 @@ void dedup_set_put(dedup_set *set, const dedup_entry *e);
 // Appends the entries in one part of the hash space to `out`.
 void dedup_set_collect(const dedup_set *set, size_t part, size_t parts, buffer *out);
 
+dedup_filter dedup_filter_new(size_t block_count);
+void dedup_filter_free(dedup_filter *filter);
 // The bits that stand for the entry in its block of any filter.
 dedup_block dedup_block_of(const dedup_entry *e);
+
+static inline dedup_block *dedup_filter_block(const dedup_filter *filter, const dedup_entry *e) {
+    return &filter->blocks[dedup_part(e, filter->block_count)];
+}
 
 static inline void dedup_block_add(dedup_block *block, const dedup_block *bits) {
     for (int i = 0; i < 8; i++)

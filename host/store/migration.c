@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/position.h"
 #include "store/query.h"
 
 #include <ctype.h>
@@ -41,8 +42,7 @@ typedef struct {
 
 // The text without what an editor may change in saving it: a BOM, CRs, and space at either end.
 static bytes essence(plan *p, bytes text) {
-    if (bytes_start_with(text, BYTES("\xEF\xBB\xBF")))
-        text = bytes_after(text, 3);
+    text = position_skip_bom(text);
     while (text.len && isspace((unsigned char)text.ptr[0]))
         text = bytes_after(text, 1);
     while (text.len && isspace((unsigned char)text.ptr[text.len - 1]))
