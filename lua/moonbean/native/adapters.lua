@@ -11,7 +11,7 @@
 ---@field direction "inbound"|"outbound"
 ---@field listener string? inbound only
 ---@field destination string? inbound only: the outside system's name for it
----@field state "idle"|"connecting"|"connected"|"disconnected"|"paused" idle: nothing was sent yet
+---@field state "connecting"|"connected"|"disconnected"|"paused"
 ---@field lastError string? why it is disconnected; never holds a credential
 ---@field inFlight number fetched or forwarded, and not yet acknowledged
 ---@field received number this and the rest are counters
