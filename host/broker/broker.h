@@ -25,6 +25,8 @@ broker *broker_open(const broker_options *options, fault *f);
 // Commits what is pending. Detach every consumer and close every feed first.
 void broker_close(broker *b);
 store *broker_store(broker *b);
+// Deletes a durable subscription that has no consumer. `name` has no prefix.
+bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f);
 // Replaces the declared destinations.
 void broker_declare(broker *b, const destination_policy *policies, size_t count);
 
@@ -81,6 +83,18 @@ typedef struct {
 bool broker_submit(broker *b, const submission *s, fault *f);
 // broker_submit, waiting for the commit. It takes the messages whatever the result.
 bool broker_submit_and_wait(broker *b, const submission *s, fault *f);
+
+typedef struct {
+    bytes key, value; // an absent value deletes the key
+} remembered;
+
+// Stores values and sends the messages of `s`, which may be NULL, in one commit, and waits for it.
+// It takes the messages whatever the result.
+bool broker_remember(broker *b, const submission *s, const remembered *values, size_t count,
+                     fault *f);
+// `*value` is the caller's to free, and NULL if the key has none.
+bool broker_recall(broker *b, bytes key, char **value, size_t *size, fault *f);
+
 // Whether so much is uncommitted that producers should not be read until their confirms come.
 bool broker_congested(broker *b);
 
@@ -96,3 +110,5 @@ void broker_promise(broker *b, bool promised);
 bool broker_overdue(broker *b, int64_t now_ns);
 // For this long, listeners get only stored messages, so that one that kills the host is recognised.
 void broker_store_first(broker *b, int64_t duration_ms);
+// Moves the clocks forwards and acts on whatever falls due, for users' tests.
+void broker_advance(broker *b, int64_t by_ms);

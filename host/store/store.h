@@ -42,7 +42,7 @@ void store_rollback(store *s);
 
 // Makes a waiting or later store_begin give up on other programs' locks, for shutdown.
 void store_stop_waiting(store *s);
-// The bytes that the file could still take: free disk space and free pages.
+// The bytes that the file could still take: free disk space and, given a reader, its free pages.
 uint64_t store_room(store *s, sqlite3 *reader);
 
 typedef struct {

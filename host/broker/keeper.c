@@ -1,0 +1,197 @@
+#include "broker/keeper.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "broker/census.h"
+#include "broker/commit.h"
+#include "broker/pending.h"
+#include "broker/queue.h"
+#include "broker/timer.h"
+#include "broker/view.h"
+
+// While there is traffic it wakes on a tick, so that no arrival has to spend a system call on it.
+#define TICK_NS NS_PER_MS
+#define TICKING_FOR_NS (50 * NS_PER_MS)
+#define IDLE_SLEEP_MS 1000
+// A handler that has promised to commit gets this long past the deadline to do so.
+#define GRACE_NS NS_PER_MS
+#define DISK_CHECK_NS (20 * NS_PER_MS)
+// Between the steps of long chores, so that they take a small share of the lock and the writer.
+#define CHORE_PAUSE_NS (NS_PER_MS / 2)
+
+#define CLOCK_KEY BYTES("clock")
+#define CLOCK_STEP_MS 1000
+#define CLOCK_SAVE_MS 10000
+
+// The steady clock runs on from `floor_ms` if the wall clock has been set back since.
+typedef struct {
+    int64_t floor_ms, skew_ms;
+} clock_record;
+
+typedef struct {
+    int64_t active_ns, disk_checked_ns;
+    int64_t last_segment_id; // when the clock was saved
+    clock_record clock;
+} watch;
+
+static bool read_clock(broker *b, clock_record *record, fault *f) {
+    char *content;
+    size_t size;
+    *record = (clock_record){0};
+    if (!ledger_read_value(b->ledger, CLOCK_KEY, &content, &size, f))
+        return false;
+    if (size == sizeof *record)
+        memcpy(record, content, size);
+    free(content);
+    return true;
+}
+
+bool keeper_restore_clock(broker *b, fault *f) {
+    clock_record record;
+    if (!read_clock(b, &record, f))
+        return false;
+    int64_t now_ms = clock_wall_ms() + record.skew_ms;
+    clock_set_steady(now_ms > record.floor_ms ? now_ms : record.floor_ms);
+    return true;
+}
+
+// Saves it when the wall clock has stepped, and now and then while deadlines are being stored.
+static void watch_clock(broker *b, watch *w, int64_t now_ms) {
+    clock_record record = {now_ms, now_ms - clock_wall_ms()};
+    bool stepped = llabs(record.skew_ms - w->clock.skew_ms) > CLOCK_STEP_MS;
+    if (!stepped && (now_ms - w->clock.floor_ms < CLOCK_SAVE_MS ||
+                     b->last_segment_id == w->last_segment_id || timer_next_ms(b) == INT64_MAX))
+        return;
+    if (!stepped)
+        record.skew_ms = w->clock.skew_ms;
+    w->last_segment_id = b->last_segment_id;
+    broker_unlock(b);
+    fault f;
+    if (broker_remember(b, NULL, &(remembered){CLOCK_KEY, {(char *)&record, sizeof record}}, 1, &f))
+        w->clock = record;
+    broker_lock(b);
+}
+
+static void watch_disk(broker *b) {
+    bool tight = store_room(b->store, NULL) < b->disk_reserve_bytes;
+    bool low = tight && store_room(b->store, ledger_reader(b->ledger)) < b->disk_reserve_bytes;
+    if (low && !b->disk_low)
+        log_error("the database's disk is nearly full, so producers are refused");
+    else if (b->disk_low && !low)
+        log_info("the database's disk has room again");
+    b->disk_low = low;
+    scratch_spare_disk(b->scratch, tight);
+}
+
+static void end_stall(broker *b) {
+    b->stalled_until_ns = 0;
+    for (queue *q = b->by_name; q; q = q->by_name.next)
+        view_wake(q);
+}
+
+static bool commit_wanted(broker *b, int64_t now_ns) {
+    if (!b->pending_since_ns)
+        return false;
+    bool promised = b->promised;
+    if (b->awaited && !promised)
+        return true;
+    return (!b->stalled_until_ns || b->awaited) &&
+           now_ns - b->pending_since_ns >= COMMIT_WITHIN_NS + (promised ? GRACE_NS : 0);
+}
+
+// Returns whether there is more to do.
+static bool do_chores(broker *b, int64_t now_ms) {
+    bool erasing = b->dropped.count && queue_next_to_erase(b);
+    bool write = timer_step(b, now_ms) || erasing || dedup_dirty(b->dedup, now_ms);
+    // Under traffic the upkeep rides on the next commit, which is never far off.
+    if (write && b->promised)
+        pending_note(b);
+    if (write && !b->promised) {
+        broker_unlock(b);
+        commit_upkeep(b);
+        broker_lock(b);
+    }
+    bool counting = census_step(b);
+    return scratch_sweep(b->scratch) || counting || write;
+}
+
+static int64_t sleep_ns(broker *b, const watch *w, int64_t now_ns, int64_t now_ms) {
+    b->keeper_ticking = now_ns - w->active_ns < TICKING_FOR_NS;
+    if (b->keeper_ticking)
+        return TICK_NS;
+    if (b->stalled_until_ns)
+        return b->stalled_until_ns - now_ns;
+    int64_t due_in_ms = timer_next_ms(b) - now_ms;
+    return (due_in_ms < IDLE_SLEEP_MS ? due_in_ms : IDLE_SLEEP_MS) * NS_PER_MS;
+}
+
+static void *keep(void *user) {
+    broker *b = user;
+    watch w = {0};
+    fault ignored;
+    broker_lock(b);
+    read_clock(b, &w.clock, &ignored);
+    int64_t seen_segment_id = b->last_segment_id;
+    while (!b->closing) {
+        int64_t now_ns = clock_monotonic_ns(), now_ms = clock_steady_ms();
+        if (b->pending_since_ns || b->last_segment_id != seen_segment_id)
+            w.active_ns = now_ns;
+        seen_segment_id = b->last_segment_id;
+        b->keeper_ticking = true; // awake, so nobody need signal
+        if (now_ns - w.disk_checked_ns >= DISK_CHECK_NS) {
+            w.disk_checked_ns = now_ns;
+            watch_disk(b);
+        }
+        if (b->stalled_until_ns && now_ns >= b->stalled_until_ns)
+            end_stall(b);
+        if (commit_wanted(b, now_ns)) {
+            broker_unlock(b);
+            broker_commit(b);
+            broker_lock(b);
+        }
+        bool more = false;
+        if (!b->stalled_until_ns) {
+            watch_clock(b, &w, now_ms);
+            more = do_chores(b, now_ms);
+        }
+        now_ns = clock_monotonic_ns();
+        if (b->pending_since_ns)
+            w.active_ns = now_ns;
+        if (!commit_wanted(b, now_ns) && !b->closing)
+            clock_wait_until(&b->keeper_wake, &b->lock,
+                             now_ns + (more ? CHORE_PAUSE_NS : sleep_ns(b, &w, now_ns, now_ms)));
+    }
+    broker_unlock(b);
+    return NULL;
+}
+
+bool keeper_start(broker *b, fault *f) {
+    watch_disk(b);
+    int error = pthread_create(&b->keeper, NULL, keep, b);
+    b->keeper_started = error == 0;
+    if (error)
+        return fault_set(f, FAULT_SYSTEM, "cannot start a thread: %s", strerror(error));
+    pthread_setname_np(b->keeper, "keeper");
+    return true;
+}
+
+void keeper_stop(broker *b) {
+    broker_lock(b);
+    b->closing = true;
+    pthread_cond_signal(&b->keeper_wake);
+    broker_unlock(b);
+    if (b->keeper_started)
+        pthread_join(b->keeper, NULL);
+}
+
+void broker_advance(broker *b, int64_t by_ms) {
+    clock_advance(by_ms);
+    for (bool due = true; due;) {
+        commit_upkeep(b);
+        broker_lock(b);
+        int64_t now_ms = clock_steady_ms();
+        b->next_sweep_ms = 0;
+        due = !b->stalled_until_ns && (timer_step(b, now_ms) || b->due_ms[TIMER_RETRY] <= now_ms);
+        broker_unlock(b);
+    }
+}

@@ -1,0 +1,43 @@
+#include "broker/pending.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#define STALL_NS (250 * NS_PER_MS)
+
+void pending_note(broker *b) {
+    if (b->pending_since_ns)
+        return;
+    b->pending_since_ns = clock_monotonic_ns();
+    if (!b->keeper_ticking)
+        pthread_cond_signal(&b->keeper_wake);
+}
+
+void pending_hurry(broker *b) {
+    pending_note(b);
+    b->awaited = true;
+    if (!b->promised)
+        pthread_cond_signal(&b->keeper_wake);
+}
+
+void pending_confirm(broker *b, confirm *c) {
+    c->next = NULL;
+    *(b->open.confirms ? &b->open.last_confirm->next : &b->open.confirms) = c;
+    b->open.last_confirm = c;
+    pending_hurry(b);
+}
+
+void pending_queue(queue *q) {
+    if (!q->dirty)
+        ARRAY_PUSH(q->broker->dirty, q);
+    q->dirty = true;
+    pending_note(q->broker);
+}
+
+void pending_stall(broker *b, const fault *f) {
+    if (!b->last_failure.code)
+        log_error("the database is failing, and the host will keep trying: %s", f->text);
+    b->last_failure = *f;
+    b->stalled_until_ns = clock_monotonic_ns() + STALL_NS;
+    pthread_cond_signal(&b->keeper_wake);
+}

@@ -1,0 +1,19 @@
+// Telling the keeper that something awaits a commit, or has gone wrong with the disk.
+#pragma once
+
+#include "broker/state.h"
+
+// The longest that work waits for its commit while more keeps coming.
+#define COMMIT_WITHIN_NS (3 * NS_PER_MS)
+// With more than this uncommitted, producers wait.
+#define CONGESTED_BYTES ((size_t)32 << 20)
+
+// Something awaits a commit, which follows within a few milliseconds.
+void pending_note(broker *b);
+// And somebody waits for it, so it follows as soon as no handler is about to do it anyway.
+void pending_hurry(broker *b);
+void pending_confirm(broker *b, confirm *c);
+// The queue's row may have to be written.
+void pending_queue(queue *q);
+// After a failed read or write, nothing is delivered for a moment, so that failures do not spin.
+void pending_stall(broker *b, const fault *f);

@@ -1,0 +1,67 @@
+#include "broker/topic.h"
+
+#include "broker/queue.h"
+
+static int by_hash(const void *left, const void *right) {
+    uint64_t a = ((const indexed_subscription *)left)->hash;
+    uint64_t b = ((const indexed_subscription *)right)->hash;
+    return (a > b) - (a < b);
+}
+
+// Subscriptions that each want their own value of one property are found by that value, so that a
+// thousand of them cost about as much as one.
+static void gather(broker *b, audience *a, bytes name) {
+    a->version = b->subscription_version;
+    a->plain.count = a->indexed.count = 0;
+    a->property = NO_BYTES;
+    for (size_t i = 0; i < b->subscriptions.count; i++) {
+        queue *q = b->subscriptions.items[i];
+        if (!q->topic ||
+            !destination_matches(destination_name(bytes_of(q->topic)), destination_name(name)))
+            continue;
+        bytes property, text;
+        if (q->selector && selector_requires(q->selector, &property, &text) &&
+            (!a->property.ptr || bytes_equal(a->property, property))) {
+            a->property = property;
+            ARRAY_PUSH(a->indexed, (indexed_subscription){XXH3_64bits(text.ptr, text.len), q});
+        } else {
+            ARRAY_PUSH(a->plain, q);
+        }
+    }
+    if (a->indexed.count)
+        qsort(a->indexed.items, a->indexed.count, sizeof *a->indexed.items, by_hash);
+}
+
+static void consider(broker *b, queue *subscription, const message *m) {
+    if (!subscription->selector || selector_matches(subscription->selector, m, 1))
+        ARRAY_PUSH(b->targets, subscription);
+}
+
+static void consider_indexed(broker *b, const audience *a, const message *m) {
+    value v = message_property(m, a->property);
+    if (v.type != VALUE_TEXT && v.type != VALUE_STRING)
+        return;
+    indexed_subscription wanted = {XXH3_64bits(v.text.ptr, v.text.len), NULL};
+    const indexed_subscription *first = a->indexed.items, *end = first + a->indexed.count;
+    const indexed_subscription *at = bsearch(&wanted, first, a->indexed.count, sizeof *at, by_hash);
+    while (at && at > first && at[-1].hash == wanted.hash)
+        at--;
+    for (; at && at < end && at->hash == wanted.hash; at++)
+        consider(b, at->subscription, m);
+}
+
+queue *topic_match(broker *b, bytes name, const message *m) {
+    queue *topic = b->topic_count < TOPICS_MAX ? queue_ensure(b, name) : queue_find(b, name);
+    if (!topic) {
+        topic = queue_ensure(b, BYTES(OTHER_TOPICS));
+        topic->audience.version = 0;
+    }
+    audience *a = &topic->audience;
+    if (a->version != b->subscription_version)
+        gather(b, a, name);
+    for (size_t i = 0; i < a->plain.count; i++)
+        consider(b, a->plain.items[i], m);
+    if (a->indexed.count)
+        consider_indexed(b, a, m);
+    return topic;
+}

@@ -1,0 +1,89 @@
+// The queues on disk. Messages are packed up to 64 to a segment. A run is one queue's claim on some
+// of a segment's messages, so a topic's subscriptions share the bodies, and a batch costs a few
+// rows.
+//
+//   queues 1--* runs *--1 segments        a run's key:       | lane | position |
+//                1--* retries             a message's place: | lane | position | slot |
+//
+// Reads see committed data, on a connection of their own: the caller locks them. Writes need the
+// writer and an open transaction. Times are on the steady clock unless noted; 0 means none.
+#pragma once
+
+#include "base/memory.h"
+#include "store/store.h"
+
+typedef struct ledger ledger;
+
+extern const char ledger_schema[];
+
+typedef struct {
+    int64_t depth, delayed, retrying, expired, unwanted;
+    int64_t position; // no run has a higher one
+} ledger_counts;
+
+typedef struct {
+    int64_t id;
+    bytes name;            // absent for a queue that the next start deletes
+    bytes topic, selector; // of a subscription
+    ledger_counts counts;
+} ledger_queue;
+
+typedef struct {
+    int64_t queue, key, segment;
+    uint64_t present;  // a bit for each slot
+    int64_t oldest_ms; // on the wall clock
+    int64_t expires_ms, due_ms;
+} ledger_run;
+
+typedef struct {
+    int64_t queue, place;
+    int64_t attempts, due_ms;
+    int64_t group, holder; // hashes of the group and the strict consumer that it holds back, or 0
+    bytes error;
+} ledger_retry;
+
+typedef enum { TIMER_DELAY, TIMER_EXPIRY, TIMER_RETRY, TIMER_COUNT } ledger_timer;
+
+// A visitor returns false to stop. It may read more through the ledger, by a different call.
+typedef bool ledger_queue_visitor(const ledger_queue *row, void *user);
+typedef bool ledger_run_visitor(const ledger_run *row, void *user);
+typedef bool ledger_retry_visitor(const ledger_retry *row, void *user);
+
+ledger *ledger_open(store *s, fault *f);
+void ledger_close(ledger *l);
+sqlite3 *ledger_reader(ledger *l);
+
+bool ledger_each_queue(ledger *l, ledger_queue_visitor *visit, void *user, fault *f);
+// In order, from `first` up to but not including `end`.
+bool ledger_each_run(ledger *l, int64_t queue, int64_t first, int64_t end,
+                     ledger_run_visitor *visit, void *user, fault *f);
+bool ledger_each_retry(ledger *l, int64_t queue, int64_t first, int64_t end,
+                       ledger_retry_visitor *visit, void *user, fault *f);
+// Runs whose delay is over, or that hold an expired message, earliest first.
+bool ledger_each_due_run(ledger *l, ledger_timer timer, int64_t until_ms, ledger_run_visitor *visit,
+                         void *user, fault *f);
+// Retries that fall due after this time, earliest first.
+bool ledger_each_due_retry(ledger *l, int64_t after_ms, ledger_retry_visitor *visit, void *user,
+                           fault *f);
+// Those of them that hold something back.
+bool ledger_each_holding_retry(ledger *l, int64_t after_ms, ledger_retry_visitor *visit, void *user,
+                               fault *f);
+// The timer's first deadline after this time, or INT64_MAX.
+bool ledger_next_due(ledger *l, ledger_timer timer, int64_t after_ms, int64_t *due_ms, fault *f);
+bool ledger_last_segment(ledger *l, int64_t *id, fault *f);
+// `*content` is the caller's to free, and NULL where there is no such segment or key.
+bool ledger_read_segment(ledger *l, int64_t id, char **content, size_t *size, fault *f);
+bool ledger_read_value(ledger *l, bytes key, char **content, size_t *size, fault *f);
+
+bool ledger_put_queue(ledger *l, const ledger_queue *row, fault *f);
+bool ledger_put_segment(ledger *l, int64_t id, bytes content, fault *f);
+// Inserts or updates the run. One with nothing present is deleted, and its segment once unclaimed.
+bool ledger_put_run(ledger *l, const ledger_run *row, fault *f);
+// Gives a delayed run its place in a lane.
+bool ledger_move_run(ledger *l, int64_t queue, int64_t key, int64_t new_key, fault *f);
+bool ledger_put_retry(ledger *l, const ledger_retry *row, fault *f);
+bool ledger_delete_retry(ledger *l, int64_t queue, int64_t place, fault *f);
+// An absent value deletes the key.
+bool ledger_put_value(ledger *l, bytes key, bytes content, fault *f);
+// Deletes a bounded part of a queue, and sets `*gone` when nothing is left of it.
+bool ledger_erase_queue(ledger *l, int64_t queue, bool *gone, fault *f);
