@@ -1,13 +1,27 @@
 -- Hashes, signatures, encodings and random ids for listeners.
 local native = require("moonbean.native.crypto")
 
-local crypto = {
-  sha256 = native.sha256,
-  hmac = native.hmac,
-  equal = native.equal,
-  random = native.random,
-  base64 = native.base64,
-}
+local crypto = {}
+
+--- Returns 32 raw bytes.
+---@type fun(data: string): string
+crypto.sha256 = native.sha256
+
+--- Returns raw bytes. The algorithm is sha256 by default.
+---@type fun(key: string, data: string, algorithm: "sha256"|"sha1"|"sha384"|"sha512"|nil): string
+crypto.hmac = native.hmac
+
+--- Takes the same time wherever two strings of one length differ.
+---@type fun(a: string, b: string): boolean
+crypto.equal = native.equal
+
+--- Up to 4096 bytes that are fit for secrets.
+---@type fun(count: integer): string
+crypto.random = native.random
+
+--- With padding, on one line.
+---@type fun(data: string): string
+crypto.base64 = native.base64
 
 local digits_of, byte_of = {}, {}
 for code = 0, 255 do

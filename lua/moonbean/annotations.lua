@@ -1,0 +1,150 @@
+---@meta
+-- What a listener sees, for the Lua language server. `moonbean new` copies this beside the scripts.
+-- Put `---@type moonbean.MessageListener` above a script's `return` to have it all completed.
+
+--- Milliseconds, or text with a unit: "250ms", "5s", "10m", "24h".
+---@alias moonbean.Duration number|string
+---@alias moonbean.DeliveryMode "PERSISTENT"|"NON_PERSISTENT"
+
+---@class moonbean.MessageListener
+---@field name string? the file's name by default
+---@field activationConfig moonbean.ActivationConfig
+---@field migrations table<string, string>? SQL by name; each runs once, in the order of the names
+---@field onMessage fun(message: moonbean.Message, ctx: moonbean.Context): any
+---@field onStart (fun(ctx: moonbean.Context): any)? once for each instance
+---@field onStop (fun(ctx: moonbean.Context): any)? once for each instance
+
+---@class moonbean.ActivationConfig
+---@field destinationLookup string? required: "orders", "/queue/orders" or "/topic/prices.#"
+---@field destinationType "queue"|"topic"|string|nil from the name by default
+---@field messageSelector string? such as "region = 'EU' AND amount > 100"
+---@field subscriptionDurability "Durable"|"NonDurable"|nil Durable by default
+---@field subscriptionName string? the listener's name by default
+---@field clientId string?
+---@field shareSubscriptions boolean? lets several consumers share one subscription
+---@field connectionFactoryLookup string? a connection in the configuration
+---@field transactionAttribute "REQUIRED"|"NOT_SUPPORTED"|nil REQUIRED by default
+---@field transactionManagement "CONTAINER"|"BEAN"|nil BEAN gives ctx:transaction
+---@field acknowledgeMode "Auto-acknowledge"|"Dups-ok-acknowledge"|nil both do the same
+---@field maxSession integer? the most instances at once: 4 by default, and 1 for strict order
+---@field maxDeliveries integer? then the message is dead-lettered: 15 by default
+---@field redeliveryDelay moonbean.Duration? 1s by default
+---@field redeliveryMultiplier number? 2 by default
+---@field maxRedeliveryDelay moonbean.Duration? 10m by default
+---@field deadLetterQueue string? DLQ. and the destination's name by default
+---@field timeout moonbean.Duration? for one call: 30s by default
+---@field writerTimeout moonbean.Duration? for holding the database's writer: 2s by default
+---@field memoryLimit number|string|nil for each instance: "128MiB" by default
+---@field deliveryActive boolean? false deploys it paused
+---@field jit boolean? compiled loops are faster, but only a restart of the host can stop one
+
+---@class moonbean.Message
+---@field id string
+---@field body string the bytes as they were sent
+---@field properties table<string, any> strings, if they came as headers
+---@field destination string
+---@field timestamp number epoch milliseconds
+---@field correlationId string?
+---@field replyTo string?
+---@field type string?
+---@field contentType string?
+---@field priority integer 0 to 9
+---@field expiration number epoch milliseconds, or 0 for never
+---@field deliveryTime number epoch milliseconds
+---@field deliveryMode moonbean.DeliveryMode
+---@field groupId string?
+---@field redelivered boolean
+---@field deliveryCount integer from 1
+---@field json fun(self: moonbean.Message): any decodes the body; a failure that is not caught rejects the message
+
+---@class moonbean.SendOptions
+---@field properties table<string, any>? strings, numbers and booleans
+---@field priority integer? 0 to 9: 4 by default
+---@field timeToLive moonbean.Duration?
+---@field deliveryDelay moonbean.Duration?
+---@field deliveryMode moonbean.DeliveryMode?
+---@field correlationId string?
+---@field replyTo string?
+---@field type string?
+---@field contentType string?
+---@field groupId string? one message of a group is handled at a time
+---@field dedupId string? a repeat within the dedup window is dropped
+---@field connection string? sends to an outside system
+
+--- Parameters are positional, or one table for `:named` ones.
+---@class moonbean.Database
+---@field exec fun(self: moonbean.Database, sql: string, ...: any): integer, integer rows changed, and the last rowid
+---@field query fun(self: moonbean.Database, sql: string, ...: any): table[] all rows
+---@field row fun(self: moonbean.Database, sql: string, ...: any): table? the first row
+---@field value fun(self: moonbean.Database, sql: string, ...: any): any the first row's first column
+---@field peek fun(self: moonbean.Database, sql: string, ...: any): table[] committed rows, without taking the writer
+
+---@class moonbean.Log
+---@field debug fun(self: moonbean.Log, text: string, fields: table?)
+---@field info fun(self: moonbean.Log, text: string, fields: table?)
+---@field warn fun(self: moonbean.Log, text: string, fields: table?)
+---@field error fun(self: moonbean.Log, text: string, fields: table?)
+
+---@class moonbean.OutgoingRequest
+---@field url string http or https
+---@field method string? GET by default, or POST with a body
+---@field headers table<string, string>?
+---@field body string?
+---@field timeout moonbean.Duration?
+
+---@class moonbean.IncomingReply
+---@field status integer
+---@field headers table<string, string> names in lower case
+---@field body string
+
+---@class moonbean.HttpClient
+---@field request fun(self: moonbean.HttpClient, request: moonbean.OutgoingRequest): moonbean.IncomingReply
+
+--- Valid only during the call that it was passed to.
+---@class moonbean.Context
+---@field db moonbean.Database
+---@field log moonbean.Log
+---@field http moonbean.HttpClient blocks, so use it before `db`; raises only if no reply came
+---@field settings table listeners.NAME.settings in the configuration
+local Context = {}
+
+-- luacheck: no unused args
+
+--- Sends when the handler commits.
+---@param destination string
+---@param body string|table a table goes as JSON
+---@param options moonbean.SendOptions?
+function Context:send(destination, body, options) end
+
+--- Sends to the message's replyTo, correlated with it.
+---@param body string|table
+---@param options moonbean.SendOptions?
+function Context:reply(body, options) end
+
+--- Rolls back when the handler returns. The message comes again after the redelivery delay.
+function Context:setRollbackOnly() end
+
+--- Ends the call, rolls back, and dead-letters the message at once.
+---@param reason string
+function Context:reject(reason) end
+
+--- Ends the call and rolls back. The message comes again later, and loses no attempt.
+---@param delay moonbean.Duration
+function Context:snooze(delay) end
+
+--- False if this listener has already committed with this key.
+---@param key string|number
+---@param keepFor moonbean.Duration? for ever by default
+---@return boolean
+function Context:once(key, keepFor) end
+
+--- Blocks, so call it before using `db`.
+---@param duration moonbean.Duration
+function Context:sleep(duration) end
+
+--- With transactionManagement = "BEAN": commits what `work` does, or rolls it back if it raises.
+---@param work function
+---@return any ...
+function Context:transaction(work) end
+
+return Context

@@ -1,0 +1,187 @@
+-- Runs listeners on the real engine, inside `moonbean test`, with a temporary database. Each call
+-- returns once the listeners have nothing left to do, so a spec never has to wait.
+local broker = require("moonbean.native.broker")
+local database = require("moonbean.native.database")
+local engine = require("moonbean.testing.engine")
+local json = require("moonbean.json")
+local pool = require("moonbean.native.pool")
+local sources = require("moonbean.sources")
+
+local testing = {}
+
+---@class moonbean.TestOptions
+---@field settings table? every started listener's `ctx.settings`
+---@field activationConfig moonbean.ActivationConfig? overrides every started listener's
+---@field destinations table? as in the configuration
+---@field connections table? as in the configuration; none is ever opened
+---@field http moonbean.FakeHttp? see `fakeHttp`
+
+--- Returns a reply, whose fields default to 200, no headers and no body; or nil and why none came.
+---@alias moonbean.FakeHttp fun(request: moonbean.OutgoingRequest): table?, string?
+
+---@class moonbean.TestMessage: moonbean.Message
+---@field state "waiting"|"delayed"|"retrying"
+---@field reason string? why a dead letter is one
+
+---@class moonbean.TestHost
+---@field requests moonbean.OutgoingRequest[] what listeners have asked of `ctx.http`, in order
+---@field package engine any
+local Host = {}
+Host.__index = Host
+
+---@type moonbean.TestHost?
+local running
+
+--- Like `assert`, but blames the line of the spec. Never make this a tail call.
+local function must(value, problem)
+  if value == nil then error(problem, 3) end
+  return value
+end
+
+local function engine_of(self)
+  if self ~= running then error("this test host has stopped; is the call missing its colon?", 3) end
+  return self.engine
+end
+
+--- Stops the test host, if one runs. The next `start` and the end of the run do this too.
+function testing.stop()
+  local host = running
+  running = nil
+  if host then host.engine:close() end
+end
+
+--- Deploys listeners on a new database, in place of any that ran before.
+---@param names string|string[] files beside the calling spec, without .lua
+---@param options moonbean.TestOptions?
+---@return moonbean.TestHost
+function testing.start(names, options)
+  testing.stop()
+  local caller = debug.getinfo(2, "S").source:match("^@(.+)") or "."
+  local started = must(engine.open(sources.parent(caller), names, options or {}))
+  running = setmetatable({ engine = started, requests = started.requests }, Host)
+  return running
+end
+
+--- Why the running listeners last failed, one line each. `moonbean test` shows it with a failure.
+---@return string[]
+function testing.errors()
+  local lines = {}
+  for _, status in ipairs(running and pool.status(running.engine.pool) or {}) do
+    lines[#lines + 1] = status.lastError and ("%s last failed with: %s"):format(status.name, status.lastError)
+  end
+  return lines
+end
+
+--- Sends as `ctx:send` does, so properties keep their types.
+---@param destination string
+---@param body string|table a table goes as JSON
+---@param options moonbean.SendOptions?
+function Host:send(destination, body, options)
+  must(engine_of(self):send(destination, body, options))
+end
+
+--- Sends as an outside producer does, so properties are text.
+---@param destination string
+---@param body string|table a table goes as JSON
+---@param headers table<string, string>? by their names in a frame
+function Host:produce(destination, body, headers)
+  must(engine_of(self):produce(destination, body, headers))
+end
+
+--- Moves the host's clock forwards, and handles whatever falls due on the way.
+---@param duration moonbean.Duration
+function Host:advance(duration)
+  must(engine_of(self):advance(duration))
+end
+
+--- Answers `ctx.http:request` from now on. Without a fake, every request fails.
+---@param answer moonbean.FakeHttp
+function Host:fakeHttp(answer)
+  engine_of(self).http = answer
+end
+
+--- As `ctx.db:query`.
+---@param sql string
+---@param ... any
+---@return table[]
+function Host:query(sql, ...)
+  return (must(database.query(engine_of(self).broker, sql, ...)))
+end
+
+--- As `ctx.db:row`.
+---@param sql string
+---@param ... any
+---@return table?
+function Host:row(sql, ...)
+  return must(database.query(engine_of(self).broker, sql, ...))[1]
+end
+
+--- As `ctx.db:value`, for a query with one column.
+---@param sql string
+---@param ... any
+---@return any
+function Host:value(sql, ...)
+  local row = must(database.query(engine_of(self).broker, sql, ...))[1] or {}
+  local name, value = next(row)
+  if name and next(row, name) then error("value takes a query with one column", 2) end
+  return value
+end
+
+--- As `ctx.db:exec`, and committed at once.
+---@param sql string
+---@param ... any
+---@return integer changed
+function Host:exec(sql, ...)
+  local changed = must(database.exec(engine_of(self).broker, sql, ...))
+  must(self.engine:settle())
+  return changed
+end
+
+local Message = { __index = {} }
+
+function Message.__index.json(self)
+  return (must(json.decode(self.body)))
+end
+
+local function as_messages(list)
+  for _, message in ipairs(list) do
+    message.reason = message.properties.deadLetterReason
+    setmetatable(message, Message)
+  end
+  return list
+end
+
+--- What waits on a queue, or all that has been published to a topic.
+---@param destination string
+---@param options { connection: string }? what has been sent there on an outside connection
+---@return moonbean.TestMessage[]
+function Host:messages(destination, options)
+  local inside, found = engine_of(self), {}
+  local name, queue = destination, options and options.connection and "/outbound/" .. options.connection
+  if not queue then
+    name = must(broker.destination(destination))
+    queue = name:find("^/topic/") and engine.TOPICS or name
+  end
+  for _, message in ipairs(inside:browse(queue)) do
+    if queue == name or message.destination == name then found[#found + 1] = message end
+  end
+  return as_messages(found)
+end
+
+--- The dead letters of all the listeners.
+---@return moonbean.TestMessage[]
+function Host:deadLetters()
+  return as_messages(engine_of(self):dead_letters())
+end
+
+--- A listener's counts.
+---@param name string
+---@return { acknowledged: integer, failed: integer, deadLettered: integer, snoozed: integer, lastError: string? }
+function Host:listener(name)
+  for _, status in ipairs(pool.status(engine_of(self).pool)) do
+    if status.name == name then return status end
+  end
+  error(("no listener named %s was started"):format(name), 2)
+end
+
+return testing
