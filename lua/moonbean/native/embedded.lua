@@ -1,0 +1,10 @@
+---@meta moonbean.native.embedded
+-- The files that the build puts inside the executable.
+
+local embedded = {}
+
+---@param path string below lua/
+---@return string?
+function embedded.read(path) end
+
+return embedded
