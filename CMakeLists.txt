@@ -7,8 +7,10 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Assertions stay on: stopping is safer than going on from a broken invariant.
-set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
-set(CMAKE_C_FLAGS_RELEASE "-O2")
+foreach(language C CXX)
+  set(CMAKE_${language}_FLAGS_RELWITHDEBINFO "-O2 -g")
+  set(CMAKE_${language}_FLAGS_RELEASE "-O2")
+endforeach()
 # Two files wrap header-only C++ libraries, and use nothing from the C++ run-time library.
 set(CMAKE_CXX_STANDARD 17)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions;-fno-rtti>")
@@ -21,6 +23,8 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${MOONBEAN_WERROR}>:-Werror>)
 if(MOONBEAN_SANITIZE)
   add_compile_options(-fsanitize=${MOONBEAN_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
+  # Lua's errors unwind C frames, and ThreadSanitizer must see those frames end.
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fexceptions>)
   add_link_options(-fsanitize=${MOONBEAN_SANITIZE})
 endif()
 
@@ -29,7 +33,7 @@ find_package(Threads REQUIRED)
 find_package(nng REQUIRED)
 find_program(LUAJIT luajit REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  luajit sqlite3 yajl libxxhash openssl libevent libevent_openssl libevent_pthreads)
+  luajit sqlite3 libxxhash openssl libevent libevent_openssl libevent_pthreads)
 find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
 pkg_check_modules(CURL REQUIRED libcurl)
@@ -56,6 +60,7 @@ add_executable(moonbean host/program/main.c)
 target_link_libraries(moonbean PRIVATE host)
 
 include(cmake/adapters.cmake)
+include(cmake/package.cmake)
 
 # Programs that only the specs and the benchmark use. They hang on these two targets, and stay out
 # of the default build.

@@ -1,19 +1,17 @@
 #include "table.h"
 
+#include "base/decimal.h"
 #include "modes.h"
+#include "modules/json_scan.h"
 #include "order.h"
 #include "run.h"
 
 #include <sqlite3.h>
-#include <yajl/yajl_parse.h>
 
-enum { COLUMN_NONE, COLUMN_ID, COLUMN_CUSTOMER, COLUMN_AMOUNT };
+#define MOST_ORDER_BYTES 1024
 
 static sqlite3 *db;
 static sqlite3_stmt *begin, *commit, *insert, *set_offset;
-static yajl_handle parser;
-static int column; // that the next JSON value belongs in
-static buffer customer;
 
 static void must(bool succeeded) {
     CHECK(succeeded, "sqlite: %s", sqlite3_errmsg(db));
@@ -46,54 +44,35 @@ static void insert_bound_row(void) {
     step(insert);
 }
 
-static int on_key(void *unused, const unsigned char *text, size_t length) {
-    (void)unused;
-    bytes key = {(const char *)text, length};
-    column = bytes_equal(key, BYTES("id"))         ? COLUMN_ID
-             : bytes_equal(key, BYTES("customer")) ? COLUMN_CUSTOMER
-             : bytes_equal(key, BYTES("amount"))   ? COLUMN_AMOUNT
-                                                   : COLUMN_NONE;
-    return true;
-}
-
-static int on_integer(void *unused, long long value) {
-    (void)unused;
-    return !column || sqlite3_bind_int64(insert, column, value) == SQLITE_OK;
-}
-
-static int on_double(void *unused, double value) {
-    (void)unused;
-    return !column || sqlite3_bind_double(insert, column, value) == SQLITE_OK;
-}
-
-static int on_string(void *unused, const unsigned char *text, size_t length) {
-    (void)unused;
-    if (column != COLUMN_CUSTOMER)
-        return true;
-    customer.len = 0;
-    buffer_append(&customer, (bytes){(const char *)text, length});
-    return sqlite3_bind_text(insert, column, customer.ptr, (int)length, SQLITE_STATIC) == SQLITE_OK;
-}
-
 void table_open(void) {
-    static const yajl_callbacks callbacks = {.yajl_map_key = on_key,
-                                             .yajl_integer = on_integer,
-                                             .yajl_double = on_double,
-                                             .yajl_string = on_string};
     open_database("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=OFF;"
                   "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, amount REAL);"
                   "CREATE TABLE progress (offset TEXT); INSERT INTO progress VALUES ('')");
     insert = prepare("INSERT INTO orders VALUES (?, ?, ?)");
     set_offset = prepare("UPDATE progress SET offset = ?");
-    // One parser reads all the orders as a stream, so that none costs an allocation.
-    parser = yajl_alloc(&callbacks, NULL, NULL);
-    yajl_config(parser, yajl_allow_multiple_values, 1);
-    yajl_config(parser, yajl_dont_validate_strings, 1);
+}
+
+static void bind_member(bytes name, bytes value) {
+    int64_t id;
+    double amount;
+    if (bytes_equal(name, BYTES("id")) && decimal_read_integer(value, &id))
+        sqlite3_bind_int64(insert, 1, id);
+    else if (bytes_equal(name, BYTES("customer")))
+        sqlite3_bind_text(insert, 2, value.ptr, (int)value.len, SQLITE_STATIC);
+    else if (bytes_equal(name, BYTES("amount")) && decimal_read_double(value, &amount))
+        sqlite3_bind_double(insert, 3, amount);
 }
 
 void table_insert(bytes body) {
-    CHECK(yajl_parse(parser, (const unsigned char *)body.ptr, body.len) == yajl_status_ok,
-          "not JSON: %.*s", BYTES_QUOTE(body));
+    static _Alignas(16) char text[MOST_ORDER_BYTES + JSON_SCAN_PADDING];
+    static json_token tokens[MOST_ORDER_BYTES];
+    json_scan scan = {.text = text, .tokens = tokens, .nesting = 1};
+    CHECK(body.len <= MOST_ORDER_BYTES && json_scan_text(&scan, body) &&
+              tokens->kind == JSON_OBJECT,
+          "not a small, flat order: %.*s", BYTES_QUOTE(body));
+    for (const json_token *name = tokens + 1; name < tokens + 2 * tokens->length; name += 2)
+        bind_member((bytes){text + name->offset, name->length},
+                    (bytes){text + name[1].offset, name[1].length});
     insert_bound_row();
 }
 

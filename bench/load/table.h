@@ -1,5 +1,5 @@
 // The database at the path in the options, as a hand-written consumer fills it: WAL,
-// synchronous=FULL, prepared statements, and a JSON parser that builds no tree.
+// synchronous=FULL, prepared statements, and the same JSON parser as the host.
 #pragma once
 
 #include "base/bytes.h"

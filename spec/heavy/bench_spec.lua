@@ -1,0 +1,15 @@
+local system = require("spec.support.system")
+
+describe("the benchmark", function()
+  it("runs and verifies every trial, at a small size", function()
+    local result = system.run({ "./dev", "bench", "all", "--rounds=1", "--scale=0.01" }, { seconds = 600 })
+    assert(result.status == 0, result.stderr)
+    assert.matches("\n| Moonbean, STOMP[^|]+| +[%d,]+ messages/s | +%d+ MB | +Redis: [%d,]+ | +[%d.]+ |", result.stdout)
+  end)
+
+  it("refuses to publish a cut-down run", function()
+    local result = system.run({ "luajit", "bench/run.lua", "all", "--quick", "--write" })
+    assert.equal(2, result.status)
+    assert.matches("full size", result.stderr)
+  end)
+end)

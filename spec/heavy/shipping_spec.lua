@@ -1,0 +1,233 @@
+-- The package and the image, each on a minimal Debian that is made from this machine's apt sources.
+local json = require("dkjson")
+local system = require("spec.support.system")
+local uv = require("luv")
+
+local BUILD_SECONDS = 900
+
+local function succeed(argv, options)
+  local result = system.run(argv, options or { seconds = BUILD_SECONDS })
+  assert(result.status == 0, table.concat(argv, " ") .. ":\n" .. (result.stdout .. result.stderr):sub(-4000))
+  return result.stdout
+end
+
+local function contains(text, part)
+  assert(text:find(part, 1, true), ("%q is not in:\n%s"):format(part, text))
+end
+
+local function listener(version)
+  return ([[return { activationConfig = { destinationLookup = "hello" }, onMessage = function(message, ctx)
+    ctx.log:info("version %d got " .. message.body)
+  end }]]):format(version)
+end
+
+describe("shipping", function()
+  local storage
+
+  local function podman_command(...)
+    return { "podman", "--root", storage .. "/root", "--runroot", storage .. "/run", "--runtime", "runc", ... }
+  end
+
+  local function podman(...)
+    return succeed(podman_command(...))
+  end
+
+  local function start_container(...)
+    local id = podman("run", "--detach", "--pull=never", "--ulimit", "nofile=4096:4096",
+      "--ulimit", "nproc=4096:4096", ...):match("%x+")
+    system.defer(function() podman("rm", "--force", "--time", "0", id) end)
+    return id
+  end
+
+  setup(function()
+    storage = system.temporary_directory()
+    local sources = "/etc/apt/sources.list.d/debian.sources"
+    succeed({ "mmdebstrap", "--quiet", "--variant=minbase", "bookworm", storage .. "/base.tar",
+      uv.fs_stat(sources) and sources or "/etc/apt/sources.list" })
+    podman("import", storage .. "/base.tar", "base")
+    system.defer(function() podman("rmi", "--all", "--force") end)
+  end)
+
+  describe("from a git clone that is then deleted", function()
+    local shipped
+
+    setup(function()
+      shipped = system.temporary_directory()
+      local clone = system.temporary_directory() .. "/moonbean"
+      succeed({ "git", "clone", "--quiet", ".", clone })
+      local package = succeed({ clone .. "/dev", "package" }, { seconds = BUILD_SECONDS, env = { BUILD_DIR = false } })
+      succeed({ "cp", (package:gsub("\n", "")), shipped .. "/moonbean.deb" })
+      succeed({ "cmake", "--install", clone .. "/build", "--prefix", shipped .. "/usr/local" })
+      system.remove(clone)
+    end)
+
+    it("installs an executable that works anywhere", function()
+      local moonbean, options = shipped .. "/usr/local/bin/moonbean", { cwd = system.temporary_directory() }
+      succeed({ moonbean, "new", "hello" }, options)
+      succeed({ moonbean, "check" }, options)
+      succeed({ moonbean, "test" }, options)
+    end)
+
+    it("installs a manual page", function()
+      local page = succeed({ "zcat", shipped .. "/usr/local/share/man/man1/moonbean.1.gz" })
+      assert.matches("^%.TH MOONBEAN 1", page)
+      contains(page, "dlq")
+    end)
+
+    it("installs a unit that systemd accepts", function()
+      succeed({ "install", "-D", "/bin/sh", shipped .. "/bin/sh" })
+      local result = system.run({ "systemd-analyze", "verify", "--man=no", "--recursive-errors=no", "--root", shipped,
+        shipped .. "/usr/local/lib/systemd/system/moonbean.service" })
+      assert.same({ status = 0, stdout = "", stderr = "" }, result)
+    end)
+
+    describe("the package", function()
+      local machine
+
+      local function shell(script)
+        return podman("exec", machine, "sh", "-ec", script)
+      end
+
+      -- Installing needs the network; the host's default ports need to be away from it.
+      setup(function()
+        system.write(shipped .. "/Containerfile", "FROM base\nCOPY moonbean.deb /\n"
+          .. "RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install /moonbean.deb\n")
+        podman("build", "--isolation=chroot", "--pull=never", "--network=host", "--tag", "installed", shipped)
+      end)
+
+      before_each(function()
+        machine = start_container("--network=none", "--workdir", "/root", "installed", "sleep", "600")
+      end)
+
+      it("handles a first message in three commands", function()
+        shell("moonbean new hello")
+        shell("moonbean run >log 2>&1 &")
+        system.eventually(function() shell("moonbean health --ready") end)
+        shell([[moonbean send hello '{"id":1}']])
+        system.eventually(function()
+          assert.equal(1, json.decode(shell("moonbean status --json")).listeners[1].acknowledged)
+        end)
+      end)
+
+      it("brings what `moonbean test` needs, and every library that is loaded late", function()
+        shell("moonbean new hello; moonbean test")
+        local libraries, count = shell("/sbin/ldconfig -p"), 0
+        for name in succeed({ "grep", "-rh", "^DYNAMIC_LIBRARY", "host" }):gmatch('"(lib[^"]+)"') do
+          contains(libraries, name)
+          count = count + 1
+        end
+        assert.equal(3, count)
+      end)
+
+      it("prepares what the unit's commands need, and keeps the data through a purge", function()
+        local unit = shell("cat /usr/lib/systemd/system/moonbean.service")
+        shell("install -d -o moonbean /var/lib/moonbean; cd /var/lib/moonbean; setpriv --reuid moonbean "
+          .. "--regid moonbean --clear-groups " .. unit:match("ExecStart=([^\n]+)") .. " 2>/log >&2 & echo $! >/pid")
+        system.eventually(function() shell("moonbean send hello kept") end)
+        shell(("echo '%s' >/etc/moonbean/listeners/hello.lua"):format(listener(1)))
+        shell("export MAINPID=$(cat /pid); " .. unit:match("ExecReload=([^\n]+)"):gsub("%$%$", "$"))
+        system.eventually(function() contains(shell("cat /log"), "version 1 got kept") end)
+        assert.equal("640\n", shell("stat -c %a /etc/moonbean/moonbean.lua"))
+        shell("dpkg --purge moonbean; test ! -e /etc/moonbean/moonbean.lua")
+        shell("test -s /var/lib/moonbean/moonbean.db; test -s /etc/moonbean/listeners/hello.lua")
+      end)
+    end)
+  end)
+
+  describe("the image", function()
+    local listeners, volume
+
+    local function logs(id)
+      local result = system.run(podman_command("logs", id))
+      return result.stdout .. result.stderr
+    end
+
+    local function await_log(id, text)
+      system.eventually(function() contains(logs(id), text) end)
+    end
+
+    local function start(...)
+      local arguments = { "--network=none", "--read-only", "--read-only-tmpfs=false", "--cap-drop=all",
+        "--volume", volume .. ":/data", "--volume", listeners .. ":/listeners:ro", ... }
+      arguments[#arguments + 1] = "moonbean"
+      local id = start_container(unpack(arguments))
+      await_log(id, "moonbean is ready")
+      return id
+    end
+
+    -- Posts from outside the container, but inside its network. Returns the HTTP status.
+    local function post(id, token)
+      local pid = podman("inspect", "--format", "{{.State.Pid}}", id):match("%d+")
+      return tonumber(succeed({ "nsenter", "--target", pid, "--net", "curl", "--silent", "--output", "/dev/null",
+        "--write-out", "%{http_code}", "--oauth2-bearer", token, "--data", "a post",
+        "http://127.0.0.2:7480/queue/hello" }))
+    end
+
+    setup(function()
+      podman("build", "--format=docker", "--isolation=chroot", "--pull=never", "--network=host",
+        "--build-arg", "BASE=base", "--tag", "moonbean", ".")
+    end)
+
+    before_each(function()
+      volume = podman("volume", "create"):match("%x+")
+      listeners = system.temporary_directory()
+      assert(uv.fs_chmod(listeners, tonumber("755", 8)))
+      system.write(listeners .. "/hello.lua", listener(1))
+    end)
+
+    it("runs as PID 1 and not as root, with two volumes and no compiler", function()
+      local id = start()
+      local status = podman("exec", id, "cat", "/proc/1/status")
+      assert.matches("^Name:%s+moonbean\n", status)
+      assert.matches("\nUid:%s+10001%s", status)
+      assert.same({ ["/data"] = {}, ["/listeners"] = {} },
+        json.decode(podman("image", "inspect", "moonbean"))[1].Config.Volumes)
+      podman("exec", id, "test", "!", "-e", "/usr/bin/gcc")
+    end)
+
+    it("passes its health check only while the host answers", function()
+      podman("healthcheck", "run", (start()))
+      assert.equal(1, system.run(podman_command("healthcheck", "run", start_container("--network=none",
+        "--entrypoint", "sleep", "moonbean", "600"))).status)
+    end)
+
+    it("generates a token into the data volume, demands it, and never logs it", function()
+      local id = start()
+      local token = podman("exec", id, "cat", "/data/token"):match("%S+")
+      assert.is_true(#token >= 32)
+      assert.equal("600\n", podman("exec", id, "stat", "-c", "%a", "/data/token"))
+      assert.equal(401, post(id, "wrong"))
+      assert.equal(202, post(id, token))
+      await_log(id, "version 1 got a post")
+      assert.is_nil(logs(id):find(token, 1, true))
+      podman("stop", id)
+      assert.equal(202, post(start(), token))
+    end)
+
+    it("generates no token when it is given one, and ignores Kubernetes' variables", function()
+      local token = "a-token-from-a-secret-0123456789"
+      local id = start("--env", "MOONBEAN_TOKEN=" .. token, "--env", "MOONBEAN_PORT=tcp://127.0.0.9:7470",
+        "--env", "MOONBEAN_PORT_7470_TCP=tcp://127.0.0.9:7470", "--env", "MOONBEAN_SERVICE_HOST=127.0.0.9",
+        "--env", "MOONBEAN_SERVICE_PORT=7470", "--env", "MOONBEAN_SERVICE_PORT_HTTP=7480")
+      assert.equal(202, post(id, token))
+      podman("exec", id, "test", "!", "-e", "/data/token")
+    end)
+
+    it("reloads on HUP", function()
+      local id = start()
+      system.write(listeners .. "/hello.lua", listener(2))
+      podman("kill", "--signal", "HUP", id)
+      await_log(id, "reload finished")
+      podman("exec", id, "moonbean", "send", "hello", "news")
+      await_log(id, "version 2 got news")
+    end)
+
+    it("exits with 0 on TERM, and the next container finds the waiting messages", function()
+      local id = start()
+      podman("exec", id, "moonbean", "send", "later", "kept in the volume")
+      podman("kill", "--signal", "TERM", id)
+      assert.equal("0\n", podman("wait", id))
+      contains(podman("exec", start(), "moonbean", "browse", "later"), "kept in the volume")
+    end)
+  end)
+end)
