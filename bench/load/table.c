@@ -1,8 +1,8 @@
 #include "table.h"
 
 #include "base/decimal.h"
+#include "base/json_scan.h"
 #include "modes.h"
-#include "modules/json_scan.h"
 #include "order.h"
 #include "run.h"
 
