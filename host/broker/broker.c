@@ -111,7 +111,7 @@ bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f) {
     return dropped && broker_submit_and_wait(b, &(submission){0}, f);
 }
 
-static bool has_room(const broker *b, fault *f) {
+static bool disk_has_room(const broker *b, fault *f) {
     return !b->disk_low ||
            fault_set(f, FAULT_NO_SPACE,
                      "the database's disk is nearly full: less than the reserve of %" PRIu64
@@ -133,7 +133,7 @@ static bool send_all(broker *b, const submission *s, fault *f) {
             route_drop_duplicate(b, s->messages[i]);
         return true;
     }
-    if (!has_room(b, f) || !route_admit(b, s->messages, s->message_count, NULL, false, f))
+    if (!disk_has_room(b, f) || !route_admit(b, s->messages, s->message_count, NULL, false, f))
         return false;
     if (s->dedup_id.ptr)
         route_seen(b, s->messages[0], s->dedup_id, true);
@@ -220,6 +220,14 @@ bool broker_recall(broker *b, bytes key, char **value, size_t *size, fault *f) {
     bool read = ledger_read_value(b->ledger, key, value, size, f);
     broker_unlock(b);
     return read;
+}
+
+bool broker_has_room(broker *b, message *m) {
+    fault f;
+    broker_lock(b);
+    bool fits = route_admit(b, &m, 1, NULL, false, &f) || f.code != FAULT_FULL;
+    broker_unlock(b);
+    return fits;
 }
 
 bool broker_congested(broker *b) {

@@ -95,6 +95,8 @@ bool broker_remember(broker *b, const submission *s, const remembered *values, s
 // `*value` is the caller's to free, and NULL if the key has none.
 bool broker_recall(broker *b, bytes key, char **value, size_t *size, fault *f);
 
+// Whether the message would fit under every maxDepth now.
+bool broker_has_room(broker *b, message *m);
 // Whether so much is uncommitted that producers should not be read until their confirms come.
 bool broker_congested(broker *b);
 

@@ -134,10 +134,11 @@ static bool screen_lent(flight *fl) {
     } else if (identity.ptr &&
                dedup_seen(q->broker->dedup, queue_name(q), identity, clock_steady_ms(), false)) {
         flight_finish(fl, FATE_DUPLICATE);
-    } else if (source.oversize) {
+    } else if (source.defective) {
+        value reason = message_property(m, BYTES("deadLetterReason"));
         flight_settle(fl,
                       &(verdict){OUTCOME_REJECTED,
-                                 .reason = BYTES("the message is larger than the host's limits")});
+                                 .reason = reason.type == VALUE_STRING ? reason.text : NO_BYTES});
     } else {
         if (!(fl->run->noted & BIT(fl->slot)))
             fl->delivery.count += (unsigned)source.attempts;

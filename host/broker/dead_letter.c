@@ -2,6 +2,9 @@
 
 #include "base/clock.h"
 #include "base/utf8.h"
+#include "message/destination.h"
+
+#include <stdio.h>
 
 #define REASON_BYTES 2048
 #define TRACE_BYTES 8192
@@ -48,26 +51,23 @@ static void add_text(draft *d, int which, bytes text) {
                    (value){.type = VALUE_STRING, .text = text.ptr ? text : BYTES("")});
 }
 
-static bool set_default_destination(broker *b, bytes source) {
-    b->text.len = 0;
-    buffer_append(&b->text, BYTES("/queue/DLQ."));
-    buffer_append(&b->text,
-                  utf8_cut(destination_name(source), DESTINATION_NAME_MAX - strlen("DLQ.")));
+static bool set_default_destination(draft *d, bytes source) {
+    bytes name = utf8_cut(destination_name(source), DESTINATION_NAME_MAX - strlen("DLQ."));
+    char text[DESTINATION_SIZE];
+    snprintf(text, sizeof text, "/queue/DLQ.%.*s", (int)name.len, name.ptr);
     fault invalid;
-    return draft_destination(&b->draft, buffer_bytes(&b->text), &invalid);
+    return draft_destination(d, bytes_of(text), &invalid);
 }
 
-message *dead_letter_make(queue *from, const message *m, const dead_letter *letter) {
-    broker *b = from->broker;
-    draft *d = &b->draft;
+message *dead_letter_make(draft *d, bytes origin, const message *m, const dead_letter *letter) {
     bytes original = message_field(m, FIELD_DESTINATION);
     begin_copy(d, m);
     // An outside broker's name for a destination may not be a valid one here.
     if (letter->destination)
         draft_field(d, FIELD_DESTINATION, bytes_of(letter->destination));
-    else if (!set_default_destination(b, original) && !set_default_destination(b, queue_name(from)))
+    else if (!set_default_destination(d, original) && !set_default_destination(d, origin))
         draft_field(d, FIELD_DESTINATION, BYTES("/queue/DLQ"));
-    draft_field(d, FIELD_ORIGIN, queue_name(from));
+    draft_field(d, FIELD_ORIGIN, origin);
     add_text(d, REASON, utf8_cut(letter->reason, REASON_BYTES));
     add_text(d, TRACE, utf8_cut(letter->trace, TRACE_BYTES));
     add_text(d, LISTENER, bytes_of(letter->listener));
@@ -77,11 +77,10 @@ message *dead_letter_make(queue *from, const message *m, const dead_letter *lett
     return finish_copy(d, m);
 }
 
-message *dead_letter_revive(broker *b, const message *m) {
+message *dead_letter_revive(draft *d, const message *m) {
     value original = message_property(m, bytes_of(added[ORIGINAL_DESTINATION]));
-    if (!message_has(m, FIELD_ORIGIN) || original.type != VALUE_STRING)
+    if (message_field(m, FIELD_ORIGIN).len == 0 || original.type != VALUE_STRING)
         return NULL;
-    draft *d = &b->draft;
     begin_copy(d, m);
     draft_field(d, FIELD_DESTINATION, original.text);
     draft_field(d, FIELD_ROUTE, message_field(m, FIELD_ORIGIN));

@@ -1,7 +1,7 @@
 // Making a dead letter from a message, and the message again from a dead letter.
 #pragma once
 
-#include "broker/state.h"
+#include "message/draft.h"
 
 typedef struct {
     const char *destination; // canonical; NULL for DLQ.<the message's destination's name>
@@ -9,7 +9,7 @@ typedef struct {
     bytes reason, trace;
 } dead_letter;
 
-// `from` is the queue that the message leaves.
-message *dead_letter_make(queue *from, const message *m, const dead_letter *d);
-// NULL for a message that is not a dead letter.
-message *dead_letter_revive(broker *b, const message *m);
+// `origin` names the queue that a retry goes to; it is empty where there is nothing to retry.
+message *dead_letter_make(draft *d, bytes origin, const message *m, const dead_letter *letter);
+// NULL for a message that cannot be retried.
+message *dead_letter_revive(draft *d, const message *m);

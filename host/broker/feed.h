@@ -11,8 +11,9 @@ typedef struct feed feed;
 typedef struct {
     uint64_t token;    // the adapter's, handed back when the message is finished
     uint64_t attempts; // deliveries that were used up elsewhere
-    uint64_t oversize; // nonzero if it is past the host's limits, so that it is dead-lettered
-    uint64_t lender;   // feed_lend fills this in
+    uint64_t
+        defective;   // nonzero to dead-letter it, with its deadLetterReason property as the reason
+    uint64_t lender; // feed_lend fills this in
 } feed_source;
 
 typedef enum {

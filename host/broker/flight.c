@@ -132,7 +132,9 @@ void flight_output(broker *b, const flight *cause, message *m, bool copy) {
 
 static void bury(flight *fl, const dead_letter *letter, fate end) {
     queue *q = fl->run->queue;
-    flight_output(q->broker, fl, dead_letter_make(q, fl->delivery.message, letter), true);
+    flight_output(q->broker, fl,
+                  dead_letter_make(&q->broker->draft, queue_name(q), fl->delivery.message, letter),
+                  true);
     flight_finish(fl, end);
 }
 

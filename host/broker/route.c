@@ -48,15 +48,17 @@ static bool repeated(broker *b, const message *m, bool remember) {
 }
 
 // Adds `change` to what is reserved wherever the message would count against a maxDepth.
-static bool reserve_room(broker *b, const message *m, const queue *leaving, int change, fault *f) {
+static bool reserve_room(broker *b, const message *m, const queue *leaving, int change,
+                         bool lasting, fault *f) {
     const queue *destination = resolve(b, m);
-    if (!destination->max_depth || repeated(b, m, false))
+    if (!destination->max_depth || message_has(m, FIELD_ORIGIN) || repeated(b, m, false))
         return true;
     bool fits = true;
     for (size_t i = 0; i < b->targets.count; i++) {
         queue *q = b->targets.items[i];
         q->reserved += change;
-        pending_queue(q);
+        if (lasting)
+            pending_queue(q); // the commit clears what is reserved
         if (change > 0 &&
             queue_depth(q) + q->reserved - (q == leaving) > (int64_t)destination->max_depth)
             fits = fault_set(f, FAULT_FULL, "%s is full: %s has reached the maxDepth of %" PRIu64,
@@ -87,9 +89,9 @@ bool route_admit(broker *b, message *const *messages, size_t count, const queue 
     bool fits = true;
     size_t counted = 0;
     while (b->bounded && fits && counted < count)
-        fits = reserve_room(b, messages[counted++], leaving, 1, f);
+        fits = reserve_room(b, messages[counted++], leaving, 1, reserve, f);
     while ((!fits || !reserve) && counted > 0)
-        reserve_room(b, messages[--counted], leaving, -1, f);
+        reserve_room(b, messages[--counted], leaving, -1, false, f);
     return fits;
 }
 

@@ -44,7 +44,7 @@ static bool revive(run *r, unsigned slot) {
     if ((kind == DESTINATION_SUBSCRIPTION || kind == DESTINATION_TEMPORARY) &&
         !queue_find(b, origin))
         return false;
-    message *revived = dead_letter_revive(b, m);
+    message *revived = dead_letter_revive(&b->draft, m);
     if (!revived)
         return false;
     flight *fl = flight_begin(r, slot, NULL);
