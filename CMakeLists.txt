@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(moonbean VERSION 0.1.0 LANGUAGES C CXX)
+project(moonbean VERSION 0.1.0 LANGUAGES C)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
@@ -7,13 +7,8 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Assertions stay on: stopping is safer than going on from a broken invariant.
-foreach(language C CXX)
-  set(CMAKE_${language}_FLAGS_RELWITHDEBINFO "-O2 -g")
-  set(CMAKE_${language}_FLAGS_RELEASE "-O2")
-endforeach()
-# Two files wrap header-only C++ libraries, and use nothing from the C++ run-time library.
-set(CMAKE_CXX_STANDARD 17)
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions;-fno-rtti>")
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 option(MOONBEAN_WERROR "Treat compiler warnings as errors" OFF)
 set(MOONBEAN_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
@@ -33,12 +28,12 @@ find_package(Threads REQUIRED)
 find_package(nng REQUIRED)
 find_program(LUAJIT luajit REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  luajit sqlite3 libxxhash openssl libevent libevent_openssl libevent_pthreads)
+  luajit sqlite3 yajl libxxhash openssl libevent libevent_openssl libevent_pthreads)
 find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
 pkg_check_modules(CURL REQUIRED libcurl)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.c host/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.c)
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} host/*_binding.c)
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} lua/*)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")

@@ -34,7 +34,7 @@ static inline bool decimal_read_integer(bytes text, int64_t *integer) {
 // Whether the whole text is a finite number, such as 7, -.5 or 1.25E+3.
 bool decimal_read_double(bytes text, double *real);
 
-// These return the text in `out`, with no NUL.
+// These return text that lies somewhere in `out`, with no NUL.
 bytes decimal_write_digits(uint64_t magnitude, char out[DECIMAL_SIZE]);
 // A finite number, with a point or an exponent, in digits that read back as the same number.
 bytes decimal_write_double(double real, char out[DECIMAL_SIZE]);

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define JSON_SCAN_MAX_BYTES ((UINT32_C(1) << 29) - 1)
-// The parser reads in aligned blocks of 16, so it needs this much room after the text.
+// The text is checked in blocks, so it needs this much room after it.
 #define JSON_SCAN_PADDING 32
 
 enum { JSON_NULL, JSON_FALSE, JSON_TRUE, JSON_NUMBER, JSON_STRING, JSON_ARRAY, JSON_OBJECT };
@@ -23,7 +23,7 @@ typedef struct {
     char *text;         // the caller's room for a copy, in which strings are unescaped
     json_token *tokens; // the caller's room for json_scan_capacity of them
     size_t nesting;
-    const char *error; // NULL if the nesting is too deep
+    const char *error; // NULL if the nesting is too deep; it lasts until the thread's next scan
     size_t error_offset;
 } json_scan;
 

@@ -16,8 +16,9 @@
     X(curl_easy_cleanup)                                                                           \
     X(curl_easy_getinfo)                                                                           \
     X(curl_easy_init)                                                                              \
-    X(curl_easy_perform) X(curl_easy_reset) X(curl_easy_setopt) X(curl_easy_strerror)              \
-        X(curl_slist_append) X(curl_slist_free_all)
+    X(curl_easy_perform)                                                                           \
+    X(curl_easy_reset) X(curl_easy_setopt) X(curl_easy_strerror) X(curl_slist_append)              \
+        X(curl_slist_free_all)
 DYNAMIC_LIBRARY(curl, "libcurl.so.4", CURL_FUNCTIONS);
 
 #define SET(c, option, value) curl.curl_easy_setopt((c)->handle, CURLOPT_##option, value)

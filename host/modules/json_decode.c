@@ -141,9 +141,9 @@ static bool report(const json_scan *scan, bytes text, fault *f) {
     if (!scan->error)
         return fault_set(f, FAULT_TOO_LARGE,
                          "JSON is nested deeper than the limit of %zu at line %zu, column %zu",
-                         scan->nesting, line, column - 1);
-    return fault_set(f, FAULT_INVALID, "invalid JSON at line %zu, column %zu: %s%s", line, column,
-                     scan->error, scan->error_offset >= text.len ? ", but the text ends" : "");
+                         scan->nesting, line, column);
+    return fault_set(f, FAULT_INVALID, "invalid JSON at line %zu, column %zu: %s", line, column,
+                     scan->error);
 }
 
 static bool decode_in(lua_State *L, bytes text, json_token *room, size_t capacity, fault *f) {

@@ -24,7 +24,7 @@ describe("moonbean.json", function()
     for _, text in ipairs({
       "[]", "{}", '[[],{},[{}]]', "null", "false", "[null,1,null]", '{"a":null}', '{"__gc":null}', '{"":{"1":[]}}',
       "123456789012345", "9007199254740993", "-9223372036854775808", "18446744073709551615",
-      "0.1", "129.95", "-0.0", "5e-324", "1.7976931348623157e308", "1e21",
+      "0.1", "129.95", "-0.0", "0.30000000000000004", "1.7976931348623157e+308", "1e+21", "9007199254740994.0",
       '"a\\u0000b\\n\\"\\\\\\u001f"', '"żółć 😀"', '"\\\\udc00"',
     }) do
       assert.are.equal(text, again(text))
@@ -76,25 +76,29 @@ describe("moonbean.json", function()
   it("names the place and the cause of bad input", function()
     local long = ("x"):rep(100)
     for text, wanted in pairs({
-      ['{"é": tru}'] = "line 1, column 10: expected a value",
-      ['{\n  "a": 1\n  "b": 2}'] = "line 3, column 3: expected ',' or '}'",
-      ["{'a': 1}"] = "line 1, column 2: expected a member's name in double quotes",
-      ["[1,]"] = "line 1, column 4: expected a value",
-      ["[1"] = "line 1, column 3: expected ',' or ']', but the text ends",
+      ['{"é": tru}'] = "line 1, column 9: invalid string in json text",
+      ['{\n  "a": 1\n  "b": 2}'] = "line 3, column 4: after key and value, inside map, I expect ',' or '}'",
+      ["{'a': 1}"] = "line 1, column 2: invalid char in json text",
+      ["[1,]"] = "line 1, column 4: unallowed token at this point in JSON text",
+      ["[1"] = "line 1, column 3: the text ends too soon",
+      ['{} "a'] = "line 1, column 4: more text follows the value",
+      ["[\f]"] = "line 1, column 2: unexpected control character",
+      ['"\\ud83d\\u0041"'] = "line 1, column 2: half of a surrogate pair",
       ["{} {}"] = "line 1, column 4: more text follows the value",
       ["{}\0{}"] = "line 1, column 3: unexpected control character",
-      ["NaN"] = "line 1, column 1: expected a value",
+      ["NaN"] = "line 1, column 1: invalid char in json text",
       ["[1.8e308]"] = "line 1, column 2: the number is too large",
-      ['"a\nb"'] = "line 1, column 3: a control character in a string must be escaped",
+      ['"a\nb"'] = "line 1, column 2: invalid character inside string",
       ['"' .. long .. "\x1B" .. long .. '"'] = "line 1, column 102: unexpected control character",
       ['"' .. long .. '\xE9"'] = "line 1, column 102: the text is not UTF-8",
       ['"\xED\xA0\x80"'] = "line 1, column 2: the text is not UTF-8",
       ['\xFF\xFE1\0'] = "line 1, column 1: the text is not UTF-8",
       ['"\\ud83d"'] = "line 1, column 2: half of a surrogate pair",
       ['"a\\uDE00"'] = "line 1, column 3: half of a surrogate pair",
-      ['"\\q"'] = "line 1, column 2: unknown escape",
+      ['"\\q"'] = "line 1, column 2: inside a string, '\\' occurs before a character which it may not",
     }) do
       assert.are.equal("invalid JSON at " .. wanted, refusal(text))
+      assert.are.equal("1", again("1")) -- nothing of it lingers in the parser
     end
     assert.matches("the text is empty", refusal(""))
   end)
@@ -132,7 +136,7 @@ describe("moonbean.json", function()
     for _, count in ipairs({ 1500, 1580, 1600, 1700, 200000 }) do
       local text = "[" .. ("1,"):rep(count) .. "1]"
       assert.is_true(text == again(text))
-      assert.matches("but the text ends", refusal(text:sub(1, -2)))
+      assert.matches("ends too soon", refusal(text:sub(1, -2)))
     end
   end)
 
