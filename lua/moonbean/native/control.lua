@@ -11,6 +11,7 @@
 ---@field code moonbean.FaultCode? with `error`: "not_found", or "unavailable" during shutdown
 ---@field listeners moonbean.DeployResult[]?
 ---@field errors string[]?
+---@field warnings string[]? about the configuration, or the listeners as a whole
 
 ---@class moonbean.Snapshot
 ---@field version string
@@ -43,7 +44,7 @@ function control.publish(snapshot) end
 ---@return integer
 function control.descriptor() end
 
---- Answers every waiting request with what `handler` returns.
+--- Answers the waiting request, if there is one, with what `handler` returns.
 ---@param handler fun(request: moonbean.ControlRequest): moonbean.ControlReply
 function control.serve(handler) end
 

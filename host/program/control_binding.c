@@ -1,0 +1,126 @@
+// Carries requests to the main thread.
+#include "modules/scratch.h"
+#include "pool/plain.h"
+#include "runtime/runtime.h"
+
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+typedef struct {
+    bytes request;
+    buffer *reply;
+    bool answered;
+} call;
+
+// The mutex protects everything here, and the calls that wait.
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static call *current;
+static bool closed;
+static int doorbell = -1;
+static buffer snapshot;
+
+static int push_decoded(lua_State *L, buffer *scratch) {
+    plain_decode(L, buffer_bytes(scratch));
+    buffer_free(scratch);
+    return 1;
+}
+
+static int control_call(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 1);
+    call mine = {.request = plain_encode(L)};
+    mine.reply = scratch_push(L);
+    pthread_mutex_lock(&mutex);
+    while (current && !closed)
+        pthread_cond_wait(&progress, &mutex);
+    if (!closed) {
+        current = &mine;
+        eventfd_write(doorbell, 1);
+        while (!mine.answered && !closed)
+            pthread_cond_wait(&progress, &mutex);
+        current = NULL;
+        pthread_cond_broadcast(&progress);
+    }
+    pthread_mutex_unlock(&mutex);
+    if (mine.answered)
+        return push_decoded(L, mine.reply);
+    lua_newtable(L);
+    runtime_set_bytes(L, "error", BYTES("the host is stopping"));
+    runtime_set_bytes(L, "code", bytes_of(fault_name(FAULT_UNAVAILABLE)));
+    return 1;
+}
+
+static int control_serve(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TFUNCTION);
+    lua_settop(L, 1);
+    eventfd_t rings;
+    pthread_mutex_lock(&mutex);
+    eventfd_read(doorbell, &rings);
+    call *waiting = current && !current->answered ? current : NULL;
+    pthread_mutex_unlock(&mutex);
+    if (!waiting)
+        return 0;
+    // Its caller stays until this thread answers or closes.
+    plain_decode(L, waiting->request);
+    lua_call(L, 1, 1);
+    bytes reply = plain_encode(L);
+    pthread_mutex_lock(&mutex);
+    buffer_append(waiting->reply, reply);
+    waiting->answered = true;
+    pthread_cond_broadcast(&progress);
+    pthread_mutex_unlock(&mutex);
+    return 0;
+}
+
+static int control_descriptor(lua_State *L) {
+    pthread_mutex_lock(&mutex);
+    if (doorbell < 0)
+        doorbell = eventfd(1, EFD_NONBLOCK | EFD_CLOEXEC);
+    int descriptor = doorbell;
+    pthread_mutex_unlock(&mutex);
+    if (descriptor < 0)
+        return luaL_error(L, "cannot make an eventfd");
+    lua_pushinteger(L, descriptor);
+    return 1;
+}
+
+static int control_close(lua_State *L) {
+    (void)L;
+    pthread_mutex_lock(&mutex);
+    closed = true;
+    pthread_cond_broadcast(&progress);
+    pthread_mutex_unlock(&mutex);
+    return 0;
+}
+
+static int control_publish(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 1);
+    bytes encoded = plain_encode(L);
+    pthread_mutex_lock(&mutex);
+    snapshot.len = 0;
+    buffer_append(&snapshot, encoded);
+    pthread_mutex_unlock(&mutex);
+    return 0;
+}
+
+static int control_snapshot(lua_State *L) {
+    buffer *copy = scratch_push(L);
+    pthread_mutex_lock(&mutex);
+    buffer_append(copy, buffer_bytes(&snapshot));
+    pthread_mutex_unlock(&mutex);
+    return push_decoded(L, copy);
+}
+
+int luaopen_control(lua_State *L) {
+    static const luaL_Reg functions[] = {{"call", control_call},
+                                         {"serve", control_serve},
+                                         {"descriptor", control_descriptor},
+                                         {"close", control_close},
+                                         {"publish", control_publish},
+                                         {"snapshot", control_snapshot},
+                                         {0}};
+    luaL_newlib(L, functions);
+    return 1;
+}

@@ -1,0 +1,23 @@
+local database = require("moonbean.native.database")
+local failure = require("moonbean.failure")
+local files = require("moonbean.native.files")
+local remote = require("moonbean.remote")
+local units = require("moonbean.units")
+
+---@type moonbean.Command
+return {
+  summary = "Copy the database to a new file, while the host runs.",
+  description = [[
+The copy holds the queues and the listeners' tables as of one moment. The host writes it, on its own
+machine; with --db this command does, and no host need be running. To restore, stop the host, delete
+the database with its -wal and -shm files, and put the copy in its place.]],
+  arguments = { "FILE" },
+  options = remote.options({ { name = "db", value = "FILE", help = "copy this database directly" } }),
+  run = function(options, arguments)
+    local host, path = remote.open(options), arguments[1]
+    if not path:find("^/") then path = failure.must(files.resolve(".")):gsub("/$", "") .. "/" .. path end
+    local reply = options.db and { path = path, bytes = failure.must(database.backup(options.db, path)) }
+      or host:call("backup", { path = path })
+    host:show(reply, "wrote %s (%s)", reply.path, units.show_size(reply.bytes))
+  end,
+}

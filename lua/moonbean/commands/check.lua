@@ -1,0 +1,71 @@
+local config = require("moonbean.config")
+local database = require("moonbean.native.database")
+local failure = require("moonbean.failure")
+local json = require("moonbean.json")
+local listener = require("moonbean.listener")
+local net = require("moonbean.native.net")
+local pool = require("moonbean.native.pool")
+local sources = require("moonbean.sources")
+local tables = require("moonbean.tables")
+local terminal = require("moonbean.terminal")
+
+local must = failure.must
+
+local function check_listeners(settings, report)
+  local found, loaded, failed = must(sources.scan(settings.listenersDirectory)), {}, {}
+  local function record(name, script, problem, warnings)
+    local result = problem and "failed" or "ok"
+    failed[name] = problem
+    table.insert(report.listeners, {
+      name = name, file = script.path, result = result, error = problem, warnings = warnings,
+    })
+  end
+  for _, script in ipairs(found.scripts) do
+    local each, problem = listener.load(nil, script, found.libs, settings)
+    if each then
+      pool.discard(each.loaded)
+      problem = listener.clash(each, loaded)
+    end
+    if problem then record(script.name, script, problem) else loaded[#loaded + 1] = each end
+  end
+  listener.sort(loaded)
+  local migrations = {}
+  for index, each in ipairs(loaded) do
+    migrations[index] = each.deployment.migrations
+  end
+  local problems = must(database.check_migrations(migrations, settings.db))
+  for index, each in ipairs(loaded) do
+    local problem = problems[index] and listener.blame(each, problems[index])
+    record(each.name, each.script, problem, each.warnings[1] and each.warnings)
+  end
+  table.sort(report.listeners, function(a, b) return a.file < b.file end)
+  report.warnings = json.array(listener.review(loaded, settings, failed))
+  if not found.scripts[1] then table.insert(report.warnings, settings.listenersDirectory .. " holds no listener") end
+  return next(failed) == nil
+end
+
+local function check(options, report)
+  local settings = config.require(options)
+  config.apply(settings)
+  must(net.configure({ users = settings.users, tls = settings.tls }))
+  return check_listeners(settings, report)
+end
+
+---@type moonbean.Command
+return {
+  summary = "Check the configuration, scripts, selectors and migrations.",
+  description = [[
+Each script's top level runs, but no handler does. Migrations are tried on an empty copy of the
+database's tables, so it is safe to check beside a running host.]],
+  options = tables.joined(
+    config.options("conf", "listeners", "db"),
+    { { name = "json", help = "print JSON, for scripts" } }
+  ),
+  run = function(options)
+    local report = { listeners = json.array(), errors = json.array(), warnings = json.array() }
+    local ok, problem = failure.catch(check, options, report)
+    report.ok, report.errors[1] = ok or false, problem
+    if options.json then terminal.json(report) else terminal.listeners(report) end
+    return ok and 0 or 1
+  end,
+}

@@ -1,0 +1,13 @@
+local remote = require("moonbean.remote")
+
+---@type moonbean.Command
+return {
+  summary = "Stop giving messages to a listener.",
+  description = "Running handlers finish, and messages go on arriving. The pause lasts through reloads and restarts.",
+  arguments = { "LISTENER" },
+  options = remote.options(),
+  run = function(options, arguments)
+    local host = remote.open(options)
+    host:show(host:call("pause", { listener = arguments[1] }), "paused %s", arguments[1])
+  end,
+}

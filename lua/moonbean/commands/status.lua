@@ -1,0 +1,96 @@
+local remote = require("moonbean.remote")
+local terminal = require("moonbean.terminal")
+local units = require("moonbean.units")
+
+local function consumers(queue)
+  local names = queue.consumers or {}
+  if queue.orphan then return "none (orphan)" end
+  return #names > 4 and terminal.count(#names, "consumer") or names[1] and table.concat(names, ", ")
+end
+
+local SECTIONS = {
+  {
+    key = "listeners",
+    { "LISTENER", "name" },
+    { "STATE", "state" },
+    { "DESTINATION", "destination" },
+    { "BUSY", "busy" },
+    { "INSTANCES", "instances" },
+    { "HANDLED", "acknowledged" },
+    { "FAILED", "failed" },
+    { "DEAD", "deadLettered" },
+    { "LAST ERROR", "lastError", optional = true, width = 80 },
+  },
+  {
+    key = "destinations",
+    { "DESTINATION", "name" },
+    { "DEPTH", "depth" },
+    { "IN FLIGHT", "inFlight" },
+    { "DELAYED", "delayed", optional = true },
+    { "RETRYING", "retrying", optional = true },
+    { "UNMATCHED", "unmatched", optional = true },
+    { "EXPIRED", "expired", optional = true },
+    { "UNWANTED", "unwanted", optional = true },
+    { "OLDEST", function(queue) return queue.oldestAgeMs and units.show_duration(queue.oldestAgeMs) end },
+    { "TOPIC", "topic", optional = true },
+    { "CONSUMERS", consumers },
+  },
+  {
+    key = "connections",
+    { "CONNECTION", "connection" },
+    { "ADAPTER", "adapter" },
+    { "DIRECTION", "direction" },
+    { "LISTENER", "listener", optional = true },
+    { "STATE", "state" },
+    { "IN FLIGHT", "inFlight" },
+    { "LAST ERROR", "lastError", optional = true, width = 120 },
+  },
+}
+
+-- What an operator should look at.
+local function concerns(status)
+  local list = {}
+  local function add(condition, format, ...)
+    if condition then list[#list + 1] = format:format(...) end
+  end
+  add(status.refusing, "producers are being refused: %s", status.refusing)
+  for _, problem in ipairs(status.errors or {}) do
+    add(true, "the last reload failed: %s", problem)
+  end
+  for _, each in ipairs(status.listeners) do
+    add(each.loadError, "%s failed to load: %s", each.name, each.loadError)
+  end
+  for _, queue in ipairs(status.destinations) do
+    local name = queue.name
+    add(queue.retrying > 0, "%s has %s in retry: %s", name, terminal.count(queue.retrying, "message"),
+      queue.lastError or "the error is not known")
+    add(queue.unmatched > 0, "%s has %s that no selector wants", name, terminal.count(queue.unmatched, "message"))
+    add(queue.maxDepth and queue.depth >= queue.maxDepth, "%s is full", name)
+    add(queue.orphan, "%s is an orphan that goes on collecting messages; moonbean unsubscribe deletes it", name)
+  end
+  return list
+end
+
+local function show(status)
+  terminal.print("moonbean %s, %s, up %s, database %s, WAL %s", status.version, status.ready and "ready" or "not ready",
+    units.show_duration(status.uptimeMs), units.show_size(status.databaseBytes), units.show_size(status.walBytes))
+  for _, columns in ipairs(SECTIONS) do
+    if status[columns.key][1] then
+      terminal.write("\n")
+      terminal.table(columns, status[columns.key])
+    end
+  end
+  for index, concern in ipairs(concerns(status)) do
+    terminal.print(index == 1 and "\n! %s" or "! %s", concern)
+  end
+end
+
+---@type moonbean.Command
+return {
+  summary = "Show the listeners, destinations and connections, and what needs attention.",
+  options = remote.options(),
+  run = function(options)
+    local host = remote.open(options)
+    host:show(host:call("status"), show)
+  end,
+}

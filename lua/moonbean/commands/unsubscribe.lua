@@ -1,0 +1,15 @@
+local remote = require("moonbean.remote")
+local terminal = require("moonbean.terminal")
+
+---@type moonbean.Command
+return {
+  summary = "Delete a durable subscription and the messages that it holds.",
+  description = "It must have no consumer. moonbean status lists those as orphans.",
+  arguments = { "SUBSCRIPTION" },
+  options = remote.options(),
+  run = function(options, arguments)
+    local host = remote.open(options)
+    local reply = host:call("unsubscribe", { name = arguments[1]:match("^/subscription/(.+)") or arguments[1] })
+    host:show(reply, "deleted the subscription %s and its %s", reply.name, terminal.count(reply.count, "message"))
+  end,
+}
