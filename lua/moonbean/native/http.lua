@@ -1,24 +1,43 @@
 ---@meta moonbean.native.http
--- The HTTP port and the webhook port. They run on the event loop of moonbean.native.net, with its
--- users, certificate and limits, so start that first and stop it last. There is one of each in a
--- process. Failures return nil, text and a code.
+-- The HTTP port and the webhook port. They use the users and certificate of moonbean.native.net.
+-- There is one of each in a process. Failures return nil, text and a code.
 
---- What the management API's own Lua states know about the host.
----@class moonbean.HttpHost
+---@class moonbean.HttpOptions
+---@field url string
+---@field broker moonbean.Broker
+---@field pool moonbean.Pool? webhooks need none
+---@field maxConnections number? 10,000 by default
+---@field stallTimeoutMs number? 30 s by default
+
+--- What moonbean.api is given, on one of the API's threads.
+---@class moonbean.ApiRequest
+---@field method string
+---@field path string
+---@field query { name: string, value: string }[]
+---@field body string
 ---@field broker moonbean.Broker
 ---@field pool moonbean.Pool
----@field urls table<"nng"|"stomp"|"http"|"webhooks", string> as bound
+---@field allows fun(action: "consume"|"administer", destination: string?): true?, string?, moonbean.FaultCode?
+---@field stopping fun(): boolean
+
+--- What it returns: a type and a body, an error and its code, or the methods that a 405 allows.
+---@class moonbean.ApiResponse
+---@field type string?
+---@field body string?
+---@field error string?
+---@field code moonbean.FaultCode?
+---@field allow string?
 
 local http = {}
 
 --- Serves sends, health checks, the management API, metrics and the console.
 --- Returns the URL as bound, which differs from the one given if that has port 0.
----@param options { url: string, broker: moonbean.Broker, pool: moonbean.Pool }
+---@param options moonbean.HttpOptions
 ---@return string? url, string?, moonbean.FaultCode?
 function http.listen(options) end
 
 --- Serves webhooks, which need no credentials on any address.
----@param options { url: string, broker: moonbean.Broker }
+---@param options moonbean.HttpOptions
 ---@return string? url, string?, moonbean.FaultCode?
 function http.listen_webhooks(options) end
 
@@ -26,21 +45,29 @@ function http.listen_webhooks(options) end
 ---@param routes table<string, string> canonical destinations by path, such as "/github"
 function http.set_webhooks(routes) end
 
---- Sets the addresses that /api/info and /api/status report.
----@param urls table<"nng"|"stomp"|"http"|"webhooks", string> as bound
-function http.set_urls(urls) end
-
---- Sets the answer of /readyz: 200, or 503 with the reason. It starts as not ready.
+--- Sets the answer of /readyz: 200, or 503 with the reason. Sends are refused until the first call.
 ---@param ready boolean
 ---@param reason string?
 function http.set_ready(ready, reason) end
 
---- Refuses new sends and API calls with 503 and turns /readyz to 503, without waiting.
---- Sends already accepted are still answered.
+--- Refuses new sends and turns /readyz to 503, without waiting. Sends already accepted are still
+--- answered, and a purge or retry that is under way gives up.
 function http.quiesce() end
 
 --- Answers what is pending, closes both ports and joins the API's threads. Call it before the pool
---- closes, and once native.control refuses calls. It does nothing if no port is open.
+--- closes, and once native.control refuses calls.
 function http.close() end
+
+-- The rest is for the API's threads.
+
+---@param path string below the console's directory, starting with a slash
+---@return string?
+function http.console_file(path) end
+
+---@return number epoch milliseconds
+function http.now() end
+
+---@return number bytes
+function http.body_limit() end
 
 return http

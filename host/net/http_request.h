@@ -1,0 +1,61 @@
+// One HTTP request, as its handler sees it. All of this belongs to the loop's thread.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "message/destination.h"
+#include "net/access.h"
+
+#include <http_parser.h>
+
+typedef struct {
+    bytes name, value;
+} http_pair;
+
+typedef struct http_request http_request;
+
+struct http_request {
+    enum http_method method;
+    bytes path, query;        // as they were sent, with their %-escapes
+    ARRAY(http_pair) headers; // names are in lower case
+    buffer body;
+
+    // Whoever admits the request sets these.
+    void (*handle)(http_request *r); // gets the whole request, and answers it now or later
+    size_t body_limit;
+    access_pass pass;
+    char destination[DESTINATION_SIZE];
+
+    void *user; // the handler's
+};
+
+typedef struct {
+    enum http_status status;
+    bytes content_type;
+    bytes headers; // more lines, each ending in CRLF
+    bytes body;
+} http_response;
+
+// The first header with this lower-case name, or an absent string.
+bytes http_header(const http_request *r, bytes name);
+// Whether the text is the word, in any letter case.
+bool http_token_is(bytes text, bytes word);
+// Returns what comes before the separator, and leaves in `text` what comes after it.
+bytes http_take_until(bytes *text, char separator);
+// Undoes a path's %-escapes. The result points into `text` or `scratch`.
+bytes http_decode_path(bytes text, buffer *scratch);
+// Takes the next parameter off a query. It points into the query or `scratch`, until the next call.
+bool http_next_parameter(bytes *query, buffer *scratch, http_pair *parameter);
+
+// For a handler that may take long. The function, which must answer, is called when the peer has
+// gone or the server is closing: at once, if that is so already.
+void http_on_abandon(http_request *r, void (*abandon)(http_request *r));
+// Answers the request, which is gone afterwards. The response is copied.
+void http_respond(http_request *r, const http_response *response);
+// Answers with {"error": text, "code": code}. `headers` is as in http_response.
+void http_refuse(http_request *r, enum http_status status, const char *code, const char *text,
+                 bytes headers);
+// http_refuse, with the status that the fault calls for.
+void http_refuse_fault(http_request *r, const fault *f);
+// 405. `allowed` is a list such as "GET, HEAD".
+void http_refuse_method(http_request *r, const char *allowed);

@@ -1,0 +1,92 @@
+-- The /api/dlq routes.
+local queues = require("moonbean.api.queues")
+local reply = require("moonbean.api.reply")
+local scan = require("moonbean.api.scan")
+local selector = require("moonbean.native.selector")
+local status = require("moonbean.api.status")
+
+local dead_letters = {}
+
+local IS_DEAD = "deadLetterReason IS NOT NULL"
+local GROUPS_SHOWN = 100
+-- Reasons may all differ, so only this many are told apart.
+local GROUPS_KEPT = 10000
+local IDS_SHOWN = 5
+
+---@param request moonbean.ApiRequest
+---@return string[]
+local function every_queue(request)
+  reply.check(request.allows("administer"))
+  local names = {}
+  for _, destination in ipairs(status.collect(request).destinations) do
+    if destination.deadLetterQueue then names[#names + 1] = destination.name end
+  end
+  return names
+end
+
+--- A dead-letter queue is an ordinary queue, so it may hold other messages. They are left alone.
+---@param request moonbean.ApiRequest
+---@return moonbean.Selection
+local function selection(request, args)
+  local names = args.queue and { queues.resolve(request, args.queue, "administer") } or every_queue(request)
+  if not args.selector then return { queues = names, selector = IS_DEAD, ids = args.ids } end
+  -- Checked alone first, so that an error names the user's own column.
+  reply.check(selector.check(args.selector))
+  return { queues = names, selector = ("(%s) AND %s"):format(args.selector, IS_DEAD), ids = args.ids }
+end
+
+local function tally(group, message)
+  local time = tonumber(message.properties.deadLetterTime) or message.timestamp
+  group.count = group.count + 1
+  group.firstTime, group.lastTime = math.min(group.firstTime or time, time), math.max(group.lastTime or time, time)
+  if #group.ids < IDS_SHOWN then table.insert(group.ids, message.id) end
+end
+
+---@param request moonbean.ApiRequest
+function dead_letters.list(request, args)
+  local groups, by_key, count = {}, {}, 0
+  scan.each(request, selection(request, args), function(message, queue)
+    local listener = tostring(message.properties.deadLetterListener or "")
+    local reason = tostring(message.properties.deadLetterReason)
+    local key = queue .. "\n" .. listener .. "\n" .. reason
+    if not by_key[key] and #groups < GROUPS_KEPT then
+      by_key[key] = { queue = queue, listener = listener, reason = reason, count = 0, ids = {} }
+      groups[#groups + 1] = by_key[key]
+    end
+    if by_key[key] then tally(by_key[key], message) end
+    count = count + 1
+  end)
+  table.sort(groups, function(a, b)
+    if a.count ~= b.count then return a.count > b.count end
+    if a.lastTime ~= b.lastTime then return a.lastTime > b.lastTime end
+    return a.reason < b.reason
+  end)
+  local shown, others = reply.list(), count
+  for index = 1, math.min(#groups, args.limit or GROUPS_SHOWN) do
+    shown[index], others = groups[index], others - groups[index].count
+  end
+  return { count = count, groups = shown, others = others }
+end
+
+---@param request moonbean.ApiRequest
+function dead_letters.show(request, args)
+  local selected = selection(request, args)
+  local page = scan.page(request, selected, args)
+  return { messages = page.messages, cursor = page.cursor, missing = scan.missing(request, selected) }
+end
+
+---@param action "remove"|"retry"
+local function change(action)
+  return function(request, args)
+    local selected = selection(request, args)
+    if (args.all == true) == (args.ids ~= nil or args.selector ~= nil) then
+      reply.refuse("invalid", "choose the dead letters with ids or a selector, or else with all")
+    end
+    return scan.apply(request, selected, action, args)
+  end
+end
+
+dead_letters.retry = change("retry")
+dead_letters.drop = change("remove")
+
+return dead_letters
