@@ -89,7 +89,7 @@
 ---@field url string http or https
 ---@field method string? GET by default, or POST with a body
 ---@field headers table<string, string>?
----@field body string?
+---@field body string|table|nil a table goes as JSON
 ---@field timeout moonbean.Duration?
 
 ---@class moonbean.IncomingReply

@@ -43,7 +43,7 @@ static void record(buffer *seen, const frame *fr) {
     free(m);
 }
 
-static buffer read_stream(bytes stream, frame_version version, size_t read_size) {
+static buffer read_stream(bytes stream, frame_version version, size_t read_size, bool last) {
     buffer seen = {0};
     frame_parser parser = {.version = version};
     frame_status status = FRAME_PARTIAL;
@@ -54,7 +54,7 @@ static buffer read_stream(bytes stream, frame_version version, size_t read_size)
         bytes input = {memcpy(copy, stream.ptr + start, end - start), end - start};
         frame fr;
         fault f;
-        while ((status = frame_parse(&parser, &input, end == stream.len, &fr, &f)) == FRAME_READY)
+        while ((status = frame_parse(&parser, &input, last, &fr, &f)) == FRAME_READY)
             record(&seen, &fr);
         start = end - input.len;
         free(copy);
@@ -68,9 +68,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size == 0)
         return 0;
     bytes stream = {(const char *)data + 1, size - 1};
-    buffer whole = read_stream(stream, data[0] % 3, SIZE_MAX);
-    buffer pieces = read_stream(stream, data[0] % 3, 1 + data[0] / 3);
+    buffer whole = read_stream(stream, data[0] % 3, SIZE_MAX, false);
+    buffer pieces = read_stream(stream, data[0] % 3, 1 + data[0] / 3, false);
     assert(bytes_equal(buffer_bytes(&whole), buffer_bytes(&pieces)));
+    buffer request = read_stream(stream, data[0] % 3, SIZE_MAX, true); // as NNG hands it over
+    buffer_free(&request);
     buffer_free(&whole);
     buffer_free(&pieces);
     return 0;
