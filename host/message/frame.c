@@ -1,6 +1,7 @@
 // Reading frames. Errors never quote a header line, which might hold a token.
 #include "message/frame.h"
 
+#include "base/decimal.h"
 #include "base/limit.h"
 
 #define COMMAND_MAX 16
@@ -221,7 +222,7 @@ void frame_parser_free(frame_parser *p) {
 }
 
 bool frame_escapes(frame_version version, bytes command) {
-    return version != STOMP_1_0 && !frame_connects(command) &&
+    return version != STOMP_1_0 && !bytes_equal(command, BYTES("CONNECT")) &&
            !bytes_equal(command, BYTES("CONNECTED"));
 }
 
@@ -237,15 +238,7 @@ bytes frame_get(const frame *fr, bytes name) {
 }
 
 bool frame_number(bytes text, uint64_t *number) {
-    *number = 0;
-    if (text.len == 0 || text.len > 18)
-        return false;
-    for (size_t i = 0; i < text.len; i++) {
-        if (text.ptr[i] < '0' || text.ptr[i] > '9')
-            return false;
-        *number = *number * 10 + (uint64_t)(text.ptr[i] - '0');
-    }
-    return true;
+    return text.len <= 18 && decimal_read_digits(text, number);
 }
 
 bool frame_heart_beats(const frame *fr, uint64_t *sends_ms, uint64_t *wants_ms) {

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "message/draft.h"
 
-// Decides how headers are escaped. CONNECT, STOMP and CONNECTED frames never are.
+// Decides how headers are escaped. CONNECT and CONNECTED frames never are.
 typedef enum { STOMP_1_2, STOMP_1_1, STOMP_1_0 } frame_version;
 
 typedef struct {
@@ -75,9 +75,6 @@ frame_writer frame_begin(buffer *out, frame_version version, bytes command);
 // no escape for) is written as a space, so that no text can add a header or end the frame.
 void frame_put(frame_writer w, bytes name, bytes text);
 void frame_put_number(frame_writer w, bytes name, uint64_t number);
-#define FRAME_NUMBER_SIZE 20
-// The digits, which end where `scratch` does.
-bytes frame_number_text(uint64_t number, char scratch[FRAME_NUMBER_SIZE]);
 // The headers that would send this message again: persistent, priority, expires, each producer's
 // field whose bit (1 << FIELD_...) is not in `omitted`, and the properties, less any whose name
 // means something to a frame. The first of a name counts, so write your own before these.

@@ -1,6 +1,8 @@
 // Writing frames.
 #include "message/frame.h"
 
+#include "base/decimal.h"
+
 #define NAME(literal)                                                                              \
     { literal, sizeof(literal) - 1 }
 
@@ -56,17 +58,9 @@ void frame_put(frame_writer w, bytes name, bytes text) {
     w.out->len = (size_t)(out - w.out->ptr);
 }
 
-bytes frame_number_text(uint64_t number, char scratch[FRAME_NUMBER_SIZE]) {
-    size_t start = FRAME_NUMBER_SIZE;
-    do
-        scratch[--start] = (char)('0' + number % 10);
-    while (number /= 10);
-    return (bytes){scratch + start, FRAME_NUMBER_SIZE - start};
-}
-
 void frame_put_number(frame_writer w, bytes name, uint64_t number) {
-    char scratch[FRAME_NUMBER_SIZE];
-    frame_put(w, name, frame_number_text(number, scratch));
+    char scratch[DECIMAL_SIZE];
+    frame_put(w, name, decimal_write_digits(number, scratch));
 }
 
 static bool is_taken(const message *m, bytes name) {

@@ -9,6 +9,7 @@
 struct stomp_client {
     stream stream;
     int timeout_ms, wake_fd;
+    char server[128];
     frame_parser parser;
     buffer in, out;
     size_t parsed; // of `in`
@@ -148,6 +149,7 @@ static bool greet(stomp_client *c, const stomp_client_options *options, const ch
     if (status == FRAME_PARTIAL || !bytes_equal(reply.command, BYTES("CONNECTED")) ||
         !frame_heart_beats(&reply, &sends_ms, &wants_ms))
         return fault_set(f, FAULT_UNAVAILABLE, "%s did not answer CONNECT", options->url);
+    snprintf(c->server, sizeof c->server, "%.*s", BYTES_QUOTE(frame_get(&reply, BYTES("server"))));
     c->beat_ms = (agreed_ms(options->heart_beat_ms, wants_ms) + 1) / 2;
     c->silence_ms = agreed_ms(options->heart_beat_ms, sends_ms) * 3;
     return true;
@@ -167,6 +169,10 @@ stomp_client *stomp_client_open(const stomp_client_options *options, fault *f) {
     }
     c->wake_fd = options->wake_fd;
     return c;
+}
+
+const char *stomp_client_server(const stomp_client *c) {
+    return c->server;
 }
 
 void stomp_client_close(stomp_client *c) {

@@ -19,6 +19,8 @@ typedef struct {
 // Connects, and waits for CONNECTED.
 stomp_client *stomp_client_open(const stomp_client_options *options, fault *f);
 void stomp_client_close(stomp_client *c);
+// How the peer named itself in CONNECTED, or "".
+const char *stomp_client_server(const stomp_client *c);
 // Begins a frame, to be ended with frame_end or frame_end_with. It leaves with the next flush.
 frame_writer stomp_client_begin(stomp_client *c, bytes command);
 bool stomp_client_flush(stomp_client *c, fault *f);
