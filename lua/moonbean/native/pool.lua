@@ -35,6 +35,7 @@
 ---@field jit boolean?
 ---@field paused boolean?
 ---@field migrations table<string, string>? SQL by name
+---@field replyConnection string? the outside connection that it consumes from, where `ctx:reply` sends
 ---@field settings table? plain data, for `ctx.settings`
 ---@field connections string[]? the names that `ctx:send` accepts as `connection`
 
@@ -66,7 +67,7 @@ local pool = {}
 pool.FUNCTION = "\0function"
 
 --- With `options.http` the pool is a test pool: `ctx:sleep` advances the clocks instead of waiting,
---- and `ctx.http:request` is answered by that function, which gets the handler's request table and
+--- and `ctx.http:request` is answered by that function, which gets the request as it would be sent, and
 --- returns `{ status, headers, body }`, or nil and the text that the handler sees raised. It runs in
 --- the calling state, during `await_idle`, `deploy`, `undeploy` and `close`.
 ---@param broker moonbean.Broker
@@ -74,7 +75,12 @@ pool.FUNCTION = "\0function"
 ---@return moonbean.Pool?, string?, moonbean.FaultCode?
 function pool.open(broker, options) end
 
---- Lets running handlers finish, runs onStop, and frees every listener. Close the broker afterwards.
+--- Lets running handlers finish, and starts no more. One that cannot be stopped now ends the process
+--- instead of restarting it.
+---@param handle moonbean.Pool
+function pool.stop(handle) end
+
+--- Stops, runs onStop, and frees every listener. Close the broker afterwards.
 ---@param handle moonbean.Pool
 function pool.close(handle) end
 

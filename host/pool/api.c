@@ -1,0 +1,153 @@
+#include "pool/api.h"
+
+#include "base/limit.h"
+#include "modules/json.h"
+#include "pool/plain.h"
+#include "runtime/int64.h"
+#include "runtime/runtime.h"
+
+#include <math.h>
+
+#define FULL_DESTINATION_DELAY_MS 250
+// Thousands of years, and far from overflowing.
+#define LONGEST_MS 1e15
+
+static int raise_ended(lua_State *L, const runner *r) {
+    lua_pushliteral(L, "the call has ended: ");
+    runtime_push_bytes(L, buffer_bytes(&r->reason));
+    lua_concat(L, 2);
+    return lua_error(L);
+}
+
+runner *api_enter(lua_State *L, handle_kind kind) {
+    runner *r = handle_check(L, kind);
+    if (r->call.ended)
+        raise_ended(L, r);
+    if (r->call.statement)
+        luaL_error(L, "ctx cannot be used from a finalizer, or after an error in one");
+    // Compiled code does not see the hook, but it does come here.
+    if (r->watch.stop || r->call.exhausted)
+        luaL_error(L, "the call has been stopped");
+    return r;
+}
+
+const message *api_need_message(lua_State *L, const runner *r, const char *method) {
+    if (!r->unit.delivery)
+        luaL_error(L, "%s needs a message, so it works only in onMessage", method);
+    return r->unit.delivery->message;
+}
+
+int api_end_call(lua_State *L, runner *r, verdict v) {
+    r->call.ended = true;
+    r->call.verdict = v;
+    runner_set_reason(r, v.reason);
+    if (v.outcome == OUTCOME_FAILED || v.outcome == OUTCOME_REJECTED)
+        runner_trace(L, r);
+    return raise_ended(L, r);
+}
+
+int api_excuse_call(lua_State *L, runner *r, const fault *f) {
+    return api_end_call(
+        L, r,
+        (verdict){.outcome = f->code == FAULT_FULL ? OUTCOME_SNOOZED : OUTCOME_RETURNED,
+                  .reason = bytes_of(f->text),
+                  .delay_ms = FULL_DESTINATION_DELAY_MS});
+}
+
+static void announce_wait(runner *r) {
+    if (r->blocks && !r->call.blocked)
+        r->blocks(r);
+    r->call.blocked = true;
+}
+
+void api_autocommit(lua_State *L, runner *r) {
+    if (r->call.in_transaction)
+        return;
+    announce_wait(r);
+    // A commit that has first to wait for the writer is mostly that wait.
+    unsigned activity = r->unit.writing ? WATCH_IN_HOST : WATCH_QUEUED;
+    watch_mark(&r->watch, activity, WATCH_WRITER);
+    fault f;
+    bool committed = unit_commit(&r->unit, &f);
+    watch_mark(&r->watch, 0, activity);
+    if (!committed && f.code == FAULT_INVALID)
+        handle_raise(L, sql_code_name(SQLITE_CONSTRAINT_FOREIGNKEY), f.text);
+    if (!committed && f.code == FAULT_TOO_LARGE)
+        luaL_error(L, "%s", f.text);
+    if (!committed)
+        api_excuse_call(L, r, &f);
+}
+
+void api_await_durable(lua_State *L, runner *r) {
+    if (r->call.durable || !r->unit.delivery)
+        return;
+    fault f;
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    r->call.durable = unit_await_durable(&r->unit, &f);
+    watch_mark(&r->watch, 0, WATCH_QUEUED);
+    if (!r->call.durable)
+        api_excuse_call(L, r, &f);
+}
+
+void api_block(lua_State *L, runner *r, const char *method) {
+    if (r->unit.writing)
+        luaL_error(L,
+                   "%s would block while this call holds the database's writer, and every commit "
+                   "would wait. Call it before the first ctx.db call or ctx:once, read with "
+                   "ctx.db:peek, or use transactionManagement = \"BEAN\" and call it outside "
+                   "ctx:transaction",
+                   method);
+    announce_wait(r);
+    api_await_durable(L, r);
+}
+
+bytes api_check_string(lua_State *L, int index, const char *what) {
+    if (lua_type(L, index) != LUA_TSTRING)
+        luaL_error(L, "%s: expected a string, got %s", what, luaL_typename(L, index));
+    return runtime_check_bytes(L, index);
+}
+
+static double parse_duration(lua_State *L, int index, const char *what) {
+    if (lua_isnumber(L, index))
+        luaL_error(L,
+                   "%s: '%s' has no unit: write a number of milliseconds, or text such as \"5s\"",
+                   what, lua_tostring(L, index));
+    lua_pushvalue(L, index);
+    plain_push_function(L, "moonbean.units", "duration");
+    lua_insert(L, -2);
+    lua_call(L, 1, 2);
+    if (!lua_isnumber(L, -2))
+        luaL_error(L, "%s: %s", what, lua_tostring(L, -1));
+    double duration_ms = lua_tonumber(L, -2);
+    lua_pop(L, 2);
+    return duration_ms;
+}
+
+int64_t api_check_duration(lua_State *L, int index, const char *what) {
+    int64_t whole_ms;
+    double duration_ms = 0;
+    if (lua_type(L, index) == LUA_TNUMBER)
+        duration_ms = lua_tonumber(L, index);
+    else if (lua_type(L, index) == LUA_TSTRING)
+        duration_ms = parse_duration(L, index, what);
+    else if (int64_read(L, index, &whole_ms))
+        duration_ms = (double)whole_ms;
+    else
+        luaL_error(L, "%s: expected milliseconds or text such as \"5s\", got %s", what,
+                   luaL_typename(L, index));
+    if (!(duration_ms >= 0))
+        luaL_error(L, "%s: a duration cannot be negative or NaN", what);
+    return (int64_t)ceil(fmin(duration_ms, LONGEST_MS));
+}
+
+bytes api_check_body(lua_State *L, runner *r, int index, const char *what) {
+    if (lua_type(L, index) == LUA_TSTRING)
+        return runtime_check_bytes(L, index);
+    if (!lua_istable(L, index))
+        luaL_error(L, "%s: expected a string or a table, got %s", what, luaL_typename(L, index));
+    fault f;
+    r->scratch.len = 0;
+    if (!json_encode(L, index, &r->scratch, limits.body_bytes, &f))
+        luaL_error(L, "%s: %s", what, f.text);
+    return buffer_bytes(&r->scratch);
+}

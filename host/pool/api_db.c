@@ -1,0 +1,176 @@
+// `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
+#include "base/clock.h"
+#include "pool/api.h"
+#include "pool/statement.h"
+#include "runtime/int64.h"
+
+#include <stdio.h>
+
+static store *store_of(const runner *r) {
+    return broker_store(r->services->broker);
+}
+
+static void take_writer(lua_State *L, runner *r) {
+    if (r->call.transaction_lost)
+        luaL_error(L, "SQLite has rolled back this transaction, so it can run no more statements");
+    if (!r->unit.writing) {
+        if (!r->call.first_write_ns)
+            r->call.first_write_ns = clock_monotonic_ns();
+        fault f;
+        watch_mark(&r->watch, WATCH_QUEUED, 0);
+        bool taken = unit_write(&r->unit, &f);
+        watch_mark(&r->watch, taken ? WATCH_WRITER : 0, WATCH_QUEUED);
+        if (!taken)
+            api_excuse_call(L, r, &f);
+    }
+    // The connection is shared, and a call must not see another's rowid.
+    sqlite3_set_last_insert_rowid(store_db(store_of(r)), r->call.last_rowid);
+}
+
+static void roll_back(runner *r) {
+    watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
+    unit_rollback(&r->unit);
+    watch_mark(&r->watch, 0, WATCH_IN_HOST);
+}
+
+static bool is_disk_trouble(int code) {
+    return (code & 0xff) == SQLITE_FULL || (code & 0xff) == SQLITE_IOERR;
+}
+
+static int raise_failed_statement(lua_State *L, runner *r, const sql_error *error) {
+    bool lost = unit_lost(&r->unit);
+    if (is_disk_trouble(error->code))
+        return api_end_call(L, r, (verdict){OUTCOME_RETURNED, .reason = bytes_of(error->text)});
+    if (lost && r->call.instance->script->transaction == TRANSACTION_REQUIRED) {
+        char reason[sizeof error->text + 64];
+        snprintf(reason, sizeof reason, "%s; SQLite rolled back the whole transaction",
+                 error->text);
+        return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = bytes_of(reason)});
+    }
+    r->call.transaction_lost = lost && r->call.in_transaction;
+    if (lost || !r->call.in_transaction)
+        roll_back(r);
+    return handle_raise(L, sql_code_name(error->code), error->text);
+}
+
+static int run_statement(lua_State *L, runner *r, sql *s, statement_shape shape, sql_error *error) {
+    r->call.statement = s;
+    int results = statement_run(L, s, 2, shape, &r->watch.stop, error);
+    r->call.statement = NULL;
+    return results;
+}
+
+static int run_on_writer(lua_State *L, statement_shape shape) {
+    runner *r = api_enter(L, HANDLE_DB);
+    api_check_string(L, 2, "the SQL");
+    take_writer(L, r);
+    store *s = store_of(r);
+    sql_error error;
+    int results = run_statement(L, r, store_sql(s), shape, &error);
+    if (results < 0)
+        return raise_failed_statement(L, r, &error);
+    r->call.last_rowid = sqlite3_last_insert_rowid(store_db(s));
+    api_autocommit(L, r);
+    return results;
+}
+
+static int db_exec(lua_State *L) {
+    return run_on_writer(L, SHAPE_CHANGES);
+}
+
+static int db_query(lua_State *L) {
+    return run_on_writer(L, SHAPE_ROWS);
+}
+
+static int db_row(lua_State *L) {
+    return run_on_writer(L, SHAPE_ROW);
+}
+
+static int db_value(lua_State *L) {
+    return run_on_writer(L, SHAPE_VALUE);
+}
+
+static int db_peek(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_DB);
+    api_check_string(L, 2, "the SQL");
+    // The work that sent this message, or that came before it in order, must be visible.
+    if (!r->unit.writing)
+        api_await_durable(L, r);
+    if (!r->reader) {
+        fault f;
+        if (!(r->reader = store_connect(store_of(r), &f)))
+            return luaL_error(L, "ctx.db:peek: %s", f.text);
+        r->reader_sql = sql_attach(r->reader);
+    }
+    sql_error error;
+    int results = run_statement(L, r, r->reader_sql, SHAPE_ROWS, &error);
+    return results < 0 ? handle_raise(L, sql_code_name(error.code), error.text) : results;
+}
+
+const handle_member api_db[] = {
+    {"exec", .method = db_exec},   {"query", .method = db_query}, {"row", .method = db_row},
+    {"value", .method = db_value}, {"peek", .method = db_peek},   {0},
+};
+
+int api_once(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    char digits[VALUE_TEXT_SIZE];
+    value number = {.type = VALUE_INTEGER};
+    bytes key = int64_read(L, 2, &number.integer) ? value_text(number, digits)
+                                                  : api_check_string(L, 2, "ctx:once's key");
+    int64_t keep_ms = ONCE_FOR_EVER;
+    if (!lua_isnoneornil(L, 3) && (keep_ms = api_check_duration(L, 3, "ctx:once's keepFor")) == 0)
+        return luaL_error(L, "ctx:once's keepFor: expected more than 0; leave it out for ever");
+    if (!r->call.in_transaction)
+        return luaL_error(L,
+                          "ctx:once needs a transaction to commit its key with: use REQUIRED, or "
+                          "BEAN and call it inside ctx:transaction");
+    take_writer(L, r);
+    fault f;
+    bool first;
+    if (!once_claim(r->services->once, bytes_of(r->call.instance->script->consumer.name), key,
+                    keep_ms, &first, &f)) {
+        return unit_lost(&r->unit) ? api_excuse_call(L, r, &f)
+                                   : luaL_error(L, "ctx:once: %s", f.text);
+    }
+    lua_pushboolean(L, first);
+    return 1;
+}
+
+// Keeps the trace of where the error was raised, which passing it on would lose.
+static int trace_error(lua_State *L) {
+    runner *r = instance_of(L)->runner;
+    if (!r->call.ended && !r->call.instance->spoiled) {
+        runner_trace(L, r);
+        handle_cache(L, r, CACHE_RETHROWN);
+    }
+    return 1;
+}
+
+int api_transaction(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    luaL_checktype(L, 2, LUA_TFUNCTION);
+    if (r->call.instance->script->transaction != TRANSACTION_BEAN)
+        return luaL_error(L, "ctx:transaction needs transactionManagement = \"BEAN\"");
+    if (r->call.in_transaction)
+        return luaL_error(L, "ctx:transaction cannot be nested");
+    lua_pushcfunction(L, trace_error);
+    lua_insert(L, 2);
+    r->call.in_transaction = true;
+    int status = lua_pcall(L, lua_gettop(L) - 3, LUA_MULTRET, 2);
+    bool lost = r->call.transaction_lost;
+    r->call.in_transaction = r->call.transaction_lost = false;
+    bool cut_short = r->call.ended || r->call.statement || r->call.exhausted || r->watch.stop;
+    if (r->call.statement)
+        sql_finish(r->call.statement);
+    if (status != 0 || lost || cut_short || r->call.rollback_only)
+        roll_back(r);
+    else
+        api_autocommit(L, r);
+    if (status != 0)
+        return lua_error(L);
+    api_enter(L, HANDLE_CTX);
+    if (lost)
+        return luaL_error(L, "ctx:transaction: SQLite rolled it back at a statement that failed");
+    return lua_gettop(L) - 2;
+}

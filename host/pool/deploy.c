@@ -1,0 +1,151 @@
+// Loading, adding, replacing and removing listeners. All of it runs on the deploying thread.
+#include "base/clock.h"
+#include "pool/scheduler.h"
+
+bool pool_load(script *s, buffer *description, fault *f) {
+    char reason[BACKSTOP_REASON_SIZE];
+    s->digest = script_digest(s);
+    s->consumer.name = s->main.path;
+    s->writer_timeout_ms = INT64_MAX;
+    if (backstop_bans(s->digest, reason))
+        return fault_set(
+            f, FAULT_INVALID,
+            "%s: %s; it is left out until it changes, or the host is stopped and started",
+            s->main.path, reason);
+    runner r = {0};
+    runner_open(&r, NULL);
+    s->loaded = instance_load(&r, s, description, f);
+    runner_close(&r);
+    return s->loaded;
+}
+
+void pool_discard(script *s) {
+    runner r = {0};
+    runner_open(&r, NULL);
+    instance_close(&r, s->loaded);
+    runner_close(&r);
+    script_free(s);
+}
+
+static void set_draining(listener *l, bool draining) {
+    pool *p = l->pool;
+    pthread_mutex_lock(&p->lock);
+    l->draining = draining;
+    scheduler_review(l);
+    pthread_cond_broadcast(&p->changed);
+    while (draining && l->busy)
+        pool_wait(p, INT64_MAX);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static bool check_migrations(pool *p, const script *s, bool *pending, fault *f) {
+    *pending = false;
+    if (s->migrations.count == 0)
+        return true;
+    if (!p->reader && !(p->reader = store_connect(broker_store(p->services.broker), f)))
+        return false;
+    return migration_pending(p->reader, s->migrations.items, s->migrations.count, pending, f);
+}
+
+static bool migrate(pool *p, const script *s, fault *f) {
+    store *st = broker_store(p->services.broker);
+    broker_write_alone(p->services.broker);
+    bool applied = migration_apply(st, s->migrations.items, s->migrations.count, s->timeout_ms, f);
+    store_release(st);
+    return applied;
+}
+
+// Frees a version that has been taken out of its listener.
+static void retire(runner *r, script *s, consumer *c, instance *instances) {
+    if (c)
+        consumer_detach(c);
+    for (instance *in = instances, *next; in; in = next) {
+        next = in->next;
+        instance_close(r, in);
+    }
+    if (s)
+        script_free(s);
+}
+
+static listener *new_listener(pool *p, const char *name) {
+    size_t size = strlen(name) + 1;
+    listener *l = memory_zeroed(sizeof *l + size);
+    l->pool = p;
+    memcpy(l->name, name, size);
+    return l;
+}
+
+// The listener is new, or drained.
+static bool swap_in(runner *r, listener *l, script *s, bool paused, fault *f) {
+    pool *p = l->pool;
+    consumer_options options = s->consumer;
+    options.strict = s->max_session == 1;
+    options.replaces = l->consumer;
+    options.ready = scheduler_ready;
+    options.user = l;
+    consumer *c = consumer_attach(p->services.broker, &options, f);
+    if (!c)
+        return false;
+    s->loaded->deployed = true;
+    pthread_mutex_lock(&p->lock);
+    listener old = *l;
+    if (!old.script)
+        HASH_ADD_STR(p->listeners, name, l);
+    l->script = s;
+    l->consumer = c;
+    l->idle = s->loaded;
+    l->instances = 1;
+    l->paused = paused;
+    l->draining = false;
+    l->pending = true;
+    s->loaded = NULL;
+    scheduler_review(l);
+    pthread_mutex_unlock(&p->lock);
+    retire(r, old.script, old.consumer, old.idle);
+    return true;
+}
+
+static listener *look_up(pool *p, const char *name, fault *f) {
+    pthread_mutex_lock(&p->lock);
+    listener *l = pool_find(p, name, f);
+    pthread_mutex_unlock(&p->lock);
+    return l;
+}
+
+bool pool_deploy(pool *p, script *s, bool paused, fault *f) {
+    runner r = {0};
+    runner_open(&r, &p->services);
+    listener *running = look_up(p, s->consumer.name, f);
+    listener *l = running ? running : new_listener(p, s->consumer.name);
+    bool pending, deployed = check_migrations(p, s, &pending, f);
+    if (deployed && running)
+        set_draining(l, true);
+    deployed = deployed && (!pending || migrate(p, s, f)) && instance_start(&r, s->loaded, f) &&
+               swap_in(&r, l, s, paused, f);
+    if (!deployed) {
+        if (running)
+            set_draining(l, false);
+        else
+            free(l);
+        retire(&r, s, NULL, s->loaded);
+    }
+    runner_close(&r);
+    return deployed;
+}
+
+bool pool_undeploy(pool *p, const char *name, fault *f) {
+    listener *l = look_up(p, name, f);
+    if (!l)
+        return false;
+    set_draining(l, true);
+    pthread_mutex_lock(&p->lock);
+    HASH_DEL(p->listeners, l);
+    pthread_mutex_unlock(&p->lock);
+    runner r = {0};
+    runner_open(&r, &p->services);
+    retire(&r, l->script, l->consumer, l->idle);
+    runner_close(&r);
+    buffer_free(&l->last_error);
+    free(l);
+    return true;
+}

@@ -1,0 +1,124 @@
+#include "pool/dispatch.h"
+
+#include "base/clock.h"
+#include "pool/api.h"
+
+#include <stdio.h>
+
+#define AWAIT_TRIAL_MS 100
+
+static void note_error(listener *l, bytes text) {
+    pthread_mutex_lock(&l->pool->lock);
+    l->last_error.len = 0;
+    buffer_append(&l->last_error, text);
+    l->last_error_ms = clock_wall_ms();
+    pthread_mutex_unlock(&l->pool->lock);
+}
+
+static void count_instances(listener *l, int change) {
+    pthread_mutex_lock(&l->pool->lock);
+    l->instances += (unsigned)change;
+    pthread_mutex_unlock(&l->pool->lock);
+}
+
+static void report_failure(slice *s, const message *m, unsigned attempt, outcome result,
+                           bytes reason) {
+    char digits[16];
+    snprintf(digits, sizeof digits, "%u", attempt);
+    log_field fields[] = {{BYTES("attempt"), bytes_of(digits), true},
+                          {BYTES("reason"), reason, false}};
+    bool final = result == OUTCOME_REJECTED;
+    api_write_log(final ? LOG_LEVEL_ERROR : LOG_LEVEL_WARN,
+                  bytes_of(final ? "message dead-lettered" : "message failed and will be retried"),
+                  s->listener->name, m, fields, COUNT_OF(fields));
+    note_error(s->listener, reason);
+    *(final ? &s->tally.dead_lettered : &s->tally.failed) += 1;
+}
+
+static void settle(slice *s, delivery *d, const verdict *v) {
+    // Settling may free the message, so the log gets its id alone.
+    message heading = {.id = d->message->id};
+    unsigned attempt = d->count;
+    fault f;
+    s->runner->unit.delivery = d;
+    outcome result = unit_settle(&s->runner->unit, v, &f);
+    s->tally.acknowledged += result == OUTCOME_ACKNOWLEDGED;
+    s->tally.snoozed += result == OUTCOME_SNOOZED;
+    if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)
+        report_failure(s, &heading, attempt, result, v->reason.ptr ? v->reason : bytes_of(f.text));
+}
+
+// A message that is blamed for a restart is not run: it only pays for the last time.
+static void punish(slice *s, delivery *d, outcome penalty, const char *reason) {
+    message heading = {.id = d->message->id};
+    delivery copy = {&heading, .queue = d->queue};
+    settle(s, d, &(verdict){penalty, .reason = bytes_of(reason)});
+    broker_commit(s->runner->services->broker);
+    backstop_pardon(&copy);
+}
+
+static bool start_instance(slice *s) {
+    fault f;
+    instance *in = instance_load(s->runner, s->listener->script, NULL, &f);
+    if (in && instance_start(s->runner, in, &f)) {
+        in->deployed = true;
+        s->instance = in;
+        count_instances(s->listener, 1);
+        s->now_ns = clock_monotonic_ns();
+        return true;
+    }
+    instance_close(s->runner, in);
+    log_error("listener %s cannot start another instance: %s", s->listener->name, f.text);
+    note_error(s->listener, bytes_of(f.text));
+    s->start_failed = true;
+    return false;
+}
+
+static int64_t run(slice *s, delivery *d, bool on_trial) {
+    runner *r = s->runner;
+    if (!s->instance && !start_instance(s)) {
+        settle(s, d, &(verdict){.outcome = OUTCOME_RETURNED});
+        return 0;
+    }
+    if (d->alone || on_trial)
+        broker_commit(r->services->broker);
+    int64_t start_ns = s->now_ns;
+    settle(s, d, instance_handle(r, s->instance, d, on_trial));
+    s->now_ns = clock_monotonic_ns();
+    histogram_add(&s->tally.handler_time, s->now_ns - start_ns);
+    int64_t apart_ns = (r->call.first_write_ns ? r->call.first_write_ns : s->now_ns) - start_ns;
+    if (r->call.blocked)
+        apart_ns = INT64_MAX;
+    if (s->instance->spoiled) {
+        instance_close(r, s->instance);
+        s->instance = NULL;
+        count_instances(s->listener, -1);
+    }
+    return apart_ns;
+}
+
+int64_t dispatch(slice *s, delivery *d) {
+    char reason[BACKSTOP_REASON_SIZE];
+    record found = backstop_record(d, reason);
+    int64_t apart_ns = 0;
+    if (found == RECORD_CLEAN || found == RECORD_ON_TRIAL)
+        apart_ns = run(s, d, found == RECORD_ON_TRIAL);
+    else if (found == RECORD_AWAIT_TRIAL)
+        settle(s, d, &(verdict){OUTCOME_SNOOZED, .delay_ms = AWAIT_TRIAL_MS});
+    else
+        punish(s, d, found == RECORD_KILLER ? OUTCOME_FAILED : OUTCOME_REJECTED, reason);
+    if (found == RECORD_ON_TRIAL)
+        backstop_end_trial();
+    return apart_ns;
+}
+
+void dispatch_report(const slice *s) {
+    tally *total = &s->listener->tally;
+    total->acknowledged += s->tally.acknowledged;
+    total->failed += s->tally.failed;
+    total->dead_lettered += s->tally.dead_lettered;
+    total->snoozed += s->tally.snoozed;
+    total->handler_time.sum_ns += s->tally.handler_time.sum_ns;
+    for (int bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
+        total->handler_time.counts[bucket] += s->tally.handler_time.counts[bucket];
+}

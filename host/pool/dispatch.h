@@ -1,0 +1,19 @@
+// Sees one delivery through: the backstop's record, an instance, the call, and the settlement.
+#pragma once
+
+#include "pool/state.h"
+
+// One worker's turn at one listener.
+typedef struct {
+    runner *runner;
+    listener *listener;
+    instance *instance; // made when it is first needed, and closed if a call spoils it
+    int64_t now_ns;     // when the last call ended
+    bool start_failed;
+    tally tally;
+} slice;
+
+// Returns how long the call ran before it asked for the writer; for ever, if it blocked.
+int64_t dispatch(slice *s, delivery *d);
+// Adds the slice's tally to the listener's. Needs the pool's lock.
+void dispatch_report(const slice *s);

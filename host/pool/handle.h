@@ -1,0 +1,49 @@
+// How a call's `message` and `ctx` appear in Lua. Each is a light userdata that holds no address,
+// only its kind and the number of its call: it costs no allocation, and one that is kept beyond its
+// call is recognised. Unless it says otherwise, each function here can raise.
+#pragma once
+
+#include "pool/runner.h"
+
+#include <lauxlib.h>
+
+// json.null is the light userdata of kind 0.
+typedef enum {
+    HANDLE_MESSAGE = 1,
+    HANDLE_CTX,
+    HANDLE_DB,
+    HANDLE_LOG,
+    HANDLE_HTTP,
+    HANDLE_KINDS,
+} handle_kind;
+
+// A method, or a field that `get` pushes when it is read. A list ends with one that has no name.
+typedef struct {
+    const char *name;
+    lua_CFunction method;
+    void (*get)(lua_State *L, runner *r, int detail);
+    int detail;
+} handle_member;
+
+// Values that are made once per call.
+typedef enum { CACHE_BODY = 1, CACHE_PROPERTIES, CACHE_RETHROWN, CACHE_SLOTS } cache_slot;
+
+#define JSON_ERROR_CODE "INVALID_JSON"
+
+void handle_install(lua_State *L);
+// Does not raise.
+void handle_push(lua_State *L, const instance *in, handle_kind kind);
+// The runner of the call that a method's first argument belongs to.
+runner *handle_check(lua_State *L, handle_kind kind);
+
+// Pushes the slot's value if this call has filled it.
+bool handle_push_cached(lua_State *L, const runner *r, cache_slot slot);
+// Fills the slot with the value on top of the stack, which stays there.
+void handle_cache(lua_State *L, runner *r, cache_slot slot);
+bool handle_is_cached(lua_State *L, const runner *r, cache_slot slot, int index);
+// Does not raise.
+void handle_clear_cache(lua_State *L, const runner *r);
+
+// Raises a table with `code` and `message`, which prints and concatenates as that message.
+int handle_raise(lua_State *L, const char *code, const char *text);
+bool handle_is_error(lua_State *L, int index, const char *code);

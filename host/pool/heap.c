@@ -1,0 +1,90 @@
+#include "pool/heap.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+// About what one cycle of the collector frees in a small state.
+#define SPARE_BYTES (256 << 10)
+#define SMALL_BYTES ((HEAP_CLASSES - 1) * 16 + 8)
+// Lua stacks grow by doubling, so the C stack may reach twice this depth before it is checked.
+#define C_STACK_BYTES (2 << 20)
+
+static _Thread_local uintptr_t stack_floor;
+
+void heap_note_stack(void) {
+    stack_floor = (uintptr_t)__builtin_frame_address(0) - C_STACK_BYTES;
+}
+
+// The classes are malloc's own sizes (8, 24, 40, ...), so rounding up wastes nothing.
+static size_t class_of(size_t size) {
+    return (size + 7) / 16;
+}
+
+static size_t capacity_for(size_t size) {
+    return size && size <= SMALL_BYTES ? class_of(size) * 16 + 8 : size;
+}
+
+static bool may_grow(heap *h, size_t more_bytes) {
+    if (!h->alarm)
+        return true;
+    size_t wanted = h->used_bytes - h->spare_bytes + more_bytes;
+    bool too_deep = (uintptr_t)__builtin_frame_address(0) < stack_floor;
+    if (too_deep || wanted > h->limit_bytes) {
+        h->alarm(h, too_deep ? HEAP_TOO_DEEP : HEAP_EXHAUSTED);
+        return false;
+    }
+    // LuaJIT lets garbage grow as large as what is live, and does not collect when it is refused.
+    bool was_crowded = h->crowded;
+    h->crowded = wanted > h->limit_bytes / 8 * (was_crowded ? 6 : 7);
+    if (h->crowded && !was_crowded)
+        h->alarm(h, HEAP_CROWDED);
+    return true;
+}
+
+__attribute__((noinline)) static void *resize(heap *h, void *block, size_t old_size,
+                                              size_t new_size) {
+    size_t before = capacity_for(old_size), after = capacity_for(new_size);
+    if (after == before)
+        return block;
+    if (after > before && !may_grow(h, after - before))
+        return NULL;
+    void *moved = NULL;
+    if (after == 0)
+        free(block);
+    else if (!(moved = realloc(block, after)))
+        return NULL;
+    h->used_bytes += after - before;
+    return moved;
+}
+
+void *heap_allocate(void *user, void *block, size_t old_size, size_t new_size) {
+    heap *h = user;
+    if (!block) {
+        void **list = new_size - 1 < SMALL_BYTES ? &h->spare[class_of(new_size)] : NULL;
+        if (!list || !*list)
+            return resize(h, NULL, 0, new_size);
+        block = *list;
+        *list = *(void **)block;
+        h->spare_bytes -= capacity_for(new_size);
+        return block;
+    }
+    if (new_size || old_size > SMALL_BYTES || h->spare_bytes >= SPARE_BYTES)
+        return resize(h, block, old_size, new_size);
+    *(void **)block = h->spare[class_of(old_size)];
+    h->spare[class_of(old_size)] = block;
+    h->spare_bytes += capacity_for(old_size);
+    return NULL;
+}
+
+void heap_trim(heap *h) {
+    for (size_t i = 0; i < HEAP_CLASSES; i++) {
+        while (h->spare[i]) {
+            void *block = h->spare[i];
+            h->spare[i] = *(void **)block;
+            free(block);
+        }
+    }
+    h->used_bytes -= h->spare_bytes;
+    h->spare_bytes = 0;
+}

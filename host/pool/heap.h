@@ -1,0 +1,31 @@
+// The allocator of one Lua state: it counts, enforces the limit, and recycles small blocks.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define HEAP_CLASSES 33
+
+typedef enum {
+    HEAP_CROWDED,   // close to the limit, perhaps with garbage: time for a full collection
+    HEAP_EXHAUSTED, // an allocation was refused at the limit
+    HEAP_TOO_DEEP,  // an allocation was refused because the thread's C stack is running out
+} heap_event;
+
+typedef struct heap {
+    size_t used_bytes, limit_bytes;
+    // Called from inside the allocator, if it is set.
+    void (*alarm)(struct heap *self, heap_event event);
+    // Private.
+    void *spare[HEAP_CLASSES];
+    size_t spare_bytes;
+    bool crowded;
+} heap;
+
+// A lua_Alloc, whose user data is the heap.
+void *heap_allocate(void *user, void *block, size_t old_size, size_t new_size);
+// Frees the recycled blocks.
+void heap_trim(heap *h);
+// LuaJIT does not bound recursion through C functions such as gsub. From this call on, a thread
+// that goes much deeper than it is now cannot grow a Lua stack any further.
+void heap_note_stack(void);

@@ -1,0 +1,140 @@
+#include "pool/instance.h"
+
+#include "base/log.h"
+#include "pool/api.h"
+#include "pool/handle.h"
+#include "pool/plain.h"
+#include "runtime/runtime.h"
+
+#include <luajit.h>
+#include <sys/random.h>
+
+// What stays on the state's stack between calls.
+enum { SLOT_CATCH = 1, SLOT_ON_MESSAGE, SLOT_ON_START, SLOT_ON_STOP, SLOT_LAST = SLOT_ON_STOP };
+
+// Returns the source and the path of a module in the snapshot, or nothing.
+static int find_lib(lua_State *L) {
+    const char *module = luaL_checkstring(L, 1);
+    const script *s = instance_of(L)->script;
+    for (size_t i = 0; i < s->libs.count; i++) {
+        if (strcmp(s->libs.items[i].module, module) == 0) {
+            runtime_push_bytes(L, s->libs.items[i].text);
+            lua_pushstring(L, s->libs.items[i].path);
+            return 2;
+        }
+    }
+    return 0;
+}
+
+// Leaves the call that loads the script on the stack. No limit applies yet, so nothing raises.
+static void prepare_state(instance *in, bool describe) {
+    lua_State *L = in->L;
+    runtime_open(L);
+    luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
+    handle_install(L);
+    lua_register(L, "print", api_print);
+    lua_pushcfunction(L, runner_catch);
+    plain_push_function(L, "moonbean.instance", "load");
+    runtime_push_bytes(L, in->script->main.text);
+    lua_pushstring(L, in->script->main.path);
+    lua_pushcfunction(L, find_lib);
+    uint32_t seed = 0;
+    (void)!getrandom(&seed, sizeof seed, 0);
+    lua_pushnumber(L, seed);
+    lua_pushboolean(L, describe);
+}
+
+// Lua's own errors name the file already.
+static bool explain(const instance *in, const char *prefix, bytes reason, fault *f) {
+    const char *path = in->script->main.path, *file = strrchr(path, '/');
+    file = file ? file + 1 : path;
+    bool named = memmem(reason.ptr, reason.len, file, strlen(file));
+    return fault_set(f, FAULT_INVALID, "%s%s%s%.*s", named ? "" : path, named ? "" : ": ", prefix,
+                     (int)reason.len, reason.ptr);
+}
+
+instance *instance_load(runner *r, const script *s, buffer *description, fault *f) {
+    instance *in = NEW(instance);
+    in->script = s;
+    in->heap.limit_bytes = s->memory_limit_bytes;
+    in->L = lua_newstate(heap_allocate, &in->heap);
+    if (!in->L) {
+        free(in);
+        fault_set(f, FAULT_SYSTEM, "%s: no memory for a Lua state", s->main.path);
+        return NULL;
+    }
+    prepare_state(in, description);
+    runner_begin(r, in, TASK_LOAD, NULL, false);
+    const verdict *v = runner_end(r, lua_pcall(in->L, 5, 4, SLOT_CATCH));
+    if (v->outcome != OUTCOME_ACKNOWLEDGED) {
+        explain(in, "", v->reason, f);
+        instance_close(r, in);
+        return NULL;
+    }
+    if (description)
+        buffer_append(description, runtime_check_bytes(in->L, -1));
+    lua_settop(in->L, SLOT_LAST);
+    return in;
+}
+
+static const verdict *call(runner *r, instance *in, task t, int slot, delivery *d, bool on_trial) {
+    lua_State *L = in->L;
+    runner_begin(r, in, t, d, on_trial);
+    lua_pushvalue(L, slot);
+    if (d)
+        handle_push(L, in, HANDLE_MESSAGE);
+    handle_push(L, in, HANDLE_CTX);
+    int status = lua_pcall(L, d ? 2 : 1, 0, SLOT_CATCH);
+    const verdict *v = runner_end(r, status);
+    if (status != 0)
+        lua_settop(L, SLOT_LAST);
+    if (r->call.cached)
+        handle_clear_cache(L, r);
+    return v;
+}
+
+// Runs onStart or onStop as a transaction of its own.
+static bool call_hook(runner *r, instance *in, task t, int slot, fault *f) {
+    if (lua_isnil(in->L, slot))
+        return true;
+    const verdict *v = call(r, in, t, slot, NULL, false);
+    const char *prefix = t == TASK_START ? "onStart failed: " : "onStop failed: ";
+    fault why;
+    if (unit_settle(&r->unit, v, &why) == OUTCOME_ACKNOWLEDGED)
+        return true;
+    return explain(in, prefix, v->reason.ptr ? v->reason : bytes_of(why.text), f);
+}
+
+bool instance_start(runner *r, instance *in, fault *f) {
+    const script *s = in->script;
+    in->heap.limit_bytes = s->memory_limit_bytes;
+    size_t needed_bytes = (size_t)lua_gc(in->L, LUA_GCCOUNT, 0) * 1024;
+    if (needed_bytes > s->memory_limit_bytes)
+        return fault_set(f, FAULT_INVALID,
+                         "%s: loading the script takes %zu bytes, more than its memoryLimit of %zu",
+                         s->main.path, needed_bytes, s->memory_limit_bytes);
+    if (s->jit)
+        luaJIT_setmode(in->L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_ON);
+    in->started = call_hook(r, in, TASK_START, SLOT_ON_START, f);
+    heap_trim(&in->heap);
+    return in->started;
+}
+
+const verdict *instance_handle(runner *r, instance *in, delivery *d, bool on_trial) {
+    return call(r, in, TASK_MESSAGE, SLOT_ON_MESSAGE, d, on_trial);
+}
+
+void instance_close(runner *r, instance *in) {
+    if (!in)
+        return;
+    fault f;
+    if (in->started && !in->spoiled && !call_hook(r, in, TASK_STOP, SLOT_ON_STOP, &f))
+        log_error("%s", f.text);
+    // Finalizers are the script's code too.
+    lua_sethook(in->L, NULL, 0, 0);
+    runner_begin(r, in, TASK_CLOSE, NULL, false);
+    lua_close(in->L);
+    runner_end(r, 0);
+    heap_trim(&in->heap);
+    free(in);
+}

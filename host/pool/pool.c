@@ -1,0 +1,155 @@
+#include "base/clock.h"
+#include "pool/scheduler.h"
+
+// After an unclean end, a message that kills the host must be stored before it runs: one that was
+// never confirmed comes back under a new id, and would never be recognised.
+#define STORE_FIRST_MS 60000
+// No timeout ends a handler's wait for another program's lock, so stopping does, after this long.
+#define STOP_PATIENCE_NS (5000 * NS_PER_MS)
+
+static void ask_test(runner *r, bytes request, buffer *answer) {
+    pool *p = CONTAINER_OF(r->services, pool, services);
+    if (pthread_equal(pthread_self(), p->deployer)) {
+        p->options.answer_http(p->options.user, request, answer);
+        return;
+    }
+    question q = {.request = request, .answer = answer};
+    pthread_mutex_lock(&p->lock);
+    LL_APPEND(p->questions, &q);
+    pthread_cond_broadcast(&p->changed);
+    while (!q.answered)
+        pthread_cond_wait(&p->changed, &p->lock);
+    pthread_mutex_unlock(&p->lock);
+}
+
+void pool_wait(pool *p, int64_t deadline_ns) {
+    question *q = p->questions;
+    if (!q) {
+        clock_wait_until(&p->changed, &p->lock, deadline_ns);
+        return;
+    }
+    p->questions = q->next;
+    pthread_mutex_unlock(&p->lock);
+    p->options.answer_http(p->options.user, q->request, q->answer);
+    pthread_mutex_lock(&p->lock);
+    q->answered = true;
+    pthread_cond_broadcast(&p->changed);
+}
+
+pool *pool_open(broker *b, const pool_options *options) {
+    pool *p = NEW(pool);
+    *p = (pool){
+        .services = {b, once_open(broker_store(b)), options->answer_http ? ask_test : NULL},
+        .options = *options,
+        .deployer = pthread_self(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+    };
+    if (options->crash_file && backstop_open(options->crash_file))
+        broker_store_first(b, STORE_FIRST_MS);
+    return p;
+}
+
+static bool is_idle(const pool *p) {
+    return p->sleeping == p->workers;
+}
+
+void pool_stop(pool *p) {
+    backstop_begin_shutdown();
+    pthread_mutex_lock(&p->lock);
+    for (listener *l = p->listeners; l; l = l->hh.next) {
+        l->draining = true;
+        scheduler_review(l);
+    }
+    pthread_cond_broadcast(&p->changed);
+    int64_t patience_ns = clock_monotonic_ns() + STOP_PATIENCE_NS;
+    while (!is_idle(p) && clock_monotonic_ns() < patience_ns)
+        pool_wait(p, patience_ns);
+    if (!is_idle(p))
+        store_stop_waiting(broker_store(p->services.broker));
+    while (!is_idle(p))
+        pool_wait(p, INT64_MAX);
+    pthread_mutex_unlock(&p->lock);
+}
+
+void pool_close(pool *p) {
+    pool_stop(p);
+    fault f;
+    while (p->listeners)
+        pool_undeploy(p, p->listeners->name, &f); // NOLINT(clang-analyzer-unix.Malloc)
+    pthread_mutex_lock(&p->lock);
+    scheduler_stop(p);
+    pthread_mutex_unlock(&p->lock);
+    backstop_close();
+    store *s = broker_store(p->services.broker);
+    store_acquire(s);
+    once_close(p->services.once);
+    store_release(s);
+    sqlite3_close(p->reader);
+    pthread_cond_destroy(&p->changed);
+    pthread_mutex_destroy(&p->lock);
+    free(p);
+}
+
+listener *pool_find(pool *p, const char *name, fault *f) {
+    listener *l;
+    HASH_FIND_STR(p->listeners, name, l);
+    if (!l)
+        fault_set(f, FAULT_NOT_FOUND, "there is no listener named '%s'", name);
+    return l;
+}
+
+bool pool_pause(pool *p, const char *name, bool paused, fault *f) {
+    pthread_mutex_lock(&p->lock);
+    listener *l = pool_find(p, name, f);
+    if (l) {
+        l->paused = paused;
+        scheduler_review(l);
+    }
+    pthread_mutex_unlock(&p->lock);
+    return l;
+}
+
+void pool_read_status(pool *p, void (*visit)(const listener_status *, void *user), void *user) {
+    pthread_mutex_lock(&p->lock);
+    for (const listener *l = p->listeners; l; l = l->hh.next) {
+        listener_status status = {
+            .name = bytes_of(l->name),
+            .path = bytes_of(l->script->main.path),
+            .destination = bytes_of(l->script->consumer.destination),
+            .last_error = {l->last_error.ptr, l->last_error.len},
+            .last_error_ms = l->last_error_ms,
+            .state = l->draining ? "draining"
+                     : l->paused ? "paused"
+                                 : "running",
+            .instances = l->instances,
+            .busy = l->busy,
+            .max_session = l->script->max_session,
+            .tally = l->tally,
+        };
+        visit(&status, user);
+    }
+    pthread_mutex_unlock(&p->lock);
+}
+
+bool pool_await_idle(pool *p, int64_t timeout_ms) {
+    int64_t deadline_ns = clock_monotonic_ns() + timeout_ms * NS_PER_MS;
+    bool settled = false;
+    pthread_mutex_lock(&p->lock);
+    do {
+        if (!is_idle(p)) {
+            pool_wait(p, deadline_ns);
+            continue;
+        }
+        // A commit lets out sends and retries, which are more work. This one also waits for any
+        // that another thread has begun.
+        uint64_t slices = p->slices;
+        pthread_mutex_unlock(&p->lock);
+        broker_write_alone(p->services.broker);
+        store_release(broker_store(p->services.broker));
+        pthread_mutex_lock(&p->lock);
+        settled = is_idle(p) && p->slices == slices;
+    } while (!settled && clock_monotonic_ns() < deadline_ns);
+    pthread_mutex_unlock(&p->lock);
+    return settled;
+}

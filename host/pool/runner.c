@@ -1,0 +1,221 @@
+#include "pool/runner.h"
+
+#include "base/utf8.h"
+#include "modules/json.h"
+#include "pool/handle.h"
+#include "runtime/runtime.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define REASON_BYTES 2048
+#define TRACE_BYTES 8192
+#define CLOSE_TIMEOUT_MS 5000
+// A buffer that one large message has grown is not kept for ever.
+#define SCRATCH_KEPT_BYTES (64 << 10)
+
+static const char *const activities[] = {
+    [TASK_LOAD] = "loading the script", [TASK_START] = "onStart",
+    [TASK_MESSAGE] = "onMessage",       [TASK_STOP] = "onStop",
+    [TASK_CLOSE] = "a finalizer",
+};
+
+static int64_t timeout_ms_of(const call_state *call) {
+    const script *s = call->instance->script;
+    if (call->task == TASK_CLOSE)
+        return CLOSE_TIMEOUT_MS;
+    return call->task == TASK_LOAD ? s->load_timeout_ms : s->timeout_ms;
+}
+
+static void describe_overrun(const call_state *call, overrun cause, buffer *text) {
+    if (cause == OVERRUN_WRITER_TIMEOUT)
+        buffer_printf(text,
+                      "%s held the database's writer past its writerTimeout of %" PRId64 " ms",
+                      activities[call->task], call->instance->script->writer_timeout_ms);
+    else
+        buffer_printf(text, "%s ran past its timeout of %" PRId64 " ms", activities[call->task],
+                      timeout_ms_of(call));
+}
+
+static bool is_stopped(runner *r) {
+    return r->call.exhausted || r->call.too_deep || r->watch.stop;
+}
+
+// It runs at every instruction once it is armed, so that no pcall or coroutine outlasts it.
+static void on_hook(lua_State *L, lua_Debug *where) {
+    (void)where;
+    runner *r = instance_of(L)->runner;
+    if (!is_stopped(r)) {
+        lua_sethook(L, NULL, 0, 0);
+        lua_gc(L, LUA_GCCOLLECT, 0);
+        return;
+    }
+    if (!r->call.instance->spoiled) {
+        r->call.instance->spoiled = true;
+        r->trace.len = 0;
+        runner_trace(L, r);
+    }
+    lua_pushliteral(L, "the call has been stopped");
+    lua_error(L);
+}
+
+static void arm_hook(instance *in) {
+    lua_sethook(in->L, on_hook, LUA_MASKCOUNT, 1);
+}
+
+static void on_alarm(heap *h, heap_event event) {
+    instance *in = CONTAINER_OF(h, instance, heap);
+    in->runner->call.exhausted |= event == HEAP_EXHAUSTED;
+    in->runner->call.too_deep |= event == HEAP_TOO_DEEP;
+    if (in->runner->call.task != TASK_CLOSE)
+        arm_hook(in);
+}
+
+static void on_interrupt(watch *w) {
+    const call_state *call = &CONTAINER_OF(w, runner, watch)->call;
+    if (call->task != TASK_CLOSE)
+        arm_hook(call->instance);
+}
+
+static void on_stuck(watch *w, overrun cause) {
+    runner *r = CONTAINER_OF(w, runner, watch);
+    buffer reason = {0};
+    describe_overrun(&r->call, cause, &reason);
+    buffer_printf(&reason, " and could not be stopped");
+    buffer_put(&reason, '\0');
+    backstop_give_up(&r->witness, reason.ptr);
+}
+
+void runner_open(runner *r, services *s) {
+    r->services = s;
+    r->unit.broker = s ? s->broker : NULL;
+    r->watch.interrupt = on_interrupt;
+    r->watch.stuck = on_stuck;
+    heap_note_stack();
+    backstop_enter(&r->witness);
+    watchdog_add(&r->watch);
+}
+
+void runner_close(runner *r) {
+    watchdog_remove(&r->watch);
+    backstop_leave(&r->witness);
+    unit_free(&r->unit);
+    draft_free(&r->draft);
+    buffer_free(&r->reason);
+    buffer_free(&r->trace);
+    buffer_free(&r->scratch);
+    http_client_close(r->http);
+    sql_detach(r->reader_sql);
+    sqlite3_close(r->reader);
+}
+
+void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial) {
+    const script *s = in->script;
+    r->call = (call_state){
+        .instance = in, .task = t, .in_transaction = s->transaction == TRANSACTION_REQUIRED};
+    r->reason.len = r->trace.len = 0;
+    r->unit.delivery = d;
+    in->runner = r;
+    in->heap.alarm = on_alarm;
+    r->witness.listener = s->consumer.name;
+    r->witness.activity = activities[t];
+    // What goes wrong in stopping a version that has served would not recur in starting it.
+    if (d)
+        backstop_note_delivery(&r->witness, d, on_trial);
+    else
+        backstop_note_script(&r->witness, t >= TASK_STOP && in->deployed ? 0 : s->digest);
+    watch_begin(&r->watch, timeout_ms_of(&r->call), s->writer_timeout_ms);
+}
+
+void runner_set_reason(runner *r, bytes reason) {
+    r->reason.len = 0;
+    buffer_append(&r->reason, utf8_cut(reason, REASON_BYTES));
+}
+
+void runner_trace(lua_State *L, runner *r) {
+    luaL_traceback(L, L, NULL, 0);
+    r->trace.len = 0;
+    buffer_append(&r->trace, utf8_cut(runtime_check_bytes(L, -1), TRACE_BYTES));
+    lua_pop(L, 1);
+}
+
+static void explain_error(lua_State *L, runner *r) {
+    fault f;
+    r->reason.len = 0;
+    if (lua_isstring(L, 1))
+        runner_set_reason(r, runtime_check_bytes(L, 1));
+    else if (luaL_callmeta(L, 1, "__tostring") && lua_isstring(L, -1))
+        runner_set_reason(r, runtime_check_bytes(L, -1));
+    else if (!lua_istable(L, 1) || !json_encode(L, 1, &r->reason, REASON_BYTES, &f))
+        buffer_printf(&r->reason, "an error of type %s was raised", luaL_typename(L, 1));
+    if (r->reason.len == 0)
+        buffer_printf(&r->reason, "an error with no text was raised");
+}
+
+int runner_catch(lua_State *L) {
+    runner *r = instance_of(L)->runner;
+    if (!r->call.ended && !is_stopped(r)) {
+        if (!handle_is_cached(L, r, CACHE_RETHROWN, 1))
+            runner_trace(L, r);
+        explain_error(L, r);
+        r->call.verdict.outcome = handle_is_error(L, 1, JSON_ERROR_CODE) && r->unit.delivery
+                                      ? OUTCOME_REJECTED
+                                      : OUTCOME_FAILED;
+    }
+    lua_settop(L, 1);
+    return 1;
+}
+
+// Being stopped overrides whatever the code made of it, and nothing more runs in that state.
+static void judge_stopped(runner *r, overrun cause) {
+    call_state *call = &r->call;
+    call->instance->spoiled = true;
+    call->verdict = (verdict){.outcome = OUTCOME_FAILED};
+    r->reason.len = 0;
+    if (call->too_deep)
+        buffer_printf(&r->reason, "C stack overflow in %s", activities[call->task]);
+    else if (call->exhausted)
+        buffer_printf(&r->reason, "%s went past its memoryLimit of %zu bytes",
+                      activities[call->task], call->instance->heap.limit_bytes);
+    else
+        describe_overrun(call, cause, &r->reason);
+}
+
+static void judge_unended(runner *r, int status) {
+    call_state *call = &r->call;
+    if (status == LUA_ERRRUN && r->reason.len)
+        return; // runner_catch has judged it
+    call->verdict.outcome = OUTCOME_FAILED;
+    if (status != 0) {
+        // There was no stack or no memory left to run the message handler in.
+        bool explained = lua_type(call->instance->L, -1) == LUA_TSTRING;
+        runner_set_reason(r, bytes_of(explained ? lua_tostring(call->instance->L, -1) : "failed"));
+    } else if (call->statement) {
+        runner_set_reason(r, BYTES("an error in a finalizer cut a statement short"));
+    } else if (call->rollback_only) {
+        runner_set_reason(r, BYTES("ctx:setRollbackOnly() was called"));
+    } else {
+        call->verdict.outcome = OUTCOME_ACKNOWLEDGED;
+    }
+}
+
+const verdict *runner_end(runner *r, int status) {
+    call_state *call = &r->call;
+    overrun cause = watch_end(&r->watch);
+    backstop_note_nothing(&r->witness);
+    call->instance->heap.alarm = NULL;
+    call->instance->call_number++;
+    if (call->statement)
+        sql_finish(call->statement);
+    if (cause != OVERRUN_NONE || call->exhausted || call->too_deep)
+        judge_stopped(r, cause);
+    else if (!call->ended)
+        judge_unended(r, status);
+    if (call->verdict.outcome != OUTCOME_ACKNOWLEDGED) {
+        call->verdict.reason = buffer_bytes(&r->reason);
+        call->verdict.trace = buffer_bytes(&r->trace);
+    }
+    if (r->scratch.capacity > SCRATCH_KEPT_BYTES)
+        buffer_free(&r->scratch);
+    return &call->verdict;
+}

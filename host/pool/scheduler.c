@@ -1,0 +1,293 @@
+#include "pool/scheduler.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "pool/dispatch.h"
+
+// A listener is slow once its mean passes this. One call can add only so much to the mean, so that
+// being preempted now and then does not make a listener slow.
+#define QUICK_NS 25000
+#define LONGEST_SAMPLE_NS (8 * QUICK_NS)
+#define MEAN_OVER_CALLS 16
+// How long the baton's holder stays with one listener while others wait.
+#define SLICE_NS 200000
+#define IDLE_LIFE_NS (5000 * NS_PER_MS)
+#define RESTART_INSTANCE_NS (1000 * NS_PER_MS)
+#define MOST_WORKERS 1000
+#define STACK_BYTES (8 << 20)
+
+struct worker {
+    runner runner;
+    pool *pool;
+    listener *serving;
+    atomic_bool has_baton;
+    bool woken;
+    pthread_cond_t wake;
+    struct worker *prev, *next;
+};
+
+static void *work(void *user);
+
+static void start_worker(pool *p) {
+    worker *w = NEW(worker);
+    w->pool = p;
+    w->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_t thread;
+    int error = pthread_create(&thread, &attributes, work, w);
+    pthread_attr_destroy(&attributes);
+    if (error) {
+        // The workers that there are will get round to it.
+        log_error("cannot start a thread for listeners: %s", strerror(error));
+        free(w);
+        return;
+    }
+    p->workers++;
+    p->seeking++;
+}
+
+static void wake_worker(pool *p) {
+    worker *w = p->idle;
+    DL_DELETE(p->idle, w);
+    p->sleeping--;
+    p->seeking++;
+    w->woken = true;
+    pthread_cond_signal(&w->wake);
+}
+
+static void recruit(pool *p) {
+    if (p->seeking >= p->slow_count + p->baton_offered)
+        return;
+    if (p->idle)
+        wake_worker(p);
+    else if (p->workers < MOST_WORKERS)
+        start_worker(p);
+}
+
+static void offer_baton(pool *p) {
+    if (p->baton || p->baton_offered)
+        return;
+    p->baton_offered = p->quick;
+    broker_promise(p->services.broker, p->baton_offered);
+    recruit(p);
+}
+
+static void drop_baton(worker *w) {
+    w->has_baton = false;
+    w->pool->baton = NULL;
+    offer_baton(w->pool);
+}
+
+static void dequeue(listener *l) {
+    DL_DELETE(*l->run_queue, l);
+    l->pool->slow_count -= l->run_queue == &l->pool->slow;
+    l->run_queue = NULL;
+}
+
+void scheduler_review(listener *l) {
+    pool *p = l->pool;
+    l->halted = l->paused || l->draining;
+    bool runnable = l->pending && !l->halted && l->busy < l->script->max_session;
+    if (!runnable && l->run_queue)
+        dequeue(l);
+    if (!runnable || l->run_queue)
+        return;
+    bool slow = l->mean_ns > QUICK_NS;
+    l->run_queue = slow ? &p->slow : &p->quick;
+    DL_APPEND(*l->run_queue, l);
+    p->slow_count += slow;
+    if (slow)
+        recruit(p);
+    else
+        offer_baton(p);
+}
+
+void scheduler_ready(void *user) {
+    listener *l = user;
+    pthread_mutex_lock(&l->pool->lock);
+    l->pending = true;
+    scheduler_review(l);
+    pthread_mutex_unlock(&l->pool->lock);
+}
+
+// The call in progress will take a while, so let others serve the rest.
+static void step_aside(worker *w) {
+    if (!w->has_baton)
+        return;
+    pthread_mutex_lock(&w->pool->lock);
+    if (w->has_baton && w->serving) {
+        w->serving->mean_ns = 2 * QUICK_NS;
+        w->serving->pending = true;
+        scheduler_review(w->serving);
+        drop_baton(w);
+    }
+    pthread_mutex_unlock(&w->pool->lock);
+}
+
+static void on_blocks(runner *r) {
+    step_aside(CONTAINER_OF(r, worker, runner));
+}
+
+static void on_lingers(watch *w) {
+    step_aside(CONTAINER_OF(w, worker, runner.watch));
+}
+
+static int64_t next_mean_ns(int64_t mean_ns, int64_t sample_ns) {
+    sample_ns = sample_ns < LONGEST_SAMPLE_NS ? sample_ns : LONGEST_SAMPLE_NS;
+    return mean_ns + (sample_ns - mean_ns) / MEAN_OVER_CALLS;
+}
+
+// The baton's holder goes on for a while; any other worker handles one message. Returns whether
+// there may be more.
+static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
+    broker *b = w->pool->services.broker;
+    listener *l = s->listener;
+    int64_t end_ns = (s->now_ns = clock_monotonic_ns()) + SLICE_NS;
+    bool alone = w->has_baton;
+    do {
+        delivery *d = consumer_take(l->consumer);
+        if (!d)
+            return false;
+        if (!alone)
+            scheduler_ready(l);
+        *mean_ns = next_mean_ns(*mean_ns, dispatch(s, d));
+        if (w->has_baton && broker_overdue(b, s->now_ns)) {
+            broker_commit(b);
+            break;
+        }
+    } while (w->has_baton && s->instance && s->now_ns < end_ns && !l->halted);
+    return true;
+}
+
+// Keeps one of the listener's sessions out of use for a while.
+static void rest(worker *w, listener *l) {
+    pool *p = w->pool;
+    l->pending = true;
+    scheduler_review(l);
+    if (w->has_baton)
+        drop_baton(w);
+    int64_t until_ns = clock_monotonic_ns() + RESTART_INSTANCE_NS;
+    while (!l->draining && clock_monotonic_ns() < until_ns)
+        clock_wait_until(&p->changed, &p->lock, until_ns);
+}
+
+// Called with the lock held, which it lets go of meanwhile.
+static void serve(worker *w, listener *l) {
+    pool *p = w->pool;
+    dequeue(l);
+    l->pending = false;
+    l->busy++;
+    w->serving = l;
+    slice s = {.runner = &w->runner, .listener = l, .instance = l->idle};
+    if (l->idle)
+        LL_DELETE(l->idle, s.instance);
+    int64_t mean_ns = l->mean_ns;
+    int64_t before_ns = mean_ns;
+    recruit(p); // this worker may have been counted on for other work
+    pthread_mutex_unlock(&p->lock);
+    bool more = run_slice(w, &s, &mean_ns);
+    pthread_mutex_lock(&p->lock);
+    w->serving = NULL;
+    mean_ns += l->mean_ns - before_ns; // what others have seen meanwhile
+    l->mean_ns = mean_ns < 0 ? 0 : mean_ns > LONGEST_SAMPLE_NS ? LONGEST_SAMPLE_NS : mean_ns;
+    dispatch_report(&s);
+    if (s.instance)
+        LL_PREPEND(l->idle, s.instance);
+    if (s.start_failed)
+        rest(w, l);
+    l->busy--;
+    l->pending |= more;
+    p->slices++;
+    p->seeking += !w->has_baton; // so that this worker is the one to take it next
+    scheduler_review(l);
+    p->seeking -= !w->has_baton;
+    if (l->draining)
+        pthread_cond_broadcast(&p->changed);
+}
+
+static void commit_unlocked(pool *p) {
+    pthread_mutex_unlock(&p->lock);
+    broker_commit(p->services.broker);
+    pthread_mutex_lock(&p->lock);
+}
+
+static void carry_baton(worker *w) {
+    pool *p = w->pool;
+    p->baton_offered = false;
+    p->baton = w;
+    w->has_baton = true;
+    while (w->has_baton) {
+        if (!p->quick)
+            commit_unlocked(p);
+        if (p->quick)
+            serve(w, p->quick);
+        else
+            drop_baton(w);
+    }
+}
+
+// Returns whether it has been woken. The last worker is never given up.
+static bool sleep_until_woken(worker *w) {
+    pool *p = w->pool;
+    DL_PREPEND(p->idle, w);
+    p->sleeping++;
+    w->woken = false;
+    pthread_cond_broadcast(&p->changed);
+    int64_t until_ns = clock_monotonic_ns() + IDLE_LIFE_NS;
+    while (!w->woken && clock_monotonic_ns() < until_ns)
+        clock_wait_until(&w->wake, &p->lock, until_ns);
+    while (!w->woken && p->sleeping == 1)
+        pthread_cond_wait(&w->wake, &p->lock);
+    if (!w->woken) {
+        DL_DELETE(p->idle, w);
+        p->sleeping--;
+    }
+    p->seeking -= w->woken;
+    return w->woken;
+}
+
+static void *work(void *user) {
+    worker *w = user;
+    pool *p = w->pool;
+    pthread_setname_np(pthread_self(), "worker");
+    w->runner.blocks = on_blocks;
+    w->runner.watch.lingers = on_lingers;
+    runner_open(&w->runner, &p->services);
+    pthread_mutex_lock(&p->lock);
+    p->seeking--;
+    for (bool worked = false; !p->closing;) {
+        bool has_work = p->baton_offered || p->slow;
+        if (p->baton_offered)
+            carry_baton(w);
+        else if (p->slow)
+            serve(w, p->slow);
+        else if (worked && !p->baton)
+            commit_unlocked(p);
+        else if (!sleep_until_woken(w))
+            break;
+        worked = has_work;
+    }
+    pthread_mutex_unlock(&p->lock);
+    runner_close(&w->runner);
+    pthread_cond_destroy(&w->wake);
+    free(w);
+    pthread_mutex_lock(&p->lock);
+    p->workers--;
+    recruit(p);
+    pthread_cond_broadcast(&p->changed);
+    pthread_mutex_unlock(&p->lock);
+    return NULL;
+}
+
+void scheduler_stop(pool *p) {
+    p->closing = true;
+    p->baton_offered = false;
+    while (p->idle)
+        wake_worker(p);
+    while (p->workers)
+        pthread_cond_wait(&p->changed, &p->lock);
+    broker_promise(p->services.broker, false);
+}

@@ -1,0 +1,43 @@
+// One version of a listener: a snapshot of its source, from which every instance is made, and the
+// settings that it is deployed with.
+#pragma once
+
+#include "base/memory.h"
+#include "broker/consumer.h"
+#include "store/migration.h"
+
+typedef enum { TRANSACTION_REQUIRED, TRANSACTION_NOT_SUPPORTED, TRANSACTION_BEAN } transaction_mode;
+
+typedef struct {
+    const char *module; // NULL for the script itself
+    const char *path;
+    bytes text;
+} source_file;
+
+// Whatever its fields point to comes from script_keep. It does not change once it is deployed.
+typedef struct script {
+    source_file main;
+    ARRAY(source_file) libs;
+    int64_t load_timeout_ms;
+    size_t memory_limit_bytes;
+    // The rest is set for deployment. Until then the name is the path.
+    consumer_options consumer;
+    transaction_mode transaction;
+    unsigned max_session;
+    int64_t timeout_ms, writer_timeout_ms;
+    bool jit;
+    ARRAY(migration) migrations;
+    ARRAY(const char *) connections;
+    const char *reply_connection; // the outside system that its messages come from, or NULL
+    bytes settings;               // see plain.h; absent for none
+    // The pool's.
+    struct instance *loaded; // the state that it was first loaded in, until that is started
+    uint64_t digest;
+    ARRAY(char *) kept;
+} script;
+
+// A NUL-terminated copy that lasts as long as the script.
+bytes script_keep(script *s, bytes text);
+// Names the source, whatever order the libs are in. Never 0.
+uint64_t script_digest(const script *s);
+void script_free(script *s);

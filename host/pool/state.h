@@ -1,0 +1,67 @@
+// The pool's own structures. `lock` protects everything here that is not atomic or constant. The
+// broker and the watchdog call in holding their locks, so never call either while holding this one.
+#pragma once
+
+#include "pool/pool.h"
+#include "pool/runner.h"
+
+#include <pthread.h>
+#include <uthash.h>
+#include <utlist.h>
+
+typedef struct listener {
+    pool *pool;
+    script *script; // this and `consumer` change only while it is drained
+    consumer *consumer;
+    instance *idle;
+    unsigned instances;
+    unsigned busy; // workers that are serving it
+    bool pending;  // the broker may have a message for it
+    bool paused, draining;
+    atomic_bool halted;          // either of those two
+    int64_t mean_ns;             // of a call's time before it asks for the writer
+    struct listener **run_queue; // the one that it is in, if any
+    struct listener *prev, *next;
+    tally tally;
+    buffer last_error;
+    int64_t last_error_ms;
+    UT_hash_handle hh;
+    char name[];
+} listener;
+
+// A handler's HTTP request, which waits for the test to answer it.
+typedef struct question {
+    bytes request;
+    buffer *answer;
+    bool answered;
+    struct question *next;
+} question;
+
+typedef struct worker worker;
+
+struct pool {
+    services services;
+    pool_options options;
+    pthread_t deployer;
+    sqlite3 *reader; // the deploying thread's, opened on first use
+    pthread_mutex_t lock;
+    pthread_cond_t
+        changed;         // a listener has drained, a worker has gone idle, or a question has moved
+    listener *listeners; // by name
+    question *questions;
+    // The scheduler's.
+    listener *quick, *slow; // the run queues
+    unsigned slow_count;
+    worker *baton;      // its holder serves the quick listeners, and has promised to commit
+    bool baton_offered; // the next worker to look takes it
+    worker *idle;       // most recently used first
+    unsigned workers;   // all of them
+    unsigned seeking;   // those that are awake and about to look for work
+    unsigned sleeping;  // those in `idle`
+    uint64_t slices;    // served so far
+    bool closing;
+};
+
+// Waits for `changed`, answering any questions. For the deploying thread.
+void pool_wait(pool *p, int64_t deadline_ns);
+listener *pool_find(pool *p, const char *name, fault *f);
