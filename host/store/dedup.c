@@ -12,6 +12,7 @@
 #include "store/dedup_set.h"
 #include "store/query.h"
 
+#include <assert.h>
 #include <xxhash.h>
 
 // A generation holds this many ids, or a share of all that are remembered if that is more, so that
@@ -41,9 +42,9 @@ enum { SECRET, LAST_KEY, ALL_SEALED, FILTER, LOG_AFTER, BUCKET };
 
 static const char *const reads[] = {
     [SECRET] = "SELECT secret FROM main.moonbean_dedup_secret",
-    [LAST_KEY] = "SELECT max(key) FROM (SELECT max(key) AS key FROM main.moonbean_dedup_log"
-                 " UNION ALL SELECT max(key) FROM main.moonbean_dedup_buckets"
-                 " UNION ALL SELECT max(key) FROM main.moonbean_dedup_filters)",
+    [LAST_KEY] = ("SELECT max(key) FROM (SELECT max(key) AS key FROM main.moonbean_dedup_log"
+                  " UNION ALL SELECT max(key) FROM main.moonbean_dedup_buckets"
+                  " UNION ALL SELECT max(key) FROM main.moonbean_dedup_filters)"),
     [ALL_SEALED] = "SELECT * FROM main.moonbean_dedup_sealed ORDER BY key",
     [FILTER] = "SELECT * FROM main.moonbean_dedup_filters WHERE key >= ? AND key < ?",
     [LOG_AFTER] = "SELECT * FROM main.moonbean_dedup_log WHERE key >= ? ORDER BY key",
@@ -106,8 +107,10 @@ static generation *add_generation(dedup *d, int64_t key, int64_t started_ms) {
 }
 
 static generation *open_generation(const dedup *d) {
-    return d->generations.count > d->sealed ? &d->generations.items[d->generations.count - 1]
-                                            : NULL;
+    if (d->generations.count == d->sealed)
+        return NULL;
+    assert(d->generations.items);
+    return &d->generations.items[d->generations.count - 1];
 }
 
 static void free_set(generation *g) {

@@ -171,6 +171,7 @@ static cached *add_to_cache(sql *s, bytes text, sql_error *error) {
     c->cost_bytes = sizeof *c + text.len +
                     (size_t)sqlite3_stmt_status(c->statement, SQLITE_STMTSTATUS_MEMUSED, 0);
     shrink_cache(s, CACHE_BYTES);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash's links
     HASH_ADD_KEYPTR(hh, s->cache, c->text, text.len, c);
     s->cache_bytes += c->cost_bytes;
     return c;
