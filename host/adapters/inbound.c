@@ -1,0 +1,432 @@
+#include "adapters/inbound.h"
+
+#include "base/clock.h"
+#include "base/limit.h"
+#include "base/log.h"
+#include "broker/feed.h"
+#include "message/destination.h"
+#include "selector/selector.h"
+
+#include <stdio.h>
+#include <uthash.h>
+#include <xxhash.h>
+
+#define MOST_HELD 32768
+#define MOST_HELD_BYTES (64 << 20)
+#define WIDEST_WINDOW 8192
+// A paced link holds about as many messages as its listener finishes in this time.
+#define EPOCH_NS (250 * NS_PER_MS)
+// It hands them all back when, for this long, it has held many times more than that.
+#define GLUT_NS (5000 * NS_PER_MS)
+#define GLUT_FACTOR 32
+#define IDLE_MS 1000
+
+// A message that the outside system has delivered and that is not acknowledged yet.
+typedef struct loan {
+    UT_hash_handle hh;
+    XXH128_hash_t key; // of its identity, or of its body if it has none
+    struct loan *twin; // a later delivery of the same message, which shares this one's fate
+    uint32_t size, receipt_len;
+    bool live; // the receipt is the present session's
+    bool aged; // it was already held at the last renewal
+    char receipt[];
+} loan;
+
+typedef struct {
+    loan *loan;
+    feed_result result;
+} ending;
+
+typedef ARRAY(ending) ending_list;
+
+struct inbound {
+    adapter_link *link;
+    const driver *driver;
+    void *session; // NULL between sessions
+    char queue[DESTINATION_SIZE];
+    feed *feed;
+    selector *selector;
+
+    draft draft;
+    bool grouped;
+    buffer dedup_identity; // the destination, then the dedup id if the message has one
+    size_t destination_len, header_bytes;
+    ARRAY(message *) batch;
+
+    loan *loans;
+    size_t held, held_bytes;
+    bool recalling; // the driver has asked for the messages back
+    bool winding_down;
+    bool warned_of_anonymity;
+
+    size_t least_window, recent, previous; // messages finished in this epoch and in the last
+    int64_t epoch_ns, glut_since_ns, lease_ns, renewed_ns;
+
+    pthread_mutex_t lock; // protects `endings`
+    ending_list endings, spare;
+};
+
+static void on_done(void *user, uint64_t token, feed_result result) {
+    inbound *in = user;
+    pthread_mutex_lock(&in->lock);
+    ARRAY_PUSH(in->endings, (ending){(loan *)(uintptr_t)token, result});
+    bool first = in->endings.count == 1;
+    pthread_mutex_unlock(&in->lock);
+    if (first)
+        link_wake(in->link);
+}
+
+inbound *inbound_open(adapter_link *l, fault *f) {
+    selector *s = NULL;
+    if (l->options.selector && !(s = selector_compile(bytes_of(l->options.selector), f)))
+        return NULL;
+    inbound *in = NEW(inbound);
+    in->link = l;
+    in->driver = l->options.driver;
+    in->selector = s;
+    in->least_window = (size_t)link_number(l, "leastWindow");
+    pthread_mutex_init(&in->lock, NULL);
+    snprintf(in->queue, sizeof in->queue, INBOUND_PREFIX "%s", l->options.listener);
+    in->feed = feed_open(l->broker, in->queue, on_done, in);
+    return in;
+}
+
+void inbound_close(inbound *in) {
+    feed_close(in->feed);
+    if (in->batch.count)
+        log_error("connection %s: %zu messages could not be stored, and are lost",
+                  in->link->options.connection, in->batch.count);
+    for (size_t i = 0; i < in->batch.count; i++)
+        free(in->batch.items[i]);
+    if (in->selector)
+        selector_free(in->selector);
+    draft_free(&in->draft);
+    buffer_free(&in->dedup_identity);
+    pthread_mutex_destroy(&in->lock);
+    free(in->batch.items);
+    free(in->endings.items);
+    free(in->spare.items);
+    free(in);
+}
+
+const char *inbound_mark(const inbound *in) {
+    return link_text(in->link, "mark");
+}
+
+bool inbound_may_share(const inbound *in, bytes mark, fault *f) {
+    if (!bytes_start_with(mark, BYTES(INBOUND_MARK_PREFIX)))
+        mark = BYTES(INBOUND_MARK_PREFIX "none");
+    // A mark that this host once made means that the selector has been edited since.
+    bytes known = bytes_of(link_text(in->link, "knownMarks"));
+    return memmem(known.ptr, known.len, mark.ptr, mark.len) ||
+           fault_set(f, FAULT_CONFLICT,
+                     "subscription %s is in use with a different selector, and each would discard "
+                     "the other's messages: give this listener its own subscriptionName",
+                     link_text(in->link, "subscription"));
+}
+
+void inbound_begin(inbound *in, bytes destination, bytes group) {
+    draft_begin(&in->draft);
+    in->draft.unlimited = true;
+    draft_field(&in->draft, FIELD_DESTINATION, destination);
+    in->grouped = group.ptr != NULL;
+    if (in->grouped)
+        draft_field(&in->draft, FIELD_GROUP_ID, group);
+    in->dedup_identity.len = 0;
+    buffer_append(&in->dedup_identity, destination);
+    in->destination_len = destination.len;
+    in->header_bytes = 0;
+}
+
+// Delays and the like are left out: the outside system has acted on them already.
+static bool is_setting(const inbound *in, bytes name) {
+    return bytes_equal(name, BYTES("content-type")) || bytes_equal(name, BYTES("correlation-id")) ||
+           bytes_equal(name, BYTES("type")) || bytes_equal(name, BYTES("expires")) ||
+           (!in->grouped &&
+            (bytes_equal(name, BYTES("priority")) || bytes_equal(name, BYTES("JMSXGroupID"))));
+}
+
+void inbound_header(inbound *in, bytes name, bytes text) {
+    fault ignored;
+    in->header_bytes += name.len + text.len;
+    if (bytes_equal(name, BYTES("reply-to"))) {
+        draft_field(&in->draft, FIELD_REPLY_TO, text);
+    } else if (bytes_equal(name, BYTES("dedup-id"))) {
+        if (text.len && in->dedup_identity.len == in->destination_len) {
+            buffer_put(&in->dedup_identity, '\n');
+            buffer_append(&in->dedup_identity, text);
+        }
+    } else if (!is_setting(in, name) || !draft_header(&in->draft, name, text, &ignored)) {
+        draft_property(&in->draft, name, (value){.type = VALUE_TEXT, .text = text});
+    }
+}
+
+// It cannot fail: the limits are lifted, so that a message past one has a whole dead letter.
+static message *finish_draft(inbound *in, bytes body) {
+    fault never;
+    return draft_finish(&in->draft, body, &never);
+}
+
+bool inbound_selects(inbound *in) {
+    message *m = finish_draft(in, BYTES(""));
+    bool wanted = !in->selector || selector_matches(in->selector, m, 1);
+    free(m);
+    return wanted;
+}
+
+static loan *new_loan(inbound *in, bytes receipt) {
+    loan *l = memory_alloc(sizeof(loan) + receipt.len + 1);
+    *l = (loan){.receipt_len = (uint32_t)receipt.len, .live = true};
+    memcpy(l->receipt, receipt.ptr, receipt.len);
+    l->receipt[receipt.len] = '\0';
+    in->held++;
+    return l;
+}
+
+// Calls a driver's verb on each receipt of the message that the present session gave.
+static void apply(inbound *in, const loan *l, void (*verb)(void *, bytes)) {
+    for (; l && verb; l = l->twin)
+        if (l->live)
+            verb(in->session, (bytes){l->receipt, l->receipt_len});
+}
+
+static void free_loans(inbound *in, loan *l) {
+    for (loan *twin; l; l = twin) {
+        twin = l->twin;
+        in->held--;
+        in->held_bytes -= l->size;
+        free(l);
+    }
+}
+
+// Joins a delivery to the held message that it repeats, if there is one. Equal bodies may be
+// different messages, so without an identity it joins only one that has lost its receipt.
+static bool join_twin(inbound *in, loan *l, bool identified, bool redelivered) {
+    loan *first;
+    HASH_FIND_BYHASHVALUE(hh, in->loans, &l->key, sizeof l->key, (unsigned)l->key.low64, first);
+    if (!first || !(identified || (redelivered && !first->live && !first->twin)))
+        return false;
+    l->twin = first->twin;
+    first->twin = l;
+    return true;
+}
+
+static void skip(inbound *in, message *m) {
+    in->link->counters.skipped++;
+    in->recent++;
+    free(m);
+}
+
+static void store_arrival(inbound *in, const arrival *a) {
+    draft_field(&in->draft, FIELD_ROUTE, bytes_of(in->queue));
+    message *m = finish_draft(in, a->body);
+    if (in->selector && !selector_matches(in->selector, m, 1))
+        skip(in, m);
+    else
+        ARRAY_PUSH(in->batch, m);
+}
+
+static const char *find_defect(const inbound *in, const arrival *a) {
+    if (a->body.len > limits.body_bytes)
+        return "the body is larger than limits.body";
+    return in->header_bytes > limits.header_bytes ? "the headers are larger than limits.headers"
+                                                  : a->defect;
+}
+
+static message *make_message(inbound *in, const loan *l, const arrival *a, bytes identity) {
+    const char *defect = find_defect(in, a);
+    if (defect)
+        draft_property(&in->draft, BYTES("deadLetterReason"),
+                       (value){.type = VALUE_STRING, .text = bytes_of(defect)});
+    // Whatever its outside count, it may only have been waiting behind another message.
+    feed_source source = {
+        .token = (uintptr_t)l, .attempts = a->redelivered, .defective = defect != NULL};
+    draft_field(&in->draft, FIELD_SOURCE, (bytes){(const char *)&source, sizeof source});
+    if (identity.ptr)
+        draft_field(&in->draft, FIELD_IDENTITY, identity);
+    message *m = finish_draft(in, a->body);
+    // The id is then the same on each delivery and on each host.
+    if (identity.ptr)
+        m->id = (message_id){l->key.high64, l->key.low64};
+    if (a->timestamp_ms > 0 && a->timestamp_ms < m->timestamp_ms)
+        m->timestamp_ms = m->delivery_time_ms = a->timestamp_ms;
+    return m;
+}
+
+static void warn_of_anonymity(inbound *in) {
+    if (!in->warned_of_anonymity)
+        log_warn("connection %s: messages for %s have no id, so a crash may repeat them; have "
+                 "producers set a message id or a dedup-id header",
+                 in->link->options.connection, in->link->options.listener);
+    in->warned_of_anonymity = true;
+}
+
+void inbound_deliver(inbound *in, const arrival *a) {
+    atomic_fetch_add_explicit(&in->link->counters.received, 1, memory_order_relaxed);
+    if (in->driver->forgetful) {
+        store_arrival(in, a);
+        return;
+    }
+    loan *l = new_loan(in, a->receipt);
+    if (in->winding_down) {
+        apply(in, l, in->driver->release);
+        free_loans(in, l);
+        return;
+    }
+    bool has_dedup_id = in->dedup_identity.len > in->destination_len;
+    bytes identity = has_dedup_id ? buffer_bytes(&in->dedup_identity) : a->identity;
+    bytes keyed = identity.ptr ? identity : a->body;
+    l->key = XXH3_128bits(keyed.ptr, keyed.len);
+    if (!identity.ptr)
+        warn_of_anonymity(in);
+    if (join_twin(in, l, identity.ptr != NULL, a->redelivered))
+        return;
+
+    message *m = make_message(in, l, a, identity);
+    if (!a->defect && !a->selected && in->selector && !selector_matches(in->selector, m, 1)) {
+        apply(in, l, in->driver->acknowledge);
+        free_loans(in, l);
+        skip(in, m);
+        return;
+    }
+    l->size = m->size;
+    in->held_bytes += m->size;
+    HASH_ADD_BYHASHVALUE(hh, in->loans, key, sizeof l->key, (unsigned)l->key.low64, l);
+    ARRAY_PUSH(in->batch, m);
+}
+
+// A batch that the store refuses stays, and is offered again.
+static void pass_batch(inbound *in) {
+    if (!in->batch.count)
+        return;
+    fault f;
+    submission s = {.messages = in->batch.items, .message_count = in->batch.count};
+    if (!in->driver->forgetful)
+        feed_lend(in->feed, s.messages, s.message_count);
+    else if (!broker_submit(in->link->broker, &s, &f))
+        return;
+    in->batch.count = 0;
+}
+
+// Acts on what the broker has finished or let go of.
+static void collect(inbound *in) {
+    pthread_mutex_lock(&in->lock);
+    ending_list endings = in->endings;
+    in->endings = in->spare;
+    pthread_mutex_unlock(&in->lock);
+
+    size_t acknowledged = 0;
+    for (size_t i = 0; i < endings.count; i++) {
+        loan *l = endings.items[i].loan;
+        if (endings.items[i].result == FEED_FINISHED) {
+            apply(in, l, in->driver->acknowledge);
+            acknowledged += l->live || l->twin;
+        } else if (!in->recalling) {
+            // Ending the session is the one way back that every system has, and it keeps order.
+            in->winding_down = true;
+            apply(in, l, in->driver->release);
+        }
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every ending's loan is in the table
+        HASH_DELETE(hh, in->loans, l);
+        free_loans(in, l);
+    }
+    in->recent += acknowledged;
+    in->link->counters.acknowledged += acknowledged;
+    in->link->counters.in_flight = in->held;
+    endings.count = 0;
+    in->spare = endings;
+}
+
+bool inbound_recall(inbound *in) {
+    pass_batch(in);
+    in->recalling = in->held > 0;
+    if (in->recalling)
+        feed_recall(in->feed);
+    return !in->recalling;
+}
+
+bool inbound_abandon(inbound *in) {
+    pass_batch(in);
+    if (in->held)
+        feed_recall(in->feed);
+    collect(in);
+    return in->held == 0;
+}
+
+void inbound_lease(inbound *in, int64_t lease_ms) {
+    in->lease_ns = lease_ms * NS_PER_MS;
+}
+
+// No message goes more than half its lease without a renewal, and a quick one needs none.
+static void renew_leases(inbound *in, int64_t now_ns) {
+    if (!in->lease_ns || now_ns - in->renewed_ns < in->lease_ns / 4)
+        return;
+    in->renewed_ns = now_ns;
+    for (loan *l = in->loans; l; l = l->hh.next) {
+        if (l->aged)
+            apply(in, l, in->driver->renew);
+        l->aged = true;
+    }
+}
+
+static size_t least(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static size_t pace_window(inbound *in, int64_t now_ns) {
+    if (now_ns - in->epoch_ns >= EPOCH_NS) {
+        in->previous = now_ns - in->epoch_ns < 2 * EPOCH_NS ? in->recent : 0;
+        in->recent = 0;
+        in->epoch_ns = now_ns;
+    }
+    size_t finished = in->recent > in->previous ? in->recent : in->previous;
+    return in->least_window + least(finished, WIDEST_WINDOW);
+}
+
+static demand measure_demand(inbound *in, int64_t now_ns) {
+    demand d = {.window = in->driver->paced ? pace_window(in, now_ns) : MOST_HELD};
+    d.set_aside = in->held ? least(feed_set_aside(in->feed), in->held) : 0;
+    size_t active = in->held - d.set_aside;
+    if (active <= GLUT_FACTOR * d.window)
+        in->glut_since_ns = now_ns;
+    else if (now_ns - in->glut_since_ns > GLUT_NS)
+        in->winding_down = true;
+    bool full = active >= d.window || in->held >= MOST_HELD || in->held_bytes >= MOST_HELD_BYTES ||
+                in->batch.count || (in->driver->forgetful && broker_congested(in->link->broker));
+    if (!full && !in->winding_down)
+        d.room = least(d.window - active, MOST_HELD - in->held);
+    return d;
+}
+
+static void void_receipts(inbound *in) {
+    for (loan *l = in->loans; l; l = l->hh.next) {
+        free_loans(in, l->twin);
+        l->twin = NULL;
+        l->live = false;
+    }
+}
+
+bool inbound_run(inbound *in, void *session, fault *f) {
+    collect(in);
+    in->session = session;
+    in->winding_down = in->recalling = false;
+    in->glut_since_ns = clock_monotonic_ns();
+    bool ok = true;
+    while (ok) {
+        link_rearm(in->link);
+        in->winding_down |= link_halting(in->link);
+        if (in->winding_down && in->held)
+            feed_recall(in->feed);
+        collect(in);
+        if (in->winding_down && !in->held)
+            break;
+        int64_t now_ns = clock_monotonic_ns();
+        renew_leases(in, now_ns);
+        demand d = measure_demand(in, now_ns);
+        ok = in->driver->pump(session, &d, in->held || !d.room ? INBOUND_TICK_MS : IDLE_MS, f);
+        pass_batch(in);
+    }
+    void_receipts(in);
+    in->session = NULL;
+    return ok;
+}

@@ -1,0 +1,46 @@
+// The inbound side of a link. It lends what a driver fetches to the listener's queue, and has the
+// driver acknowledge each message once the commit that finishes it is on disk.
+#pragma once
+
+#include "adapters/link.h"
+
+// How often a link that holds messages looks at them unprompted.
+#define INBOUND_TICK_MS 50
+#define INBOUND_MARK_PREFIX "moonbean selector "
+
+inbound *inbound_open(adapter_link *l, fault *f);
+void inbound_close(inbound *in);
+// Drives a session until it fails, or has wound down. Messages that it leaves unfinished stay in
+// the queue, and are matched with their redeliveries.
+bool inbound_run(inbound *in, void *session, fault *f);
+// Lets go of messages between sessions. Returns whether none is left.
+bool inbound_abandon(inbound *in);
+
+// For drivers. A message is inbound_begin, any headers, then inbound_deliver.
+
+typedef struct {
+    bytes body;
+    bytes receipt;        // copied, and handed to the driver's `acknowledge`
+    bytes identity;       // the same on each delivery, and never reused; absent if there is none
+    int64_t timestamp_ms; // when it was sent, or 0
+    bool redelivered;
+    bool selected;      // the listener's selector has been applied already
+    const char *defect; // if set, it is dead-lettered with this reason
+} arrival;
+
+// With a `group`, messages are handled in order of arrival within it, whatever their headers say.
+void inbound_begin(inbound *in, bytes destination, bytes group);
+void inbound_header(inbound *in, bytes name, bytes text);
+// A message that the selector does not want is acknowledged, so no other consumer may be owed it.
+void inbound_deliver(inbound *in, const arrival *a);
+// Ends the message in place of inbound_deliver, and says whether the selector wants it.
+bool inbound_selects(inbound *in);
+
+// Says that the outside system takes a message back after this long without `renew`.
+void inbound_lease(inbound *in, int64_t lease_ms);
+// Drops the messages that no handler has. Call it on each pump until it says that none is held.
+bool inbound_recall(inbound *in);
+// What to record on an outside subscription, so that its consumers can tell that they select alike.
+const char *inbound_mark(const inbound *in);
+// Whether this listener may consume from a subscription that has that mark, or else other text.
+bool inbound_may_share(const inbound *in, bytes mark, fault *f);

@@ -1,0 +1,103 @@
+#ifdef MOONBEAN_HAS_KAFKA
+#include "adapters/kafka_library.h"
+
+#include "base/clock.h"
+
+#define PROPERTY_PREFIX "properties."
+#define PROBE_MS 1000
+
+kafka_functions rdk;
+
+bool kafka_library_load(fault *f) {
+    static const char *const names[] = {KAFKA_FUNCTIONS(DYNAMIC_NAME) NULL};
+    static dynamic_library library = {"librdkafka.so.1", names, &rdk, false};
+    return dynamic_load(&library, f);
+}
+
+static void on_error(rd_kafka_t *handle, int error, const char *reason, void *opaque) {
+    (void)handle;
+    kafka_client *c = opaque;
+    if (error == RD_KAFKA_RESP_ERR__FATAL)
+        fault_set(&c->failure, FAULT_UNAVAILABLE, "%s", reason);
+    if (error == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        c->reachable = false;
+    // The library says how long each attempt took, which would make every complaint look new.
+    const char *timing = strstr(reason, " (after ");
+    if (error != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !c->outage.code)
+        fault_set(&c->outage, FAULT_UNAVAILABLE, "%.*s",
+                  (int)(timing ? (size_t)(timing - reason) : strlen(reason)), reason);
+}
+
+static bool set_properties(const adapter_link *l, rd_kafka_conf_t *conf, fault *f) {
+    for (size_t i = 0; i < l->options.setting_count; i++) {
+        const link_setting *setting = &l->options.settings[i];
+        if (!bytes_start_with(bytes_of(setting->name), BYTES(PROPERTY_PREFIX)))
+            continue;
+        // The library's own text would quote the value, which may be a secret.
+        char unused[1];
+        const char *name = setting->name + strlen(PROPERTY_PREFIX);
+        rd_kafka_conf_res_t result =
+            rdk.rd_kafka_conf_set(conf, name, setting->value, unused, sizeof unused);
+        if (result != RD_KAFKA_CONF_OK)
+            return fault_set(
+                f, FAULT_INVALID, "librdkafka %s %s",
+                result == RD_KAFKA_CONF_UNKNOWN ? "has no property" : "refuses the value of", name);
+    }
+    return true;
+}
+
+bool kafka_client_open(kafka_client *c, adapter_link *l, rd_kafka_conf_t *conf, fault *f) {
+    c->link = l;
+    rdk.rd_kafka_conf_set_opaque(conf, c);
+    rdk.rd_kafka_conf_set_error_cb(conf, on_error);
+    rdk.rd_kafka_conf_set_log_cb(conf, NULL);
+    char why[sizeof f->text];
+    if (set_properties(l, conf, f) &&
+        !(c->handle = rdk.rd_kafka_new(l->in ? RD_KAFKA_CONSUMER : RD_KAFKA_PRODUCER, conf, why,
+                                       sizeof why)))
+        fault_set(f, FAULT_INVALID, "%s", why);
+    if (!c->handle) {
+        rdk.rd_kafka_conf_destroy(conf);
+        return false;
+    }
+    if (l->in)
+        rdk.rd_kafka_poll_set_consumer(c->handle);
+    c->queue =
+        l->in ? rdk.rd_kafka_queue_get_consumer(c->handle) : rdk.rd_kafka_queue_get_main(c->handle);
+    uint64_t wake = 1;
+    rdk.rd_kafka_queue_io_event_enable(c->queue, l->wake_fd, &wake, sizeof wake);
+    return true;
+}
+
+void kafka_client_close(kafka_client *c) {
+    if (!c->handle)
+        return;
+    rdk.rd_kafka_queue_destroy(c->queue);
+    rdk.rd_kafka_destroy_flags(c->handle, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+}
+
+bool kafka_client_expect(kafka_client *c, rd_kafka_resp_err_t error, const char *what) {
+    if (error && !c->failure.code)
+        fault_set(&c->failure, FAULT_UNAVAILABLE, "%s: %s", what, rdk.rd_kafka_err2str(error));
+    return !error;
+}
+
+bool kafka_client_check(kafka_client *c, fault *f) {
+    if (c->failure.code) {
+        *f = c->failure;
+        return false;
+    }
+    // The library announces an outage but not its end, so ask.
+    if (!c->reachable && clock_monotonic_ns() - c->probed_ns > PROBE_MS * NS_PER_MS &&
+        !link_halting(c->link)) {
+        const struct rd_kafka_metadata *metadata;
+        c->reachable = !rdk.rd_kafka_metadata(c->handle, 0, NULL, &metadata, PROBE_MS);
+        c->probed_ns = clock_monotonic_ns();
+        if (c->reachable)
+            rdk.rd_kafka_metadata_destroy(metadata);
+    }
+    if (c->reachable || c->outage.code)
+        link_report(c->link, c->reachable ? NULL : &c->outage);
+    return true;
+}
+#endif

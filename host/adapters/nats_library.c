@@ -1,0 +1,78 @@
+#ifdef MOONBEAN_HAS_NATS
+#include "adapters/nats_library.h"
+
+#define MOST_SERVERS 32
+#define PING_INTERVAL_MS 5000
+#define WRITE_DEADLINE_MS 10000
+#define TEXT_OF(number) #number
+#define SONAME(major, minor) "libnats.so." TEXT_OF(major) "." TEXT_OF(minor)
+
+nats_functions libnats;
+
+bool nats_library_load(fault *f) {
+    static const char *const names[] = {NATS_FUNCTIONS(DYNAMIC_NAME) NULL};
+    static dynamic_library library = {SONAME(NATS_VERSION_MAJOR, NATS_VERSION_MINOR), names,
+                                      &libnats, false};
+    return dynamic_load(&library, f);
+}
+
+bool nats_library_check(natsStatus status, const char *what, fault *f) {
+    if (status == NATS_OK)
+        return true;
+    natsStatus last;
+    const char *detail = libnats.nats_GetLastError(&last);
+    // The detail starts with its place in the library: "(conn.c:2000): ".
+    const char *text = detail && last == status ? strstr(detail, "): ") : NULL;
+    return fault_set(f, FAULT_UNAVAILABLE, "%s: %s", what,
+                     text ? text + 3 : libnats.natsStatus_GetText(status));
+}
+
+static natsStatus set_servers(natsOptions *options, const char *urls) {
+    char *copy = memory_text(bytes_of(urls));
+    const char *servers[MOST_SERVERS];
+    int count = 0;
+    for (char *rest = copy; rest && count < MOST_SERVERS;)
+        servers[count++] = strsep(&rest, ",");
+    natsStatus status = libnats.natsOptions_SetServers(options, servers, count);
+    free(copy);
+    return status;
+}
+
+static natsStatus set_security(natsOptions *options, const adapter_link *l) {
+    const char *user = link_text(l, "user"), *token = link_text(l, "token");
+    const char *credentials = link_text(l, "credentials");
+    const char *ca = link_text(l, "tls.ca"), *certificate = link_text(l, "tls.certificate");
+    natsStatus s = NATS_OK;
+    if (user)
+        s = libnats.natsOptions_SetUserInfo(options, user, link_text(l, "password"));
+    if (!s && token)
+        s = libnats.natsOptions_SetToken(options, token);
+    if (!s && credentials)
+        s = libnats.natsOptions_SetUserCredentialsFromFiles(options, credentials, NULL);
+    if (!s && link_text(l, "tls"))
+        s = libnats.natsOptions_SetSecure(options, true);
+    if (!s && ca)
+        s = libnats.natsOptions_LoadCATrustedCertificates(options, ca);
+    if (!s && certificate)
+        s = libnats.natsOptions_LoadCertificatesChain(options, certificate,
+                                                      link_text(l, "tls.key"));
+    return s;
+}
+
+natsConnection *nats_library_connect(const adapter_link *l, bool unbuffered, fault *f) {
+    natsOptions *options = NULL;
+    natsConnection *connection = NULL;
+    natsStatus s = libnats.natsOptions_Create(&options);
+    s = s ? s : set_servers(options, link_text(l, "url"));
+    s = s ? s : set_security(options, l);
+    s = s ? s : libnats.natsOptions_SetName(options, "moonbean");
+    s = s ? s : libnats.natsOptions_SetAllowReconnect(options, false);
+    s = s ? s : libnats.natsOptions_SetPingInterval(options, PING_INTERVAL_MS);
+    s = s ? s : libnats.natsOptions_SetWriteDeadline(options, WRITE_DEADLINE_MS);
+    s = s ? s : libnats.natsOptions_SetSendAsap(options, unbuffered);
+    s = s ? s : libnats.natsConnection_Connect(&connection, options);
+    nats_library_check(s, "cannot connect", f);
+    libnats.natsOptions_Destroy(options);
+    return connection;
+}
+#endif

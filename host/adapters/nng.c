@@ -1,0 +1,198 @@
+// Plain NNG sockets: pull and sub feed a listener, and push and pub carry what handlers send. A
+// message is its body and nothing else, and no peer confirms it.
+#include "adapters/inbound.h"
+#include "adapters/outbound.h"
+#include "base/clock.h"
+#include "base/limit.h"
+
+#include <nng/nng.h>
+#include <nng/protocol/pipeline0/pull.h>
+#include <nng/protocol/pipeline0/push.h>
+#include <nng/protocol/pubsub0/pub.h>
+#include <nng/protocol/pubsub0/sub.h>
+#include <nng/supplemental/tls/tls.h>
+#include <openssl/x509.h>
+
+#define MOST_AT_ONCE 512
+// The most that NNG lets a socket queue. Past it, pub and sub drop messages.
+#define QUEUE_LENGTH 8192
+// A pub socket never pushes back, so it sends this many messages, then rests.
+#define BURST 100
+#define REST_NS (10 * NS_PER_MS)
+// NNG discards what a closing socket has not written.
+#define LINGER_NS (200 * NS_PER_MS)
+#define RECONNECT_MS 1000
+
+typedef struct {
+    adapter_link *link;
+    nng_socket socket;
+    bool listening, publishing;
+    int ready_fd; // readable while the socket can receive, or send
+    atomic_int peers;
+    struct {
+        nng_msg *body;
+        uint64_t serial;
+    } waiting[BURST];
+    size_t waiting_count;
+    int64_t opened_ns, sent_ns;
+} session;
+
+static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
+    (void)pipe;
+    session *s = user;
+    s->peers += event == NNG_PIPE_EV_ADD_POST ? 1 : -1;
+    link_wake(s->link);
+}
+
+static void close_session(void *self) {
+    session *s = self;
+    if (s->sent_ns && clock_monotonic_ns() - s->sent_ns < LINGER_NS)
+        clock_sleep_ns(LINGER_NS);
+    nng_close(s->socket);
+    for (size_t i = 0; i < s->waiting_count; i++)
+        nng_msg_free(s->waiting[i].body);
+    free(s);
+}
+
+static int open_socket(session *s, const char *kind) {
+    if (strcmp(kind, "pull") == 0)
+        return nng_pull0_open(&s->socket);
+    if (strcmp(kind, "push") == 0)
+        return nng_push0_open(&s->socket);
+    int error;
+    if (strcmp(kind, "pub") == 0) {
+        s->publishing = true;
+        error = nng_pub0_open(&s->socket);
+        return error ? error : nng_socket_set_int(s->socket, NNG_OPT_SENDBUF, QUEUE_LENGTH);
+    }
+    bytes prefix = bytes_of(link_text(s->link, "prefix"));
+    error = nng_sub0_open(&s->socket);
+    error = error ? error : nng_socket_set_int(s->socket, NNG_OPT_RECVBUF, QUEUE_LENGTH);
+    return error ? error : nng_socket_set(s->socket, NNG_OPT_SUB_SUBSCRIBE, prefix.ptr, prefix.len);
+}
+
+// A dialer always verifies its peer. A listener does if it is given an authority.
+static int configure_tls(const session *s, nng_tls_config *config) {
+    const char *ca = link_text(s->link, "tls.ca"), *key = link_text(s->link, "tls.keyText");
+    ca = ca || s->listening ? ca : X509_get_default_cert_file();
+    int error =
+        nng_tls_config_auth_mode(config, ca ? NNG_TLS_AUTH_MODE_REQUIRED : NNG_TLS_AUTH_MODE_NONE);
+    if (!error && ca)
+        error = nng_tls_config_ca_file(config, ca);
+    if (!error && key)
+        error = nng_tls_config_own_cert(config, link_text(s->link, "tls.certificateText"), key, 0);
+    return error;
+}
+
+static int start_endpoint(session *s, const char *url) {
+    bool secure = link_text(s->link, "tls") != NULL;
+    nng_tls_config *config = NULL;
+    nng_listener listener;
+    nng_dialer dialer;
+    int error = s->listening ? nng_listener_create(&listener, s->socket, url)
+                             : nng_dialer_create(&dialer, s->socket, url);
+    if (!error && secure)
+        error = s->listening ? nng_listener_get_ptr(listener, NNG_OPT_TLS_CONFIG, (void **)&config)
+                             : nng_dialer_get_ptr(dialer, NNG_OPT_TLS_CONFIG, (void **)&config);
+    if (!error && secure)
+        error = configure_tls(s, config);
+    if (error)
+        return error;
+    return s->listening ? nng_listener_start(listener, 0)
+                        : nng_dialer_start(dialer, NNG_FLAG_NONBLOCK);
+}
+
+static void *open_session(adapter_link *l, fault *f) {
+    session *s = NEW(session);
+    s->link = l;
+    s->listening = link_text(l, "listen") != NULL;
+    s->opened_ns = clock_monotonic_ns();
+    const char *url = link_text(l, s->listening ? "listen" : "url");
+    int error = open_socket(s, link_text(l, "socket"));
+    error = error ? error : nng_socket_set_size(s->socket, NNG_OPT_RECVMAXSZ, limits.body_bytes);
+    error = error ? error : nng_socket_set_ms(s->socket, NNG_OPT_RECONNMAXT, RECONNECT_MS);
+    error = error ? error : nng_pipe_notify(s->socket, NNG_PIPE_EV_ADD_POST, on_pipe, s);
+    error = error ? error : nng_pipe_notify(s->socket, NNG_PIPE_EV_REM_POST, on_pipe, s);
+    const char *readiness = l->in ? NNG_OPT_RECVFD : NNG_OPT_SENDFD;
+    error = error ? error : nng_socket_get_int(s->socket, readiness, &s->ready_fd);
+    error = error ? error : start_endpoint(s, url);
+    if (error) {
+        fault_set(f, FAULT_UNAVAILABLE, "cannot %s %s: %s", s->listening ? "listen on" : "dial",
+                  url, nng_strerror(error));
+        close_session(s);
+        return NULL;
+    }
+    if (l->out)
+        outbound_limit(l->out, BURST);
+    return s;
+}
+
+static void receive(session *s, const demand *d, int timeout_ms) {
+    nng_msg *m;
+    size_t count = 0, size = 0;
+    for (; d->room && count < MOST_AT_ONCE && size < limits.body_bytes &&
+           nng_recvmsg(s->socket, &m, NNG_FLAG_NONBLOCK) == 0;
+         count++) {
+        inbound_begin(s->link->in, bytes_of(s->link->options.destination), NO_BYTES);
+        inbound_deliver(s->link->in, &(arrival){.body = {nng_msg_body(m), nng_msg_len(m)}});
+        size += nng_msg_len(m);
+        nng_msg_free(m);
+    }
+    if (!count)
+        link_wait(s->link, d->room ? s->ready_fd : -1, d->room ? timeout_ms : 1);
+}
+
+// With no peer, messages wait in the store, where a pub socket would have dropped them.
+static void transmit(session *s, int timeout_ms) {
+    size_t sent = 0;
+    while (sent < s->waiting_count && s->peers > 0 &&
+           nng_sendmsg(s->socket, s->waiting[sent].body, NNG_FLAG_NONBLOCK) == 0)
+        outbound_confirm(s->link->out, s->waiting[sent++].serial);
+    s->waiting_count -= sent;
+    memmove(s->waiting, s->waiting + sent, s->waiting_count * sizeof s->waiting[0]);
+    if (!sent) {
+        link_wait(s->link, s->waiting_count && s->peers > 0 ? s->ready_fd : -1, timeout_ms);
+        return;
+    }
+    s->sent_ns = clock_monotonic_ns();
+    if (s->publishing)
+        clock_sleep_ns(REST_NS * (int64_t)sent / BURST);
+}
+
+static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
+    session *s = self;
+    if (s->peers > 0 || (d && s->listening)) {
+        link_report(s->link, NULL);
+    } else if (clock_monotonic_ns() - s->opened_ns > RECONNECT_MS * NS_PER_MS) {
+        fault_set(f, FAULT_UNAVAILABLE, "no peer is connected");
+        link_report(s->link, f);
+    }
+    if (d)
+        receive(s, d, timeout_ms);
+    else
+        transmit(s, timeout_ms);
+    return true;
+}
+
+static bool send_message(void *self, const departure *d, fault *f) {
+    session *s = self;
+    bytes body = message_body(d->message);
+    nng_msg *m;
+    int error = nng_msg_alloc(&m, body.len);
+    if (error)
+        return fault_set(f, FAULT_SYSTEM, "cannot send: %s", nng_strerror(error));
+    memcpy(nng_msg_body(m), body.ptr, body.len);
+    s->waiting[s->waiting_count].body = m;
+    s->waiting[s->waiting_count++].serial = d->serial;
+    return true;
+}
+
+const driver nng_driver = {
+    .name = "nng",
+    .self_healing = true,
+    .forgetful = true,
+    .open = open_session,
+    .close = close_session,
+    .pump = pump,
+    .send = send_message,
+};

@@ -1,0 +1,171 @@
+#include "adapters/outbound.h"
+
+#include "base/clock.h"
+#include "broker/consumer.h"
+#include "message/destination.h"
+
+#include <stdio.h>
+
+#define MOST_UNCONFIRMED 1024
+#define MOST_UNCONFIRMED_BYTES (16 << 20)
+// How long a stopping link waits for confirmations, so as not to send those messages twice.
+#define LINGER_NS (2000 * NS_PER_MS)
+#define IDLE_MS 1000
+
+struct outbound {
+    adapter_link *link;
+    consumer *consumer;
+    delivery *awaited[MOST_UNCONFIRMED]; // by serial; NULL once settled
+    uint64_t oldest, next;               // serials
+    size_t awaited_bytes, limit;
+    size_t confirmed; // in this session
+    ARRAY(settlement) settlements;
+    buffer text;
+    frame_parser parser;
+};
+
+static void on_ready(void *user) {
+    link_wake(user);
+}
+
+outbound *outbound_open(adapter_link *l, fault *f) {
+    char queue[DESTINATION_SIZE], dead_letters[DESTINATION_SIZE];
+    snprintf(queue, sizeof queue, OUTBOUND_PREFIX "%s", l->options.connection);
+    snprintf(dead_letters, sizeof dead_letters, "/queue/DLQ.%s", l->options.connection);
+    consumer_options options = {
+        .name = l->options.connection,
+        .destination = queue,
+        .remote = true,
+        .retry = RETRY_DEFAULTS,
+        .dead_letter_queue = dead_letters,
+        .ready = on_ready,
+        .user = l,
+    };
+    consumer *c = consumer_attach(l->broker, &options, f);
+    if (!c)
+        return NULL;
+    outbound *out = NEW(outbound);
+    out->link = l;
+    out->consumer = c;
+    out->limit = MOST_UNCONFIRMED;
+    out->parser.trusting = true;
+    return out;
+}
+
+void outbound_close(outbound *out) {
+    consumer_detach(out->consumer);
+    frame_parser_free(&out->parser);
+    buffer_free(&out->text);
+    free(out->settlements.items);
+    free(out);
+}
+
+void outbound_limit(outbound *out, size_t count) {
+    out->limit = count < MOST_UNCONFIRMED ? count : MOST_UNCONFIRMED;
+}
+
+bool outbound_alone(const outbound *out) {
+    return out->next - out->oldest == 1;
+}
+
+static bool settle(outbound *out, uint64_t serial, verdict v) {
+    delivery **slot = &out->awaited[serial % MOST_UNCONFIRMED];
+    if (serial < out->oldest || serial >= out->next || !*slot)
+        return false;
+    out->awaited_bytes -= (*slot)->message->size;
+    ARRAY_PUSH(out->settlements, (settlement){*slot, v});
+    *slot = NULL;
+    while (out->oldest < out->next && !out->awaited[out->oldest % MOST_UNCONFIRMED])
+        out->oldest++;
+    return true;
+}
+
+static void submit_settlements(outbound *out) {
+    fault never;
+    submission s = {.settlements = out->settlements.items,
+                    .settlement_count = out->settlements.count};
+    if (s.settlement_count)
+        broker_submit(out->link->broker, &s, &never);
+    out->settlements.count = 0;
+    out->link->counters.in_flight = out->next - out->oldest;
+}
+
+void outbound_confirm(outbound *out, uint64_t serial) {
+    if (settle(out, serial, (verdict){.outcome = OUTCOME_ACKNOWLEDGED})) {
+        out->link->counters.forwarded++;
+        out->confirmed++;
+    }
+}
+
+void outbound_reject(outbound *out, uint64_t serial, const char *reason) {
+    if (settle(out, serial, (verdict){.outcome = OUTCOME_REJECTED, .reason = bytes_of(reason)})) {
+        out->link->counters.rejected++;
+        submit_settlements(out);
+    }
+}
+
+static bytes without_kind(bytes destination) {
+    bool prefixed = bytes_start_with(destination, BYTES("/queue/")) ||
+                    bytes_start_with(destination, BYTES("/topic/"));
+    return prefixed ? destination_name(destination) : destination;
+}
+
+static bool forward(outbound *out, void *session, delivery *taken, fault *f) {
+    const message *m = taken->message;
+    departure d = {.serial = out->next++, .message = m};
+    out->awaited[d.serial % MOST_UNCONFIRMED] = taken;
+    out->awaited_bytes += m->size;
+
+    char id[MESSAGE_ID_SIZE];
+    d.destination = message_field(m, FIELD_DESTINATION);
+    d.name = without_kind(d.destination);
+    d.dedup_id =
+        message_has(m, FIELD_DEDUP_ID) ? message_field(m, FIELD_DEDUP_ID) : message_id_text(m, id);
+    // Every system gets the headers that a frame would have.
+    out->text.len = 0;
+    frame_writer w = frame_begin(&out->text, STOMP_1_2, BYTES("SEND"));
+    frame_put(w, BYTES("dedup-id"), d.dedup_id);
+    frame_put_message(w, m, 1U << FIELD_DESTINATION | 1U << FIELD_DEDUP_ID);
+    frame_end(w);
+    bytes text = buffer_bytes(&out->text);
+    frame headers;
+    if (frame_parse(&out->parser, &text, true, &headers, f) != FRAME_READY)
+        return false;
+    d.headers = headers.headers;
+    d.header_count = headers.header_count;
+    return out->link->options.driver->send(session, &d, f);
+}
+
+// A session starts with one message, so that none overtakes one that is refused again and again.
+static bool has_room(const outbound *out) {
+    size_t awaited = out->next - out->oldest;
+    return awaited < out->limit && awaited <= out->confirmed &&
+           out->awaited_bytes < MOST_UNCONFIRMED_BYTES;
+}
+
+bool outbound_run(outbound *out, void *session, fault *f) {
+    int64_t give_up_ns = 0;
+    bool ok = true;
+    out->confirmed = 0;
+    while (ok) {
+        link_rearm(out->link);
+        if (link_halting(out->link)) {
+            give_up_ns = give_up_ns ? give_up_ns : clock_monotonic_ns() + LINGER_NS;
+            if (out->oldest == out->next || clock_monotonic_ns() > give_up_ns)
+                break;
+        }
+        // Confirmations that `send` gives at once must not keep this loop from the rest.
+        size_t sent = 0;
+        for (delivery *taken; ok && !give_up_ns && sent < MOST_UNCONFIRMED && has_room(out) &&
+                              (taken = consumer_take(out->consumer));
+             sent++)
+            ok = forward(out, session, taken, f);
+        submit_settlements(out);
+        int timeout_ms = sent == MOST_UNCONFIRMED ? 0 : IDLE_MS;
+        ok = ok && out->link->options.driver->pump(session, NULL, timeout_ms, f);
+    }
+    while (out->oldest < out->next)
+        settle(out, out->oldest, (verdict){.outcome = OUTCOME_RETURNED});
+    submit_settlements(out);
+    return ok;
+}
