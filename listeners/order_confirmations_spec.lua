@@ -4,7 +4,7 @@ describe("the confirmations listener", function()
   local host, status
 
   before_each(function()
-    host = testing.start({ "orders", "order_confirmations" }, { settings = { mailerUrl = "https://mail.example/send" } })
+    host = testing.start({ "orders", "order_confirmations" }, { settings = { mailerUrl = "https://mail.example/" } })
     host:fakeHttp(function() return { status = status } end)
   end)
 

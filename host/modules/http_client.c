@@ -12,13 +12,12 @@
 #undef curl_easy_getinfo
 #undef curl_easy_setopt
 
-#define CURL_FUNCTIONS(X)                                                                          \
-    X(curl_easy_cleanup)                                                                           \
-    X(curl_easy_getinfo)                                                                           \
-    X(curl_easy_init)                                                                              \
-    X(curl_easy_perform)                                                                           \
-    X(curl_easy_reset) X(curl_easy_setopt) X(curl_easy_strerror) X(curl_slist_append)              \
-        X(curl_slist_free_all)
+// clang-format off
+#define CURL_FUNCTIONS(X) \
+    X(curl_easy_cleanup) X(curl_easy_getinfo) X(curl_easy_init) X(curl_easy_perform) \
+    X(curl_easy_reset) X(curl_easy_setopt) X(curl_easy_strerror) X(curl_slist_append) \
+    X(curl_slist_free_all)
+// clang-format on
 DYNAMIC_LIBRARY(curl, "libcurl.so.4", CURL_FUNCTIONS);
 
 #define SET(c, option, value) curl.curl_easy_setopt((c)->handle, CURLOPT_##option, value)
@@ -53,7 +52,8 @@ void http_client_close(http_client *c) {
 }
 
 static bool starts_with_any_case(bytes text, const char *prefix) {
-    return text.len >= strlen(prefix) && strncasecmp(text.ptr, prefix, strlen(prefix)) == 0;
+    return text.ptr && text.len >= strlen(prefix) &&
+           strncasecmp(text.ptr, prefix, strlen(prefix)) == 0;
 }
 
 static bool is_named(bytes name, const char *wanted) {

@@ -373,10 +373,9 @@ selector *selector_compile(bytes text, fault *f) {
                   limits.selector_bytes);
         return NULL;
     }
-    text = position_skip_bom(text);
+    text = position_skip_bom(text.ptr ? text : BYTES(""));
     selector *s = memory_zeroed(sizeof *s + text.len + 1);
-    if (text.len)
-        memcpy(s->text, text.ptr, text.len);
+    memcpy(s->text, text.ptr, text.len);
     parser p = {s, text, {s->text, text.len}, .f = f};
     advance(&p);
     if (p.current.kind != TOKEN_END) {

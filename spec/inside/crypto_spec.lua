@@ -16,7 +16,8 @@ describe("moonbean.crypto", function()
   local data = "\0\xFF caf\u{E9} \r\n" .. ("x"):rep(200)
 
   it("computes SHA-256", function()
-    assert.are.equal("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", crypto.hex(crypto.sha256("abc")))
+    assert.are.equal("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+      crypto.hex(crypto.sha256("abc")))
     assert.are.equal(openssl("dgst -sha256 -binary", data), crypto.sha256(data))
   end)
 

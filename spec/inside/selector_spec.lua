@@ -212,7 +212,8 @@ describe("a selector", function()
       local left, a = number(depth - 1)
       local right, b = number(0)
       local sign = ({ "+", "-", "*" })[math.random(3)]
-      return ("(%s %s %s)"):format(left, sign, right), a and b and ({ ["+"] = a + b, ["-"] = a - b, ["*"] = a * b })[sign]
+      local result = a and b and ({ ["+"] = a + b, ["-"] = a - b, ["*"] = a * b })[sign]
+      return ("(%s %s %s)"):format(left, sign, right), result
     end
     local function condition(depth)
       if depth == 0 then

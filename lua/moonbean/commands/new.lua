@@ -74,7 +74,8 @@ local function set_up_editor(directory)
   make_directories(types)
   for _, name in ipairs({ "annotations", "crypto", "json", "testing" }) do
     local source = assert(embedded.read("moonbean/" .. name .. ".lua"))
-    write(("%s/%s.lua"):format(types, name), ("---@meta moonbean.%s\n%s"):format(name, source:gsub("^%-%-%-@meta\n", "")))
+    local text = ("---@meta moonbean.%s\n%s"):format(name, source:gsub("^%-%-%-@meta\n", ""))
+    write(("%s/%s.lua"):format(types, name), text)
   end
   -- An editor is opened on the current directory, unless the listeners are somewhere else.
   local elsewhere = directory:find("^/") or directory:find("^%.%.")
@@ -120,6 +121,7 @@ what the Lua language server needs to complete message and ctx in your editor.]]
     end
     local settings = set_up_editor(directory)
     if settings then terminal.print("made %s", settings) end
-    terminal.write(("\nTry it:\n  moonbean test\n  moonbean run\n  moonbean send %s hello    (in another terminal)\n"):format(name))
+    terminal.write("\nTry it:\n  moonbean test\n  moonbean run\n")
+    terminal.print("  moonbean send %s hello    # in another terminal", name)
   end,
 }

@@ -62,7 +62,8 @@ local function any(value)
 end
 
 local OPTIONS = rules.record({
-  settings = { any }, activationConfig = { any }, destinations = { any }, connections = { any }, http = { rules.callable },
+  settings = { any }, activationConfig = { any }, destinations = { any }, connections = { any },
+  http = { rules.callable },
 })
 
 local function configuration_of(options)
@@ -92,16 +93,16 @@ function Engine:answer(request)
   table.insert(self.requests, request)
   if not self.http then return nil, "tests have no network: answer requests with fakeHttp" end
   local ok, reply, problem = pcall(self.http, request)
-  if ok and type(reply) ~= "table" then return nil, tostring(problem or "the fake gave no reply") end
-  if ok then
-    local headers = {}
-    for name, value in pairs(reply.headers or {}) do
-      headers[name:lower()] = value
-    end
-    return { status = reply.status or 200, headers = headers, body = reply.body or "" }
+  if not ok then
+    self.raised = self.raised or reply
+    return nil, "the fake raised an error"
   end
-  self.raised = self.raised or reply
-  return nil, "the fake raised an error"
+  if type(reply) ~= "table" then return nil, tostring(problem or "the fake gave no reply") end
+  local headers = {}
+  for name, value in pairs(reply.headers or {}) do
+    headers[name:lower()] = value
+  end
+  return { status = reply.status or 200, headers = headers, body = reply.body or "" }
 end
 
 -- A listener on an outside connection reads a local queue instead.
@@ -109,7 +110,7 @@ function Engine:deployment_of(each)
   local deployment = tables.merged(each.deployment, { paused = true })
   if each.activation.connectionFactoryLookup then
     local outside = each.activation.destinationLookup
-    self.stand_ins[outside] = self.stand_ins[outside] or "/queue/inbound." .. #tables.keys(self.stand_ins)
+    self.stand_ins[outside] = self.stand_ins[outside] or ("/queue/inbound." .. #tables.keys(self.stand_ins))
     deployment.destination, deployment.selector = self.stand_ins[outside], each.activation.messageSelector
   end
   return deployment
@@ -146,7 +147,8 @@ function Engine:start(directory, names, options, loaded)
   end
   listener.sort(loaded)
   for name, source in pairs({ ["moonbean.testing"] = RELAY, ["moonbean.testing.topics"] = RECORDER }) do
-    table.insert(loaded, 1, (must(listener.load(self.pool, { name = name, path = name, source = source }, {}, defaults))))
+    local script = { name = name, path = name, source = source }
+    table.insert(loaded, 1, (must(listener.load(self.pool, script, {}, defaults))))
   end
   self:deploy(loaded)
   return must(self:settle())
@@ -188,15 +190,17 @@ function Engine:settle()
 end
 
 ---@param queue string canonical
----@param action "remove"? as well as listing them
+---@param action "remove"? in place of listing them
 ---@return moonbean.StoredMessage[]
 function Engine:browse(queue, action)
   local messages, cursor = {}, nil
   repeat
-    local step, problem, code = broker.scan(self.broker, { queue = queue, action = action or "browse", cursor = cursor })
+    local scan = { queue = queue, action = action or "browse", cursor = cursor }
+    local step, problem, code = broker.scan(self.broker, scan)
     if code == "not_found" then break end
-    cursor = assert(step, problem).cursor
-    table.move(step.messages or {}, 1, step.messages and #step.messages or 0, #messages + 1, messages)
+    step = assert(step, problem)
+    cursor = step.cursor
+    table.move(step.messages, 1, #step.messages, #messages + 1, messages)
   until not cursor
   return messages
 end
@@ -229,7 +233,8 @@ end
 
 ---@return true?, any
 function Engine:send(destination, body, options)
-  local send = { destination = self.stand_ins[destination] or destination, options = options, json = type(body) == "table" }
+  local send = { destination = self.stand_ins[destination] or destination, options = options }
+  send.json = type(body) == "table"
   local ok, problem = self:produce(RELAY_QUEUE, body, { send = json.encode(send) })
   if not ok then return nil, problem end
   local failed, held = self:browse(RELAY_FAILURES)[1], self:browse(RELAY_QUEUE)[1]

@@ -1,0 +1,115 @@
+local Host = require("spec.support.host")
+local json = require("dkjson")
+local system = require("spec.support.system")
+
+-- Makes the request that the message describes, and records the reply or the error.
+local CALLER = [[
+local crypto, json = require("moonbean.crypto"), require("moonbean.json")
+return {
+  activationConfig = { destinationLookup = "calls", maxSession = 1 },
+  migrations = { ["001"] = "CREATE TABLE results (id TEXT, result TEXT)" },
+  onMessage = function(message, ctx)
+    local ok, reply = pcall(ctx.http.request, ctx.http, message:json())
+    if ok then reply.hex = crypto.hex(reply.body) end
+    local result = json.encode(ok and reply or { error = tostring(reply) }, { lossy = true })
+    ctx.db:exec("INSERT INTO results VALUES (?, ?)", message.properties.call, result)
+  end,
+}]]
+
+local calls = 0
+
+local function call(host, request)
+  calls = calls + 1
+  host:send("calls", request, { call = calls })
+  return (json.decode(host:eventually(function()
+    return host:value(("SELECT result FROM results WHERE id = '%d'"):format(calls))
+  end)))
+end
+
+local function start_host(authorities)
+  return Host.start({ listeners = { caller = CALLER }, env = { no_proxy = "*", SSL_CERT_FILE = authorities or false } })
+end
+
+local function start_peer(...)
+  local peer = system.spawn({ "/usr/bin/python3", "spec/support/http_peer.py", ... })
+  return system.eventually(function() return peer:stdout():match("(%d+)\n") end)
+end
+
+describe("ctx.http", function()
+  local host, base
+
+  setup(function()
+    host, base = start_host(), "http://127.0.0.1:" .. start_peer()
+  end)
+
+  local function echo(request)
+    request.url = base .. "/echo"
+    local reply = call(host, request)
+    assert.is_nil(reply.error)
+    return json.decode(reply.body)
+  end
+
+  it("sends the method, the headers and the body's bytes, and nothing of its own guessing", function()
+    local seen = echo({ method = "put", headers = { ["X-Key"] = "é", ["X-Empty"] = "" }, body = "a\0b" })
+    assert.same({ "PUT", "610062", "" }, { seen.method, seen.hex, seen.headers["x-empty"] })
+    assert.is_nil(seen.headers["content-type"])
+    seen = echo({ body = "{}", headers = { ["content-type"] = "application/json", ["Content-Length"] = "1" } })
+    assert.same({ "POST", "7b7d", "application/json" }, { seen.method, seen.hex, seen.headers["content-type"] })
+    assert.equal("0", echo({ method = "POST" }).headers["content-length"])
+    assert.equal("", call(host, { method = "HEAD", url = base .. "/echo" }).body)
+  end)
+
+  it("reuses its connection, and carries nothing else over", function()
+    local first, second = echo({ method = "DELETE", body = "x", headers = { authorization = "a" } }), echo({})
+    assert.equal(first.port, second.port)
+    assert.same({ "GET", "" }, { second.method, second.hex })
+    assert.is_nil(second.headers.authorization)
+  end)
+
+  it("returns any status, with headers in lower case and repeats joined", function()
+    local reply = call(host, { url = base .. "/headers" })
+    assert.same({ 404, "6100ff" }, { reply.status, reply.hex })
+    assert.same({ ["x-twice"] = "a, b", ["set-cookie"] = "a=1\nb=2", ["x-folded"] = "a b",
+      ["transfer-encoding"] = "chunked" }, reply.headers)
+    assert.equal(302, call(host, { url = base .. "/redirect" }).status)
+  end)
+
+  it("refuses text that would add a header or a request", function()
+    local url = base .. "/echo"
+    assert.matches("line break", call(host, { url = url, headers = { a = "1\r\nb: 2" } }).error)
+    assert.matches("not a header name", call(host, { url = url, headers = { ["a: 1\r\nb"] = "2" } }).error)
+    assert.matches("method", call(host, { url = url, method = "GET / HTTP/1.1\r\n" }).error)
+    assert.matches("control character", call(host, { url = url .. "\r\nb:2" }).error)
+  end)
+
+  it("speaks only http and https", function()
+    for _, url in ipairs({ "file://" .. host.dir .. "/moonbean.lua", (base:gsub("http", "ftp")), base:sub(8) }) do
+      assert.matches("must start with http:// or https://", call(host, { url = url }).error)
+    end
+  end)
+
+  it("bounds a reply", function()
+    assert.matches("body is over the limit", call(host, { url = base .. "/endless-body" }).error)
+    assert.matches("headers are over the limit", call(host, { url = base .. "/endless-headers" }).error)
+  end)
+
+  it("raises when no whole reply comes, without quoting the URL's secrets", function()
+    assert.matches("timed out", call(host, { url = base .. "/slow", timeout = "100ms" }).error)
+    assert.matches("remaining", call(host, { url = base .. "/cut" }).error)
+    local problem = call(host, { url = ("http://me:secret@127.0.0.1:%d/?key=secret"):format(system.free_port()) }).error
+    assert.matches("connect", problem)
+    assert.not_matches("secret", problem)
+  end)
+
+  it("verifies the certificate and its name", function()
+    local key, certificate = host.dir .. "/key.pem", host.dir .. "/certificate.pem"
+    assert.equal(0, system.run({
+      "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2",
+      "-subj", "/CN=peer", "-addext", "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate,
+    }).status)
+    local port, trusting = start_peer(certificate, key), start_host(certificate)
+    assert.matches("certificate", call(host, { url = "https://localhost:" .. port }).error)
+    assert.equal(200, call(trusting, { url = "https://localhost:" .. port }).status)
+    assert.matches("subject name", call(trusting, { url = "https://127.0.0.1:" .. port }).error)
+  end)
+end)
