@@ -21,7 +21,8 @@
 
 typedef struct {
     selector *s;
-    bytes source, rest;
+    bytes source; // the caller's text, in which errors are located, as nothing rewrites it
+    bytes rest;   // of the selector's copy
     token current;
     size_t depth;
     bool failed;
@@ -51,11 +52,6 @@ static const struct {
     {"JMSXGroupID", NODE_FIELD, FIELD_GROUP_ID},
 };
 
-// The same place in the caller's text, which no rewriting has touched.
-static const char *original(const parser *p, const char *place) {
-    return p->source.ptr + (place - p->s->text);
-}
-
 static void fail(parser *p, const char *place, const char *why) {
     if (p->failed)
         return;
@@ -71,11 +67,9 @@ static void fail(parser *p, const char *place, const char *why) {
 }
 
 static void fail_expecting(parser *p, const char *expected) {
-    bytes found = utf8_cut((bytes){original(p, p->current.text.ptr), p->current.text.len}, 40);
-    if (p->current.kind == TOKEN_END)
-        found = BYTES("the end");
+    bytes found = p->current.kind == TOKEN_END ? BYTES("the end") : utf8_cut(p->current.text, 40);
     char why[200];
-    snprintf(why, sizeof why, "expected %s, found %.*s", expected, BYTES_QUOTE(found));
+    snprintf(why, sizeof why, "expected %s, found %.*s", expected, (int)found.len, found.ptr);
     fail(p, p->current.text.ptr, why);
 }
 
