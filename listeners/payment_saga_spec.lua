@@ -20,7 +20,7 @@ describe("the payment saga", function()
     tell("start")
     local charges = host:messages("gateway.charges")
     assert.equal(1, #charges)
-    assert.equal("/queue/payments", charges[1].replyTo)
+    assert.equal("payments", charges[1].replyTo)
   end)
 
   for step, outcome in pairs({ charged = "paid", declined = "declined" }) do
