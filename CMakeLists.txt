@@ -19,7 +19,7 @@ if(MOONBEAN_SANITIZE)
   add_compile_options(-fsanitize=${MOONBEAN_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   # Lua's errors unwind C frames, and ThreadSanitizer must see those frames end.
-  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fexceptions>)
+  add_compile_options(-fexceptions)
   add_link_options(-fsanitize=${MOONBEAN_SANITIZE})
 endif()
 

@@ -21,7 +21,7 @@ metadata:
 spec:
   selector:
     app: moonbean
-  # A listener that fails to load makes the pod unready, but the host still stores its messages.
+  # A listener that is broken at the start keeps the pod unready, but the host still takes messages.
   publishNotReadyAddresses: true
   ports:
     - { name: nng, port: 7470 }
