@@ -1,8 +1,8 @@
 #include "message/message.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "base/decimal.h"
+
+#include <math.h>
 
 _Static_assert(sizeof(message) == 64 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "the stored format is this struct, little-endian");
@@ -119,6 +119,17 @@ bool message_valid(const void *block, size_t size) {
     return present == m->fields_present && message_has(m, FIELD_DESTINATION);
 }
 
+_Static_assert(VALUE_TEXT_SIZE >= DECIMAL_SIZE, "numbers are written into the scratch");
+
+static bytes integer_text(int64_t integer, char *scratch) {
+    bytes text =
+        decimal_write_digits(integer < 0 ? 0 - (uint64_t)integer : (uint64_t)integer, scratch);
+    if (integer >= 0)
+        return text;
+    scratch[text.ptr - scratch - 1] = '-';
+    return (bytes){text.ptr - 1, text.len + 1};
+}
+
 bytes value_text(value v, char scratch[VALUE_TEXT_SIZE]) {
     switch (v.type) {
     case VALUE_NULL:
@@ -126,15 +137,11 @@ bytes value_text(value v, char scratch[VALUE_TEXT_SIZE]) {
     case VALUE_BOOLEAN:
         return v.boolean ? BYTES("true") : BYTES("false");
     case VALUE_INTEGER:
-        snprintf(scratch, VALUE_TEXT_SIZE, "%" PRId64, v.integer);
-        return bytes_of(scratch);
+        return integer_text(v.integer, scratch);
     case VALUE_DOUBLE:
-        for (int digits = 15; digits <= 17; digits++) {
-            snprintf(scratch, VALUE_TEXT_SIZE, "%.*g", digits, v.real);
-            if (strtod(scratch, NULL) == v.real)
-                break;
-        }
-        return bytes_of(scratch);
+        if (isfinite(v.real))
+            return decimal_write_double(v.real, scratch);
+        return isnan(v.real) ? BYTES("NaN") : v.real > 0 ? BYTES("Infinity") : BYTES("-Infinity");
     default:
         return v.text;
     }
