@@ -108,14 +108,20 @@ function Host:release()
   self.timetable = schedules.open(self.broker, self.config.schedules)
 end
 
--- Readiness is never withdrawn by a reload: one bad script must not turn away everybody's messages.
-function Host:announce()
-  if self.state.ready then return end
-  local names, urls = {}, self.ports.urls
+---@return string?
+function Host:failed_names()
+  local names = {}
   for index, entry in ipairs(self.state.loadErrors) do
     names[index] = entry.name
   end
-  local reason = names[1] and "failed to load: " .. table.concat(names, ", ")
+  return names[1] and table.concat(names, ", ")
+end
+
+-- Readiness is never withdrawn by a reload: one bad script must not turn away everybody's messages.
+function Host:announce()
+  if self.state.ready then return end
+  local failed, urls = self:failed_names(), self.ports.urls
+  local reason = failed and "failed to load: " .. failed
   self:publish({ ready = not reason, starting = false })
   http.set_ready(not reason, reason)
   log(reason and "warn" or "info", reason and "moonbean is not ready" or "moonbean is ready", "reason", reason,
@@ -195,7 +201,7 @@ function Host:reload()
   self:publish({ reloading = false, errors = errors })
   self:announce()
   process.release_memory()
-  log("info", "reload finished", "errors", #errors + #self.state.loadErrors)
+  log("info", "reload finished", "errors", #errors + #self.state.loadErrors, "failed", self:failed_names())
   process.notify("READY=1")
   return { listeners = results, errors = errors, warnings = tables.joined(warnings, tables.keys(self.warned)) }
 end
@@ -240,10 +246,7 @@ function Host:close()
   if self.outbox then outbox.stop(self.outbox) end
   if self.pool then
     self.links:quiesce()
-    for name in pairs(self.deployer.running) do
-      pool.pause(self.pool, name)
-    end
-    repeat until pool.await_idle(self.pool, 60000)
+    pool.stop(self.pool)
   end
   self.ports:close()
   if self.pool then
@@ -253,8 +256,9 @@ function Host:close()
   broker.close(self.broker)
 end
 
---- Runs the host until it is told to stop. Raises a failure if it cannot start.
+--- Runs the host until it is told to stop. Raises a failure if the configuration is wrong.
 ---@param flags table<string, any>
+---@return integer status
 function host.run(flags)
   local signals, requests = must(events.catch_signals()), control.descriptor()
   local settings = config.require(flags)
@@ -275,8 +279,8 @@ function host.run(flags)
   local _, problem = failure.catch(self.start, self)
   if not problem then self:serve(signals, requests) end
   self:close()
-  if problem then failure.raise("%s", problem) end
-  log("info", "stopped")
+  log(problem and "error" or "info", problem and "cannot start: " .. problem or "stopped")
+  return problem and 1 or 0
 end
 
 return host

@@ -65,7 +65,10 @@ local function source_of(self)
 end
 
 local function deployment_of(self, migrations, config)
-  local settings = self.activation
+  local settings, senders, reply_connection = self.activation, adapters.senders(config.connections), nil
+  for _, name in ipairs(senders) do
+    if name == settings.connectionFactoryLookup then reply_connection = name end
+  end
   return tables.merged(source_of(self), {
     name = self.name,
     transaction = settings.transactionManagement == "BEAN" and "BEAN" or settings.transactionAttribute,
@@ -80,7 +83,8 @@ local function deployment_of(self, migrations, config)
     jit = settings.jit,
     migrations = migrations,
     settings = (config.listeners[self.name] or {}).settings,
-    connections = adapters.senders(config.connections),
+    connections = senders,
+    replyConnection = reply_connection,
   })
 end
 

@@ -30,7 +30,9 @@ function spelling.nearest(word, known)
   for _, candidate in ipairs(known) do
     local lower = candidate:lower()
     local edits = distance(word, lower)
-    if #word >= 3 and (lower:sub(1, #word) == word or lower:sub(-#word) == word) then edits = edits / 8 end
+    if #word >= 3 and (lower:sub(1, #word) == word or lower:sub(-#word) == word) then
+      edits = math.min(edits, 0.5)
+    end
     if edits < least then best, least = candidate, edits end
   end
   return best
