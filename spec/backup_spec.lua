@@ -1,0 +1,45 @@
+local Host = require("spec.support.host")
+local Pipeline = require("spec.torture.pipeline")
+local system = require("spec.support.system")
+local uv = require("luv")
+
+describe("a backup #concurrent", function()
+  it("taken under load restores to a host that has everything confirmed before it began", function()
+    math.randomseed(1)
+    local pipeline = Pipeline.new()
+    local host, producer = pipeline.host:restart(), pipeline.producer
+    host:query("CREATE TABLE ballast AS SELECT zeroblob(1000000) FROM generate_series(1, 20)")
+    producer:confirm(1000)
+    local copy, confirmed = host.dir .. "/copy.db", producer.confirmed
+    local backup = host:spawn({ "backup", copy })
+    producer:run_until(function() return not backup:running() end)
+    assert(backup.status == 0, backup:stderr())
+    producer:disconnect()
+    host:stop()
+    -- What came later is sent again, and the copy's dedup ids drop the part that it holds.
+    host.db, producer.confirmed = copy, confirmed
+    host:restart()
+    assert.is_true(pipeline:verify() >= 1000)
+  end)
+
+  it("never overwrites, and leaves nothing behind when it fails", function()
+    local host = Host.start()
+    local directory = system.temporary_directory()
+    system.write(directory .. "/taken.db", "precious")
+    system.write(directory .. "/stale.db-wal", "left over")
+    for target, reason in pairs({
+      [directory .. "/taken.db"] = "already exists",
+      [directory .. "/stale.db"] = "stale.db-wal already exists",
+      [directory .. "/absent/copy.db"] = "No such file or directory",
+      [host.db] = "already exists",
+    }) do
+      local result = host:command({ "backup", target })
+      assert.not_equal(0, result.status)
+      assert.matches(reason, result.stderr, 1, true)
+    end
+    local size = host:json({ "backup", directory .. "/copy.db" }).bytes
+    assert.equal(uv.fs_stat(directory .. "/copy.db").size, size)
+    assert.equal("copy.db\nstale.db-wal\ntaken.db\n", system.run({ "ls", directory }).stdout)
+    assert.equal("precious", system.read(directory .. "/taken.db"))
+  end)
+end)

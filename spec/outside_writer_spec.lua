@@ -1,0 +1,35 @@
+local Host = require("spec.support.host")
+local Pipeline = require("spec.torture.pipeline")
+local flood = require("spec.torture.flood")
+local scale = require("spec.torture.scale")
+local system = require("spec.support.system")
+
+describe("another program that writes to the database #concurrent", function()
+  it("gets the lock within Python's default timeout from a host that is never idle", function()
+    local host = Host.start({ listeners = { flood = flood.LISTENER } })
+    local send, settle = flood.connect(host)
+    local stop_writer = Pipeline.start_writer(host, "written", 0.02)
+    local deadline, goal = system.now() + scale.pick(1, 60), host:value("SELECT count(*) FROM written") + 5
+    repeat
+      send()
+    until system.now() > deadline and (host:depth("written") >= goal or system.now() > deadline + 30)
+    assert.is_true(host:depth("written") >= goal)
+    local writer = stop_writer()
+    scale.report("%d outside transactions, the longest wait %.0f ms", writer.count, writer.longest * 1000)
+    settle()
+    host:eventually(function() return host:depth("written") == host:value("SELECT count(*) FROM written") end)
+  end)
+
+  it("delays commits while it holds the lock, at no cost in attempts", function()
+    local host = Host.start({ listeners = { flood = flood.LISTENER } })
+    local holder = system.spawn({ "sqlite3", host.db }, {
+      stdin = ".timeout 20000\nBEGIN IMMEDIATE;\n.shell echo held; sleep 0.5\nCOMMIT;\n",
+    })
+    host:eventually(function() return holder:stdout():find("held") end)
+    local send, settle = flood.connect(host)
+    send()
+    settle()
+    assert.equal(0, holder:wait())
+    assert.equal(0, host:destination("flood").failed)
+  end)
+end)

@@ -1,0 +1,83 @@
+-- Drives faulty_disk.c, which describes the faults.
+local ffi = require("ffi")
+local Host = require("spec.support.host")
+local system = require("spec.support.system")
+local uv = require("luv")
+
+local disk = {}
+
+local SECTOR = 512
+
+disk.tools = Host.executable:match("^(.*)/") .. "/spec/torture"
+
+--- A Host `wrapper` that loads a library into the host alone, with more NAME=value variables.
+function disk.preload(library, ...)
+  assert(uv.fs_stat(library))
+  local sanitizer = (os.getenv("ASAN_OPTIONS") or "") .. ":verify_asan_link_order=0"
+  return { "env", "LD_PRELOAD=" .. library, "ASAN_OPTIONS=" .. sanitizer, ... }
+end
+
+function disk.wrapper()
+  return disk.preload(disk.tools .. "/libfaulty_disk.so")
+end
+
+--- `kind` is "write", "sync" or "cut".
+function disk.plan(host, kind, nth)
+  assert(os.rename(host:write("disk.draft", kind .. " " .. nth), host.dir .. "/disk.fault"))
+end
+
+--- `state` is "full", "low" or "nosync".
+function disk.set(host, state, on)
+  if on then host:write("disk." .. state, "") else os.remove(host.dir .. "/disk." .. state) end
+end
+
+local function unsynced_writes(path)
+  local log, writes, at = system.read(path), {}, 1
+  while at + 16 <= #log do
+    local record = ffi.new("int64_t[2]")
+    ffi.copy(record, log:sub(at, at + 15), 16)
+    local offset, length = tonumber(record[0]), tonumber(record[1])
+    writes[#writes + 1] = { offset = offset, old = log:sub(at + 16, at + 15 + length) }
+    at = at + 16 + length
+  end
+  return writes
+end
+
+-- Takes each sector back through its versions, newest first, until one turns out to have survived.
+local function undo(path, writes, survival)
+  local file = io.open(path, "r+b")
+  if not file then return end
+  local size, survived = file:seek("end"), {}
+  for index = #writes, 1, -1 do
+    local offset, old = writes[index].offset, writes[index].old
+    local finish = math.min(offset + #old, size)
+    for sector = math.floor(offset / SECTOR), math.ceil(finish / SECTOR) - 1 do
+      survived[sector] = survived[sector] or math.random() < survival
+      local from, to = math.max(offset, sector * SECTOR), math.min(finish, (sector + 1) * SECTOR)
+      if not survived[sector] and from < to then
+        file:seek("set", from)
+        file:write(old:sub(from - offset + 1, to - offset))
+      end
+    end
+  end
+  assert(file:close())
+end
+
+--- Leaves a dead host's files as a power cut would. Each unsynced sector reaches the disk with
+--- probability `survival`. Returns how many writes were unsynced.
+function disk.cut_power(host, survival)
+  local count = 0
+  for name in uv.fs_scandir_next, assert(uv.fs_scandir(host.dir)) do
+    local path = host.dir .. "/" .. name
+    if name:find("%.unsynced$") then
+      local writes = unsynced_writes(path)
+      undo(path:match("^(.*)%."), writes, survival)
+      count = count + #writes
+      assert(os.remove(path))
+    end
+  end
+  os.remove(host.db .. "-shm")
+  return count
+end
+
+return disk
