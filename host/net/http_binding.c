@@ -1,4 +1,3 @@
-#include "base/clock.h"
 #include "base/limit.h"
 #include "net/http.h"
 #include "net/webhook.h"
@@ -69,19 +68,6 @@ static int close_all(lua_State *L) {
     return 0;
 }
 
-static int console_file(lua_State *L) {
-    lua_pushliteral(L, "console");
-    runtime_push_bytes(L, runtime_check_bytes(L, 1));
-    lua_concat(L, 2);
-    runtime_push_bytes(L, runtime_file(runtime_check_bytes(L, -1)));
-    return 1;
-}
-
-static int now(lua_State *L) {
-    lua_pushnumber(L, (double)clock_wall_ms());
-    return 1;
-}
-
 static int body_limit(lua_State *L) {
     lua_pushnumber(L, (double)limits.body_bytes);
     return 1;
@@ -92,9 +78,7 @@ int luaopen_http(lua_State *L) {
         {"listen", listen_main},        {"listen_webhooks", listen_webhooks},
         {"set_webhooks", set_webhooks}, {"set_ready", set_ready},
         {"quiesce", quiesce},           {"close", close_all},
-        {"console_file", console_file}, {"now", now},
-        {"body_limit", body_limit},     {NULL, NULL},
-    };
+        {"body_limit", body_limit},     {0}};
     luaL_newlib(L, functions);
     return 1;
 }

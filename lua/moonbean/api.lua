@@ -3,6 +3,7 @@ local arguments = require("moonbean.api.arguments")
 local control = require("moonbean.native.control")
 local database = require("moonbean.native.database")
 local dead_letters = require("moonbean.api.dead_letters")
+local embedded = require("moonbean.native.embedded")
 local http = require("moonbean.native.http")
 local json = require("moonbean.json")
 local metrics = require("moonbean.metrics")
@@ -46,7 +47,7 @@ local function reload(request)
     ok = ok and listener.result ~= "failed"
     listener.warnings = reply.list(listener.warnings)
   end
-  return { ok = ok, listeners = listeners, errors = errors }
+  return { ok = ok, listeners = listeners, errors = errors, warnings = reply.list(answer.warnings) }
 end
 
 local function backup(request, args)
@@ -84,10 +85,10 @@ local ROUTES = {
     takes = { "destination", "selector", "ids", "limit", "dryRun" },
     needs = "destination",
   },
-  ["/api/dlq/list"] = { run = dead_letters.list, takes = { "queue", "selector", "ids", "all", "limit" }, reads = true },
+  ["/api/dlq/list"] = { run = dead_letters.list, takes = { "queue", "selector", "ids", "limit" }, reads = true },
   ["/api/dlq/show"] = {
     run = dead_letters.show,
-    takes = { "queue", "selector", "ids", "all", "limit", "bodyLimit", "cursor" },
+    takes = { "queue", "selector", "ids", "limit", "bodyLimit", "cursor" },
     reads = true,
   },
   ["/api/dlq/retry"] = { run = dead_letters.retry, takes = SELECTION },
@@ -127,7 +128,7 @@ local function answer(request)
     return { type = metrics.CONTENT_TYPE, body = metrics.render(status.collect(request)) }
   end
   local path = request.path == "/" and "/index.html" or request.path
-  local content = http.console_file(path)
+  local content = embedded.read("console" .. path)
   if not content then reply.refuse("not_found", "there is nothing at %s", request.path) end
   return { type = FILE_TYPES[path:match("%.(%a+)$")], body = content }
 end

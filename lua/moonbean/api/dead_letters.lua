@@ -70,9 +70,7 @@ end
 
 ---@param request moonbean.ApiRequest
 function dead_letters.show(request, args)
-  local selected = selection(request, args)
-  local page = scan.page(request, selected, args)
-  return { messages = page.messages, cursor = page.cursor, missing = scan.missing(request, selected) }
+  return scan.page(request, selection(request, args), args)
 end
 
 ---@param action "remove"|"retry"

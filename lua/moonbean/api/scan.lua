@@ -107,7 +107,7 @@ function scan.page(request, selection, args)
   local page, size = reply.list(), 0
   local _, rest = scan.walk(request, selection, {
     action = "browse",
-    limit = args.limit or (selection.ids and #selection.ids) or PAGE_MESSAGES,
+    limit = args.limit or math.max(PAGE_MESSAGES, #(selection.ids or {})),
     bodyLimit = args.bodyLimit,
     start = read_cursor(args.cursor),
   }, function(messages, queue)
@@ -136,7 +136,7 @@ end
 ---@param request moonbean.ApiRequest
 ---@param selection moonbean.Selection
 ---@return string[]
-function scan.missing(request, selection)
+local function missing_ids(request, selection)
   local missing, found = reply.list(), {}
   if not selection.ids then return missing end
   scan.each(request, selection, function(message) found[message.id] = true end)
@@ -153,7 +153,7 @@ end
 ---@param args { limit: number?, dryRun: boolean? }
 ---@return { count: number, dryRun: boolean, missing: string[] }
 function scan.apply(request, selection, action, args)
-  local result = { count = 0, dryRun = args.dryRun == true, missing = scan.missing(request, selection) }
+  local result = { count = 0, dryRun = args.dryRun == true, missing = missing_ids(request, selection) }
   if args.dryRun then
     scan.each(request, selection, function(message)
       if message.state ~= "in flight" then result.count = result.count + 1 end

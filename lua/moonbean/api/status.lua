@@ -2,8 +2,8 @@
 local adapters = require("moonbean.native.adapters")
 local broker = require("moonbean.native.broker")
 local control = require("moonbean.native.control")
-local http = require("moonbean.native.http")
 local pool = require("moonbean.native.pool")
+local process = require("moonbean.native.process")
 local reply = require("moonbean.api.reply")
 
 local status = {}
@@ -71,7 +71,7 @@ function status.collect(request)
   report.connections = reply.list(adapters.status())
   report.version, report.urls = snapshot.version, snapshot.urls
   report.ready, report.reloading, report.errors = snapshot.ready, snapshot.reloading, reply.list(snapshot.errors)
-  report.startedAt, report.time = snapshot.startedAt, http.now()
+  report.startedAt, report.time = snapshot.startedAt, process.wall_ms()
   report.uptimeMs = math.max(0, report.time - report.startedAt)
   return report
 end

@@ -58,15 +58,7 @@ function http.quiesce() end
 --- closes, and once native.control refuses calls.
 function http.close() end
 
--- The rest is for the API's threads.
-
----@param path string below the console's directory, starting with a slash
----@return string?
-function http.console_file(path) end
-
----@return number epoch milliseconds
-function http.now() end
-
+--- The largest body that a message may have.
 ---@return number bytes
 function http.body_limit() end
 
