@@ -90,7 +90,7 @@ describe("against a host", function()
         "--ttl", "1h", "--content-type=text/plain", "--correlation-id", "c", "--reply-to", "back",
       })))
       local message = host:json({ "browse", "headers" }).messages[1]
-      assert.same({ "-5", "EU", "a=b:c\nd", 7, "g", 3600000, "text/plain", "c", "/queue/back" }, {
+      assert.same({ "-5", "EU", "a=b:c\nd", 7, "g", 3600000, "text/plain", "c", "back" }, {
         message.body, message.properties.region, message.properties.note, message.priority, message.groupId,
         message.expiration - message.timestamp, message.contentType, message.correlationId, message.replyTo,
       })
