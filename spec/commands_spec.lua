@@ -149,8 +149,9 @@ describe("against a host", function()
     end
 
     it("stops at a line that is too long, and says what was sent", function()
-      local result = host:command({ "send", "long", "--lines", "-" }, { stdin = "a\n\nb\n" .. ("x"):rep(70000) .. "\nc" })
-      refused(result, 1, "line 4 of standard input is longer than the limit of 64 KiB for a body (2 messages confirmed)")
+      host:write("long", "a\n\nb\n" .. ("x"):rep(70000) .. "\nc")
+      refused(host:command({ "send", "long", "--lines", "long" }), 1,
+        "line 4 of long is longer than the limit of 64 KiB for a body (2 messages confirmed)")
       assert.same({ "a", "b" }, bodies(host, "long"))
       refused(host:command({ "send", "long", "--lines", "absent" }), 1, "cannot read absent")
     end)
@@ -163,7 +164,8 @@ describe("against a host", function()
     end)
 
     it("sends a slow stream's lines as they come, and shows progress", function()
-      local script = '(echo 1; until [ -e go ]; do sleep 0.02; done; sleep 1; echo 2) | "$0" send slow --lines - --url "$1"'
+      local script = '(echo 1; until [ -e go ]; do sleep 0.02; done; sleep 1; echo 2)'
+        .. ' | "$0" send slow --lines - --url "$1"'
       local sender = system.spawn({ "sh", "-c", script, Host.executable, host.http_url }, { cwd = host.dir })
       host:eventually(function() return host:depth("slow") == 1 end)
       host:write("go", "")
@@ -261,8 +263,8 @@ describe("operating", function()
     local host = Host.start({ listeners = { fussy = FUSSY } })
     assert.equal("no dead letters\n", output(host:command({ "dlq", "list" })))
     host:send_all({
-      { "jobs", "1", { why = "no stock" } }, { "jobs", "2", { why = "no stock" } }, { "jobs", "3", { why = "no stock" } },
-      { "jobs", "4", { why = "bad card" } },
+      { "jobs", "1", { why = "no stock" } }, { "jobs", "2", { why = "no stock" } },
+      { "jobs", "3", { why = "no stock" } }, { "jobs", "4", { why = "bad card" } },
     })
     host:eventually(function() return host:depth("DLQ.jobs") == 4 end)
     local listing = output(host:command({ "dlq", "list" }))
@@ -283,9 +285,8 @@ describe("operating", function()
   end)
 
   it("prints nothing that a terminal would obey", function()
-    local host = Host.start({
-      listeners = { fussy = program.recorder("jobs", { activation = "maxDeliveries = 1", before = "error(message.body)" }) },
-    })
+    local echoing = program.recorder("jobs", { activation = "maxDeliveries = 1", before = "error(message.body)" })
+    local host = Host.start({ listeners = { echoing = echoing } })
     host:send("jobs", HOSTILE, { ["x\27[1m"] = "\27[2J", JMSXGroupID = "\27[5m" })
     host:eventually(function() return host:depth("DLQ.jobs") == 1 end)
     for _, words in ipairs({ { "status" }, { "browse", "DLQ.jobs" }, { "dlq", "list" }, { "dlq", "show" } }) do

@@ -12,7 +12,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-static const char *const levels[] = {"debug", "info", "warn", "error", NULL};
+// In the order of log_level, and then one that is above them all.
+static const char *const levels[] = {"debug", "info", "warn", "error", "off", NULL};
 
 static int process_monotonic_ms(lua_State *L) {
     lua_pushnumber(L, (double)clock_monotonic_ns() / NS_PER_MS);

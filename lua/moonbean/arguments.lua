@@ -17,7 +17,6 @@ local spelling = require("moonbean.spelling")
 ---@field description string?
 ---@field arguments string[]? such as "NAME", "[BODY]" and "[ID...]"
 ---@field options moonbean.Option[]?
----@field passthrough boolean? unknown options are arguments
 ---@field run fun(options: table<string, any>, arguments: string[]): integer?, string? exit status, or nil, error
 
 local arguments = {}
@@ -56,7 +55,7 @@ local function check_count(command, given)
   local names = command.arguments or {}
   local missing = names[#given + 1]
   if missing and not missing:find("^%[") then failure.usage("%s is missing", missing) end
-  if #given > #names and not command.passthrough and not (names[#names] or ""):find("%.%.%.") then
+  if #given > #names and not (names[#names] or ""):find("%.%.%.") then
     failure.usage("unexpected argument %s", given[#names + 1])
   end
 end
@@ -83,7 +82,7 @@ function arguments.parse(command, words)
     elseif option then
       if value then failure.usage("%s takes no value", name) end
       store(options, option, true)
-    elseif not ended and not command.passthrough and word:find("^%-%-?%a") then
+    elseif not ended and word:find("^%-%-?%a") then
       failure.usage("unknown option %s%s", word:match("^[^=]*"), spelling.hint(word:match("^[^=]*"), names))
     else
       given[#given + 1] = word

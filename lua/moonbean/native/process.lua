@@ -14,7 +14,7 @@ function process.monotonic_ms() end
 ---@return number
 function process.wall_ms() end
 
----@param lowest moonbean.LogLevel
+---@param lowest moonbean.LogLevel|"off"
 ---@param json boolean
 function process.configure_log(lowest, json) end
 
