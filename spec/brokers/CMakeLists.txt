@@ -1,0 +1,6 @@
+pkg_check_modules(MOCK_KAFKA IMPORTED_TARGET rdkafka)
+if(MOCK_KAFKA_FOUND)
+  add_executable(mock-kafka mock_kafka.c)
+  target_link_libraries(mock-kafka PRIVATE PkgConfig::MOCK_KAFKA)
+  add_dependencies(test-tools mock-kafka)
+endif()

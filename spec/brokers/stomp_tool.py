@@ -1,0 +1,39 @@
+"""PORT USER PASSWORD DESTINATION [COUNT]: reads COUNT messages, or sends those on standard input."""
+import json
+import queue
+import sys
+
+import stomp
+
+port, user, password, destination, *count = sys.argv[1:]
+frames = queue.Queue()
+
+
+class Listener(stomp.ConnectionListener):
+    def on_message(self, frame):
+        frames.put(frame)
+
+    on_receipt = on_error = on_message
+
+
+def next_frame():
+    frame = frames.get(timeout=90)
+    if frame.cmd == "ERROR":
+        sys.exit(frame.body)
+    return frame
+
+
+connection = stomp.Connection12([("127.0.0.1", int(port))], vhost="/", reconnect_attempts_max=1)
+connection.set_listener("", Listener())
+connection.connect(user, password, wait=True)
+if count:
+    connection.subscribe(destination, "1")
+    read = [next_frame() for _ in range(int(count[0]))]
+    json.dump([{"body": frame.body, "headers": frame.headers} for frame in read], sys.stdout)
+else:
+    messages = json.load(sys.stdin)
+    for index, message in enumerate(messages):
+        connection.send(destination, message["body"], headers=message["headers"], receipt=str(index))
+    for _ in messages:
+        next_frame()
+connection.disconnect()

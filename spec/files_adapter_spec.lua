@@ -1,0 +1,160 @@
+local Host = require("spec.support.host")
+local common = require("spec.brokers.common")
+local system = require("spec.support.system")
+local uv = require("luv")
+
+local await_count, seen = common.await_count, common.seen
+
+describe("the files adapter #concurrent", function()
+  local root, inbox
+
+  before_each(function()
+    root = system.temporary_directory()
+    inbox = root .. "/orders"
+    system.make_directory(inbox)
+  end)
+
+  local function start(activation, more, settings)
+    activation, settings = activation or {}, settings or {}
+    activation.destinationLookup = "orders"
+    local connection = { adapter = "files", directory = root, settleTime = settings.settleTime or 0, pollInterval = 10 }
+    return Host.start({
+      listeners = { orders = common.listener(activation, more) },
+      config = { connections = { outside = connection }, limits = settings.limits },
+    })
+  end
+
+  local function drop(name, text)
+    assert(os.rename(system.write(root .. "/staged", text), inbox .. "/" .. name))
+  end
+
+  local function list(directory)
+    local names = {}
+    for name, kind in uv.fs_scandir_next, assert(uv.fs_scandir(directory)) do
+      if kind ~= "directory" then names[#names + 1] = name end
+    end
+    table.sort(names)
+    return names
+  end
+
+  local function await_left(host, names)
+    host:eventually(function() assert.same(names, list(inbox)) end)
+  end
+
+  it("delivers each file byte for byte, oldest first, and then moves it away", function()
+    local contents = { "\239\187\191a,b\r\n1,2\r\n", "", "\0\255" }
+    for index, name in ipairs({ "z.csv", "empty", "a b\n.bin" }) do
+      drop(name, contents[index])
+      uv.fs_utime(inbox .. "/" .. name, index, index)
+    end
+    local host = start({ maxSession = 1 },
+      { before = 'body = message.properties.fileName .. ":" .. require("moonbean.crypto").hex(body)' })
+    await_left(host, {})
+    assert.same({ "z.csv:efbbbf612c620d0a312c320d0a", "empty:", "a b\n.bin:00ff" }, seen(host))
+    assert.equal(contents[1], system.read(inbox .. "/done/z.csv"))
+  end)
+
+  it("waits for a file that is open for writing, and ignores temporary files and links", function()
+    local host = start()
+    local growing = assert(io.open(inbox .. "/growing", "w"))
+    growing:write("half")
+    growing:flush()
+    for _, name in ipairs({ ".hidden", "a.TMP", "b.part", "whole" }) do
+      drop(name, name)
+    end
+    uv.fs_symlink(host.db, inbox .. "/link")
+    await_count(host, 1)
+    growing:write(" and half")
+    growing:close()
+    await_left(host, { ".hidden", "a.TMP", "b.part", "link" })
+    assert.same({ "whole", "half and half" }, seen(host))
+  end)
+
+  it("waits for a file to settle", function()
+    drop("fresh", "fresh")
+    drop("old", "old")
+    uv.fs_utime(inbox .. "/old", 1, 1)
+    local host = start({}, nil, { settleTime = "1h" })
+    await_left(host, { "fresh" })
+    assert.same({ "old" }, seen(host))
+  end)
+
+  it("takes a reused name for a new message, and keeps both files", function()
+    local host = start()
+    for round = 1, 2 do
+      drop("daily.csv", "same")
+      uv.fs_utime(inbox .. "/daily.csv", 1, 1)
+      await_left(host, {})
+      assert.equal(round, #list(inbox .. "/done"))
+    end
+    assert.is_true(#seen(host) >= 2)
+  end)
+
+  it("leaves a file in place until its commit, and a file that replaced it", function()
+    drop("order", "first")
+    local host = start({}, { before = 'if not io.open("go") then ctx:snooze(10) end' })
+    host:eventually(function() return host:listener("orders").snoozed > 0 end)
+    assert.same({ "order" }, list(inbox))
+    drop("order", "second")
+    host:write("go", "")
+    await_left(host, {})
+    assert.same({ "first", "second" }, host:column("SELECT body FROM seen ORDER BY body"))
+  end)
+
+  it("dead-letters a poison file and one that is too large", function()
+    drop("bad", "bad")
+    drop("huge", ("x"):rep(2000))
+    local host = start({ maxDeliveries = 2 }, { after = 'error("poisoned")' }, { limits = { body = 1000 } })
+    await_left(host, {})
+    assert.equal(2, host:depth("DLQ.orders"))
+    assert.same({ "bad", "huge" }, list(inbox .. "/done"))
+    assert.same({}, seen(host))
+  end)
+
+  it("leaves alone the files that its selector does not want", function()
+    drop("a.csv", "csv")
+    drop("b.xml", "xml")
+    local host = start({ messageSelector = "fileName LIKE '%.csv' AND fileSize > 0" })
+    await_left(host, { "b.xml" })
+    assert.same({ "csv" }, seen(host))
+  end)
+
+  it("takes effect exactly once through kill -9", function()
+    for number = 1, 600 do
+      drop(tostring(number), tostring(number))
+    end
+    local host = start({}, { before = "ctx:sleep(1)" })
+    for round = 1, 3 do
+      host:eventually(function() return #list(inbox) < 600 - 100 * round end)
+      host:kill()
+      host:restart()
+    end
+    await_left(host, {})
+    assert.same({ 600, 600 }, host:column("SELECT count(*) n FROM seen UNION ALL SELECT count(DISTINCT body) FROM seen"))
+  end)
+
+  it("shares a directory between hosts, and hands files back while paused", function()
+    local stuck = start({}, { before = 'ctx:snooze("1h")' })
+    drop("held", "held")
+    stuck:eventually(function() return stuck:listener("orders").snoozed == 1 end)
+    local other = start()
+    stuck:json({ "pause", "orders" })
+    await_count(other, 1)
+
+    local third = start()
+    for number = 1, 300 do
+      drop(tostring(number), tostring(number))
+    end
+    await_left(other, {})
+    assert.equal(301, #seen(other) + #seen(third))
+  end)
+
+  it("shows a missing directory in the status, and recovers", function()
+    system.remove(root)
+    local host = start()
+    common.await_state(host, "inbound", "disconnected", inbox)
+    system.make_directory(inbox)
+    drop("late", "late")
+    await_count(host, 1)
+  end)
+end)
