@@ -123,7 +123,8 @@ void log_write(log_level level, bytes text, const log_field *fields, size_t fiel
     buffer line = {0};
     if (dropped) {
         char notice[80];
-        snprintf(notice, sizeof notice, "%lu warnings and errors were left out of the log", dropped);
+        snprintf(notice, sizeof notice, "%lu warnings and errors were left out of the log",
+                 dropped);
         append_event(&line, LOG_LEVEL_WARN, bytes_of(notice), NULL, 0);
         dropped = 0;
     }

@@ -25,7 +25,7 @@ char *memory_text(bytes text);
 
 #define ARRAY_PUSH(array, ...)                                                                     \
     do {                                                                                           \
-        if ((array).count == (array).capacity) {                                                   \
+        if (!(array).items || (array).count == (array).capacity) {                                 \
             (array).capacity = (array).capacity * 2 + 4;                                           \
             (array).items =                                                                        \
                 memory_resize((array).items, (array).capacity * sizeof(*(array).items));           \

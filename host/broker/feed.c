@@ -6,13 +6,13 @@
 
 #include <assert.h>
 
-feed *feed_open(broker *b, const char *name, void (*done)(void *user, uint64_t token, feed_result),
+feed *feed_open(broker *b, const char *queue, void (*done)(void *user, uint64_t token, feed_result),
                 void *user) {
     feed *f = NEW(feed);
     *f = (feed){.broker = b, .done = done, .user = user};
     arc4random_buf(&f->lender, sizeof f->lender);
     broker_lock(b);
-    f->queue = queue_ensure(b, bytes_of(name));
+    f->queue = queue_ensure(b, bytes_of(queue));
     assert(!f->queue->feed);
     f->queue->feed = f;
     broker_unlock(b);

@@ -125,7 +125,7 @@ store *store_open(const char *path, fault *f) {
     store *s = NEW(store);
     s->guard = GUARD_NONE;
     pthread_mutex_init(&s->lock, NULL);
-    fault cause;
+    fault cause = {0};
     s->db = connect_to(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &cause);
     if (!s->db || !prepare_file(s, &cause)) {
         fault_set(f, cause.code, "cannot open the database %s: %s", path, cause.text);

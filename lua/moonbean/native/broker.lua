@@ -2,7 +2,8 @@
 -- The broker, for cold code in any of the host's Lua states. Failures return nil, text and a code.
 
 ---@alias moonbean.Broker lightuserdata
----@alias moonbean.FaultCode "invalid"|"too_large"|"denied"|"not_found"|"conflict"|"full"|"no_space"|"unavailable"|"system"
+---@alias moonbean.FaultCode
+---| "invalid"|"too_large"|"denied"|"not_found"|"conflict"|"full"|"no_space"|"unavailable"|"system"
 
 ---@class moonbean.Histogram
 ---@field bounds number[] upper bounds in seconds
