@@ -111,7 +111,7 @@ static bool log_in(http_request *r) {
     bytes token = http_header(r, BYTES("authorization"));
     if (token.ptr && !http_token_is(http_take_until(&token, ' '), BYTES("Bearer")))
         token = NO_BYTES;
-    while (bytes_start_with(token, BYTES(" ")))
+    while (token.ptr && token.len && token.ptr[0] == ' ')
         token = bytes_after(token, 1);
     fault f;
     if (access_login(&r->pass, token, &f))

@@ -7,7 +7,9 @@ import { messageList } from "./message_list.js";
 const quoted = (text) => `'${String(text).replaceAll("'", "''")}'`;
 
 // What was counted in the group, and nothing that has died since.
-function selection({ queue, listener, reason, lastTime }) {
+function selection({ queue, listener, reason, lastTime, ids }) {
+  // No selector can spell a reason that was not text, so such a group goes a few letters at a time.
+  if (/[\0\uFFFD]/.test(reason)) return { queue, ids };
   const tests = [`deadLetterReason = ${quoted(reason)}`, `deadLetterListener = ${quoted(listener)}`];
   return { queue, selector: [...tests, `deadLetterTime <= ${lastTime}`].join(" AND ") };
 }
@@ -41,7 +43,7 @@ export function deadLetters({ refresh }) {
       h("div", { class: "group-head" },
         h("b", { class: "bad" }, count(each.count)),
         h("div", {}, h("code", {}, each.reason), h("small", {}, origin)),
-        h("div", { class: "tools" }, toggle, retry("Retry", args), drop("Drop", args, each.count))),
+        h("div", { class: "tools" }, toggle, retry("Retry", args), drop("Drop", args, args.ids?.length ?? each.count))),
       letters);
   }
 

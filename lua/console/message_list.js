@@ -23,6 +23,7 @@ function body(message) {
 
 function detail(message, actions) {
   const { deadLetterTrace: trace, ...properties } = message.properties;
+  if (typeof properties.deadLetterTime === "number") properties.deadLetterTime = moment(properties.deadLetterTime);
   return h("div", { class: "detail" },
     h("div", { class: "columns" },
       facts("Headers", [

@@ -1,6 +1,6 @@
 // The first page: charts, listeners, destinations and connections.
 import { call } from "./api.js";
-import { chart } from "./chart.js";
+import { chart, linear, logarithmic } from "./chart.js";
 import { button, card, h, link, notice, pill, table, toast, update } from "./dom.js";
 import { ago, compact, count, duration, plural } from "./format.js";
 import { samples } from "./history.js";
@@ -52,13 +52,15 @@ function destinationTable(destinations) {
       queue.depth >= queue.maxDepth && pill("full", "bad"),
     ];
   };
-  const consumers = ({ consumers: names }) =>
-    (names.length > 3 ? plural(names.length, "consumer") : names.join(", ") || h("span", { class: "faint" }, "none"));
+  const consumers = ({ consumers: names, kind }) => {
+    if (names.length === 0) return h("span", { class: "faint" }, kind === "topic" ? "its subscriptions" : "none");
+    return names.length > 3 ? plural(names.length, "consumer") : names.join(", ");
+  };
   return table([
     ["Destination", name],
     ["Consumers", consumers],
     ["Depth", (queue) => figure(queue.depth, queue.deadLetterQueue ? "bad" : "strong"), "number"],
-    ["Oldest", (queue) => duration(queue.oldestAgeMs), "number"],
+    ["Oldest", (queue) => (queue.depth ? duration(queue.oldestAgeMs) : figure()), "number"],
     ["In flight", (queue) => figure(queue.inFlight), "number"],
     ["Delayed", (queue) => figure(queue.delayed), "number"],
     ["Retrying", (queue) => figure(queue.retrying, "warn"), "number"],
@@ -93,16 +95,16 @@ export function overview({ refresh }) {
       { key: "handled", label: "Handled", colour: "first", filled: true },
       { key: "received", label: "Received", colour: "second" },
       { key: "failed", label: "Failed", colour: "alarm" },
-    ], compact, 2),
+    ], compact, linear),
     chart("Latency", [
       { key: "handlerMean", label: "Handler", colour: "first", filled: true },
       { key: "handlerP99", label: "Handler p99", colour: "third" },
       { key: "commitMean", label: "Commit", colour: "second" },
-    ], duration, 0.1),
+    ], duration, logarithmic),
     chart("Depth", [
       { key: "backlog", label: "Backlog", colour: "first", filled: true },
       { key: "dead", label: "Dead letters", colour: "alarm" },
-    ], compact, 2),
+    ], compact, linear),
   ];
   const [listeners, destinations, connections] = [h("div"), h("div"), h("div")];
   const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter destinations", oninput: refresh });

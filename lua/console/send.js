@@ -40,9 +40,10 @@ export function send({ status }) {
     if (!destination.reportValidity()) return;
     result.replaceChildren(...(await submit().catch((error) => [notice(error.message, "bad")])));
   }, "primary");
+  go.type = "submit"; // so that Enter clicks it
 
   const element = h("div", { class: "page narrow" }, card("Send a message", null,
-    form({ class: "stack" }, () => go.click(),
+    form({ class: "stack" }, () => {},
       h("div", { class: "columns" }, field("Destination", destination), field("Content type", type)),
       h("datalist", { id: "known" }, known.map(({ name }) => h("option", { value: name }))),
       field("Headers and properties", headers, "One name=value on each line."),
