@@ -149,7 +149,7 @@ static bool screen_lent(flight *fl) {
 
 static bool blocked(const consumer *c) {
     queue *q = c->view->queue;
-    return q->broker->stalled_until_ns || q->returning || (c->holder && view_held(q, c->holder));
+    return q->broker->stalled_until_ns || q->holdups || (c->holder && view_held(q, c->holder));
 }
 
 static view_result search(consumer *c, flight **found) {

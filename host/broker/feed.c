@@ -3,6 +3,7 @@
 #include "broker/queue.h"
 #include "broker/route.h"
 #include "broker/scan.h"
+#include "broker/view.h"
 
 #include <assert.h>
 
@@ -32,10 +33,18 @@ void feed_lend(feed *f, message **messages, size_t count) {
 }
 
 void feed_recall(feed *f) {
+    // Between the steps, a consumer could take a message whose predecessor has just been let go.
+    broker_lock(f->broker);
+    f->queue->holdups++;
+    broker_unlock(f->broker);
     scan s = {queue_name(f->queue), SCAN_RECALL, .limit = SIZE_MAX};
     fault stalled; // what a failed commit leaves is found by the next call
     while (scan_step(f->broker, &s, &stalled) && !s.finished) {
     }
+    broker_lock(f->broker);
+    f->queue->holdups--;
+    view_wake(f->queue);
+    broker_unlock(f->broker);
 }
 
 size_t feed_set_aside(feed *f) {

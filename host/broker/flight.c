@@ -94,7 +94,7 @@ static void end(flight *fl) {
     broker *b = q->broker;
     if (fl->active)
         HASH_DELETE(by_identity, q->active_identities, fl);
-    if (fl->returning && --q->returning == 0)
+    if (fl->returning && --q->holdups == 0)
         view_wake(q);
     r->taken &= ~BIT(fl->slot);
     if (r->present & ~r->waiting & BIT(fl->slot))
@@ -169,7 +169,7 @@ static void retry(flight *fl, unsigned attempts, int64_t delay_ms, bytes error) 
     if (!fl->returning)
         fl->due_ms = clock_steady_ms() + 1 + (delay_ms < DELAY_MAX_MS ? delay_ms : DELAY_MAX_MS);
     fl->error = memory_text(utf8_cut(error, ERROR_BYTES));
-    q->returning += fl->returning;
+    q->holdups += fl->returning;
     view_hold(q, fl->group, fl->holder, place_of(fl));
     flight_finish(fl, FATE_RETRY);
     if (fl->returning)

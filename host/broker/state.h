@@ -191,7 +191,8 @@ struct queue {
     view *views;
     feed *feed;
     flight *busy_groups, *active_identities;
-    size_t returning; // nothing is taken until these are back, so that they keep their turn
+    size_t holdups; // nothing is taken during a recall, or while retries with no delay await their
+                    // commit
     census census;
 
     ledger_counts saved, saving; // on disk; and as the commit in progress leaves them
