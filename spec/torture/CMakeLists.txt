@@ -1,7 +1,7 @@
 # Preloaded into the real executable, so it is built without sanitizers whatever that has.
-set_directory_properties(PROPERTIES LINK_OPTIONS "")
 add_library(faulty_disk MODULE faulty_disk.c)
 target_compile_options(faulty_disk PRIVATE -fno-sanitize=all)
+set_target_properties(faulty_disk PROPERTIES LINK_OPTIONS "")
 target_link_libraries(faulty_disk PRIVATE sqlite3 Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(test-tools faulty_disk)
 
