@@ -1,6 +1,8 @@
 local config = require("moonbean.config")
 local failure = require("moonbean.failure")
 local files = require("moonbean.native.files")
+local process = require("moonbean.native.process")
+local tables = require("moonbean.tables")
 local terminal = require("moonbean.terminal")
 
 -- Loaded before busted, which would otherwise give each spec file a copy of its own.
@@ -16,23 +18,31 @@ local function load_kit()
   return testing
 end
 
-local function busted_arguments(directory, given)
-  local words = { [0] = "moonbean test", "--ignore-lua", "-e", "require('moonbean.testing.hooks')" }
-  table.insert(words, ("--lpath=./?.lua;%s/lib/?.lua;%s/lib/?/init.lua"):format(directory, directory))
-  table.insert(words, "--pattern=_spec%.lua$")
-  local has_path = false
-  for index, word in ipairs(given) do
-    table.insert(words, word)
-    -- A word after an option may be that option's value.
-    local after_option = (given[index - 1] or ""):find("^%-[^=]*$")
-    has_path = has_path or not word:find("^%-") and (not after_option or word:find("%.lua$") ~= nil)
+-- Those of busted's options that this command passes on. A .busted file can set the rest.
+local PASSED = {
+  { name = "filter", value = "PATTERN", help = "run only the specs whose names match a Lua pattern" },
+  { name = "tags", value = "TAGS", help = "run only the specs with one of these #tags" },
+  { name = "exclude-tags", value = "TAGS", help = "skip the specs with one of these #tags" },
+  { name = "output", value = "FORMAT", help = "TAP, junit, json or another of busted's formats" },
+  { name = "verbose", short = "v", help = "show tracebacks" },
+}
+
+local function busted_arguments(directory, options, paths)
+  local words = {
+    "--ignore-lua", "-e", "require('moonbean.testing.hooks')", "--pattern=_spec%.lua$",
+    ("--lpath=./?.lua;%s/lib/?.lua;%s/lib/?/init.lua"):format(directory, directory),
+  }
+  for _, option in ipairs(PASSED) do
+    local value = options[option.name]
+    words[#words + 1] = value and "--" .. option.name .. (option.value and "=" .. value or "")
   end
-  if has_path then return words end
-  if files.kind(directory) ~= "directory" then
+  for _, path in ipairs(paths) do
+    failure.must(files.kind(path))
+  end
+  if not paths[1] and files.kind(directory) ~= "directory" then
     failure.raise("there is no directory %s; moonbean new NAME makes a listener and its spec", directory)
   end
-  table.insert(words, directory)
-  return words
+  return tables.joined(words, paths[1] and paths or { directory })
 end
 
 -- Busted raises nil when a spec has failed.
@@ -45,20 +55,21 @@ return {
   summary = "Run the listeners' specs on the real engine, with a temporary database.",
   description = [[
 Runs the given files and directories with busted, or else every *_spec.lua in the listeners
-directory. Other options go to busted, such as --filter=PATTERN, --tags=TAGS and --output=junit.]],
+directory.]],
   arguments = { "[PATH...]" },
-  options = config.options("conf", "listeners", "log-level"),
-  passthrough = true,
+  options = tables.joined(PASSED, config.options("conf", "listeners"), {
+    { name = "log-level", value = "LEVEL", help = "show the log from debug, info, warn or error up" },
+  }),
   run = function(options, given)
     local settings = config.require(options)
-    -- Specs make handlers fail on purpose, so the log is quiet unless it is asked for.
-    settings.logLevel = config.given(options, "log-level") and settings.logLevel or "error"
     config.apply(settings)
+    -- Specs make handlers fail on purpose, so the log is quiet unless it is asked for.
+    if not options["log-level"] then process.configure_log("off", false) end
     if not package.searchpath("busted.runner", package.path) then
       failure.raise("busted is not installed for Lua 5.1; on Debian, install lua-busted")
     end
     local testing = load_kit()
-    rawset(_G, "arg", busted_arguments(settings.listenersDirectory, given))
+    rawset(_G, "arg", busted_arguments(settings.listenersDirectory, options, given))
     local passed, problem = xpcall(function() require("busted.runner")({ standalone = false }) end, keep_nil)
     testing.stop()
     if problem then failure.raise("%s", problem) end
