@@ -236,9 +236,11 @@ static CURLcode perform(http_client *c, const http_client_request *r) {
     free(url);
     if (code != CURLE_OK)
         return code;
-    const char *authorities = getenv("SSL_CERT_FILE");
+    const char *authorities = r->ca_file ? r->ca_file : getenv("SSL_CERT_FILE");
     if (authorities && *authorities)
         SET(c, CAINFO, authorities);
+    if (r->direct)
+        SET(c, NOPROXY, "*");
     SET(c, NOSIGNAL, 1L);
     SET(c, TIMEOUT_MS, (long)r->timeout_ms);
     SET(c, USERAGENT, "moonbean/" MOONBEAN_VERSION);

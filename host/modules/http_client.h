@@ -18,8 +18,10 @@ typedef struct {
     bytes url;
     const http_client_header *headers;
     size_t header_count;
-    bytes body;         // may be absent
-    int64_t timeout_ms; // for the whole exchange; at least 1
+    bytes body;          // may be absent
+    int64_t timeout_ms;  // for the whole exchange; at least 1
+    const char *ca_file; // the authorities to trust; NULL for $SSL_CERT_FILE, or else the system's
+    bool direct;         // ignores $http_proxy and $https_proxy
 } http_client_request;
 
 // It belongs to the client, and lasts until the next request.
