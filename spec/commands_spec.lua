@@ -107,7 +107,8 @@ describe("against a host", function()
       local env = { MOONBEAN_URL = false, MOONBEAN_HTTP = host.http_url, http_proxy = proxy, no_proxy = false,
         NO_PROXY = false }
       output(host:command({ "send", "found", "1" }, { env = env }))
-      host:write("client.lua", ("return { http = %q }"):format(host.http_url))
+      host:write("client.lua", ("return { http = %q, users = { a = { token = os.getenv('UNSET') } } }")
+        :format(host.http_url))
       output(host:command({ "send", "found", "2", "--conf", "client.lua" }, { env = { MOONBEAN_URL = false } }))
       output(host:command({ "send", "found", "3", "--url", "localhost:" .. host.http_port .. "/" }))
       assert.same({ "1", "2", "3" }, bodies(host, "found"))

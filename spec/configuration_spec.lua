@@ -91,6 +91,7 @@ describe("the configuration", function()
     ['return { webhooks = { github = "events" } }'] = "webhooks.github: expected a path",
     ["return { listeners = { a = { settings = { f = print } } } }"] = "listeners.a.settings.f: expected text",
     ["return { listeners = { a = { activationConfig = { maxSessions = 1 } } } }"] = "did you mean maxSession?",
+    ['return { http = "https://127.0.0.1:7480" }'] = "http: https://127.0.0.1:7480 needs tls",
     ['return { tls = { certificate = "none.crt", key = "none.key" } }'] = "none.crt",
     ['return { schedules = { a = { cron = "soon", destination = "a" } } }'] = "moonbean.lua:1: schedules.a.cron",
     ['db = "a.db"'] = "moonbean.lua: must return a table",

@@ -186,11 +186,18 @@ function config.validate(raw)
 end
 
 -- The file runs as a listener's script does, so that its time and memory are bounded.
-local function read_file(path)
+local function read_file(path, keys)
   local script = { path = path, source = must(sources.read(path)) }
   local loaded, raw = must(pool.load(nil, script))
   pool.discard(loaded)
   if type(raw) ~= "table" then failure.raise('%s: must return a table, such as return { db = "moonbean.db" }', path) end
+  if keys then
+    local whole = raw
+    raw = {}
+    for _, key in ipairs(keys) do
+      raw[key] = whole[key]
+    end
+  end
   local result = rules.within(script, rules.record(FIELDS), raw, "")
   local function anchor(holder, key)
     if holder[key] and not holder[key]:find("^/") and path:find("/") then
@@ -209,10 +216,11 @@ end
 
 --- Reads the configuration from all its sources, or raises a failure.
 ---@param flags table<string, any> by their names on the command line
+---@param keys string[]? take only these from the file, as the rest may need the host's environment
 ---@return moonbean.Config
-function config.require(flags)
+function config.require(flags, keys)
   local path = config.given(flags, "conf")
-  local result = path and read_file(path) or must(config.validate({}))
+  local result = path and read_file(path, keys) or must(config.validate({}))
   for flag, entry in tables.sorted(FLAGS) do
     local value, name = config.given(flags, flag)
     if entry.key and value then

@@ -49,10 +49,12 @@ function Deployer:set_paused(name, paused)
   end
   -- Resuming an active listener leaves no record, so that a later deliveryActive = false counts.
   local record = (paused or not each.activation.deliveryActive) and tostring(paused)
-  local ok, problem, code = broker.commit(self.broker, {}, { [pause_key(name)] = record })
-  if not ok then return nil, problem, code end
+  -- It takes effect first, as a slow or full disk may be the very reason for it.
+  local switch = paused and pool.pause or pool.resume
+  switch(self.pool, name)
   links.pause(name, paused)
-  return (paused and pool.pause or pool.resume)(self.pool, name)
+  local ok, problem, code = broker.commit(self.broker, {}, { [pause_key(name)] = record })
+  return ok, problem and "done, but a reload or a restart may undo it: " .. problem, code
 end
 
 --- The running listeners, in the order of their names.
@@ -127,7 +129,7 @@ local function start(self, each, hold)
   local paused, loaded = self:is_paused(each), assert(each.loaded)
   each.loaded = nil
   local ok, problem = pool.deploy(self.pool, loaded, tables.merged(each.deployment, { paused = paused or hold }))
-  if not ok then return nil, listener.blame(each, problem) end
+  if not ok then return nil, listener.blame(each, assert(problem)) end
   self.running[each.name] = each
   if hold and not paused then table.insert(self.held, each.name) end
   return true

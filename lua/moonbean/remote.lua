@@ -50,15 +50,16 @@ local EVERYWHERE = { [""] = "127.0.0.1", ["*"] = "127.0.0.1", ["0.0.0.0"] = "127
 ---@return moonbean.Remote
 function remote.open(options)
   local url = config.given(options, "url") or config.given(options, "http")
-  local settings = url and not options.conf and must(config.validate({})) or config.require(options)
+  local settings, problem = failure.catch(config.require, options, { "http", "tokenFile", "limits" })
+  -- A file that is being edited must not fail a health check that does not need it.
+  settings = must(settings or url and not options.conf and config.validate({}) or nil, problem)
   url = url or settings.http
-  if not url or url == "off" then failure.raise("the host's HTTP port is off; give its address with --url") end
+  if not url or url:lower() == "off" then failure.raise("the host's HTTP port is off; give its address with --url") end
   local scheme, host, rest = split(url:find("://") and url or "http://" .. url)
   if not scheme then failure.usage("%s is not a URL", url) end
   if host:find("@") or rest:find("@") then failure.usage("a token belongs in MOONBEAN_TOKEN, not in the URL") end
   local token_file = config.given(options, "token-file") or settings.tokenFile
-  local token = config.token(token_file)
-  if options["token-file"] then token = config.read_token(token_file) end
+  local token = options["token-file"] and config.read_token(token_file) or config.token(token_file)
   -- The host bounds its replies, and a page of large messages is larger than one message may be.
   process.set_limits({ body = 2 ^ 32 - 1, batch = 2 ^ 32 - 1, headers = 2 ^ 25 })
   return setmetatable({

@@ -22,7 +22,7 @@ Watch.__index = Watch
 function watch.open()
   local descriptor, problem = events.open_watcher()
   if not descriptor then return nil, "cannot watch for changes: " .. problem end
-  return setmetatable({ descriptor = descriptor }, Watch)
+  return (setmetatable({ descriptor = descriptor }, Watch))
 end
 
 --- Reads all that a reload would, watching its directories, and says whether it has changed.
@@ -35,11 +35,12 @@ function Watch:look(config)
   end
   -- The directory may be a symbolic link that is swapped, or may not exist yet.
   visit(sources.parent(config.listenersDirectory))
-  local state, tls = { listeners = sources.scan(config.listenersDirectory, visit) }, config.tls or {}
+  local found, tls = sources.scan(config.listenersDirectory, visit), config.tls or {}
+  local state = { listeners = found, files = {} }
   for _, path in pairs({ config.file, config.tokenFile, tls.certificate, tls.key }) do
     visit(sources.parent(path))
     visit(sources.parent(files.resolve(path) or path))
-    state[path] = sources.read(path)
+    state.files[path] = sources.read(path)
   end
   local changed = not tables.equal(state, self.seen)
   self.seen = state

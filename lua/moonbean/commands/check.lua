@@ -47,6 +47,12 @@ end
 local function check(options, report)
   local settings = config.require(options)
   config.apply(settings)
+  for _, key in ipairs({ "nng", "stomp", "http", "webhookUrl" }) do
+    local url = settings[key] or ""
+    if not settings.tls and (url:find("^tls") or url:find("^https")) then
+      failure.raise("%s: %s needs tls = { certificate = ..., key = ... } in the configuration", key, url)
+    end
+  end
   must(net.configure({ users = settings.users, tls = settings.tls }))
   return check_listeners(settings, report)
 end
