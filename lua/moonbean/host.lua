@@ -122,7 +122,7 @@ function Host:announce()
   if self.state.ready then return end
   local failed, urls = self:failed_names(), self.ports.urls
   local reason = failed and "failed to load: " .. failed
-  self:publish({ ready = not reason, starting = false })
+  self:publish({ ready = not reason })
   http.set_ready(not reason, reason)
   log(reason and "warn" or "info", reason and "moonbean is not ready" or "moonbean is ready", "reason", reason,
     "version", process.VERSION, "listeners", #self.deployer:listeners(),
@@ -269,7 +269,6 @@ function host.run(flags)
     version = process.VERSION,
     startedAt = process.wall_ms(),
     ready = false,
-    starting = true,
     reloading = false,
     urls = {},
     loadErrors = {},

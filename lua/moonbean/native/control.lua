@@ -16,8 +16,7 @@
 ---@class moonbean.Snapshot
 ---@field version string
 ---@field startedAt number epoch milliseconds
----@field ready boolean every listener has loaded, and the host is not stopping
----@field starting boolean the first deployment is under way, so sends must wait
+---@field ready boolean every listener has loaded at least once, and the host is not stopping
 ---@field urls table<"nng"|"stomp"|"http"|"webhooks", string> as bound
 ---@field reloading boolean
 ---@field loadErrors { name: string, file: string, error: string }[] scripts whose last load failed
