@@ -19,6 +19,8 @@ static int fetch_request(lua_State *L) {
         .header_count = headers[1].value.ptr ? 2 : 1,
         .body = bytes_of(runtime_field_string(L, 1, "json", NULL)),
         .timeout_ms = (int64_t)runtime_field_number(L, 1, "timeoutMs", 1),
+        .ca_file = runtime_field_string(L, 1, "ca", NULL),
+        .direct = true,
     };
     http_client_reply reply;
     fault f;
