@@ -35,9 +35,13 @@ struct nng_client {
 };
 
 static bool unreachable(nng_client *c, int error) {
+    if (error == NNG_EPEERAUTH || error == NNG_ECRYPTO)
+        return fault_set(
+            &c->failure, FAULT_DENIED,
+            "TLS failed with %s: its certificate is not trusted, or does not have that DNS name",
+            c->url);
     return fault_set(&c->failure, FAULT_UNAVAILABLE, "cannot reach the host at %s: %s", c->url,
-                     error == NNG_EPEERAUTH ? "its certificate is not trusted"
-                                            : nng_strerror(error));
+                     nng_strerror(error));
 }
 
 // Requests the frames of `flying` from `first` to just before `end`.

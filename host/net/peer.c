@@ -204,7 +204,8 @@ void peer_open(peer *p, const peer_handlers *handlers, stream s, int64_t stall_m
 }
 
 void peer_update(peer *p) {
-    loop_post(&p->task);
+    if (p->stream.fd >= 0) // the `closed` handler may call this too
+        loop_post(&p->task);
 }
 
 bool peer_drained(const peer *p) {

@@ -185,7 +185,7 @@ bool batch_has_messages(void) {
 
 void batch_settle(delivery *d, outcome result) {
     verdict v = {.outcome = result};
-    if (result == OUTCOME_FAILED)
+    if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)
         v.reason = BYTES("a STOMP consumer sent NACK");
     else if (result == OUTCOME_DROPPED)
         v.reason = BYTES("a STOMP consumer's connection ended before it acknowledged the message");
