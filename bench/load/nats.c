@@ -1,5 +1,6 @@
 // NATS JetStream through libnats: a file stream, which this server never fsyncs before it
-// confirms, and a pull consumer that acknowledges a whole batch through its last message.
+// confirms, and a pull consumer. By default it acknowledges a whole batch through its last message,
+// which is safe only while it is the one consumer.
 #include "modes.h"
 #include "order.h"
 #include "peer.h"
@@ -68,8 +69,13 @@ static int64_t fetch(void) {
     return fetched.Count;
 }
 
+static bool acks_each(void) {
+    return strcmp(options.acks, "each") == 0;
+}
+
 static void acknowledge(void) {
-    must(natsMsg_Ack(fetched.Msgs[fetched.Count - 1], NULL));
+    for (int i = acks_each() ? 0 : fetched.Count - 1; i < fetched.Count; i++)
+        must(natsMsg_Ack(fetched.Msgs[i], NULL));
 }
 
 void jetstream(void) {
@@ -82,9 +88,9 @@ void jetstream(void) {
     if (strcmp(options.phase, "store") != 0) {
         jsSubOptions settings;
         jsSubOptions_Init(&settings);
-        settings.Config.AckPolicy = js_AckAll;
+        settings.Config.AckPolicy = acks_each() ? js_AckExplicit : js_AckAll;
         settings.Config.MaxAckPending = 10 * PEER_FETCH_COUNT;
-        must(js_PullSubscribe(&subscription, connect_to_nats(true), "orders", "shop", NULL,
+        must(js_PullSubscribe(&subscription, connect_to_nats(!acks_each()), "orders", "shop", NULL,
                               &settings, NULL));
     }
     peer_run(&(peer){produce, fetch, acknowledge});

@@ -15,6 +15,7 @@ run_options options = {
     .destination = "/queue/orders",
     .region = "EU",
     .phase = "both",
+    .acks = "last",
 };
 
 #define NUMBER(name) #name "=", &options.name, NULL
@@ -29,6 +30,7 @@ static const struct {
     {NUMBER(connections)}, {NUMBER(bytes)}, {NUMBER(depth)},  {NUMBER(groups)},    {NUMBER(keys)},
     {NUMBER(priorities)},  {NUMBER(dedup)}, {NUMBER(due_ms)}, {TEXT(destination)}, {TEXT(region)},
     {TEXT(header)},        {TEXT(notices)}, {TEXT(ca)},       {TEXT(path)},        {TEXT(phase)},
+    {TEXT(acks)},
 };
 
 static int64_t started_ns, finished_ns;

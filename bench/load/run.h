@@ -24,6 +24,7 @@ typedef struct {
     const char *ca;      // connect with TLS, trusting this file
     const char *path;    // a database, or a file to write
     const char *phase;   // of a peer: "both", "store" or "drain"
+    const char *acks;    // of the JetStream consumer: "last" of a batch, or "each"
 } run_options;
 
 extern run_options options;

@@ -112,7 +112,7 @@ describe("shipping", function()
       it("brings what `moonbean test` needs, and every library that is loaded late", function()
         shell("moonbean new hello; moonbean test")
         local libraries, count = shell("/sbin/ldconfig -p"), 0
-        for name in succeed({ "grep", "-rh", "^DYNAMIC_LIBRARY", "host" }):gmatch('"(lib[^"]+)"') do
+        for name in shell("grep -aoE 'lib(curl|nats|rdkafka)[.]so[.0-9]+' /usr/bin/moonbean"):gmatch("%S+") do
           contains(libraries, name)
           count = count + 1
         end
