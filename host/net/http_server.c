@@ -393,7 +393,7 @@ static void drive(connection *c) {
         empty(&c->input);
     }
     bool owes_answer = c->phase == PHASE_HANDLING || (c->phase == PHASE_ANSWERED && !c->broken);
-    if (!owes_answer && (c->ended || c->server->closed))
+    if (!owes_answer && (c->ended || (c->server->closed && c->phase != PHASE_LINGERING)))
         destroy(c);
     else
         watch_socket(c);
