@@ -38,12 +38,13 @@ describe("connections", function()
     assert.matches("a push socket only sends",
       refusal({ adapter = "nng", socket = "push", url = STOMP_URL }, { destinationLookup = "a" }))
     assert.matches("messageSelector: would discard",
-      refusal({ adapter = "nng", socket = "pull", url = STOMP_URL }, { destinationLookup = "a", messageSelector = "b" }))
+      refusal({ adapter = "nng", socket = "pull", url = STOMP_URL },
+        { destinationLookup = "a", messageSelector = "b" }))
     assert.matches("expected a directory below",
       refusal({ adapter = "files", directory = "in" }, { destinationLookup = "../a" }))
   end)
 
-  it("delay only their own traffic while down, and deliver it once a reload points them at a broker #concurrent", function()
+  it("delay only their own traffic while down, and follow a reload #concurrent", function()
     local function config(url)
       return { connections = { outside = { adapter = "stomp", url = url } } }
     end
@@ -63,7 +64,7 @@ describe("connections", function()
     assert.matches("disconnected", host:command({ "status" }).stdout)
 
     -- Another host serves as the broker, and a third consumes from it.
-    local broker = Host.start()
+    local broker = Host.start({ config = { limits = { body = 100 } } })
     host:configure(config(broker.stomp_url))
     host:reload()
     local consumer = Host.start({
@@ -73,5 +74,9 @@ describe("connections", function()
     common.await_count(consumer, 3)
     assert.same({ "1", "2", "3" }, common.seen(consumer))
     broker:eventually(function() return broker:depth("orders") == 0 end)
+
+    host:send_all({ { "local", ("x"):rep(200) }, { "local", "4" } })
+    common.await_count(consumer, 4)
+    host:eventually(function() return host:depth("DLQ.outside") == 1 end)
   end)
 end)

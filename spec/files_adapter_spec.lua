@@ -83,11 +83,10 @@ describe("the files adapter #concurrent", function()
     local host = start()
     for round = 1, 2 do
       drop("daily.csv", "same")
-      uv.fs_utime(inbox .. "/daily.csv", 1, 1)
       await_left(host, {})
       assert.equal(round, #list(inbox .. "/done"))
     end
-    assert.is_true(#seen(host) >= 2)
+    assert.same({ "same", "same" }, seen(host))
   end)
 
   it("leaves a file in place until its commit, and a file that replaced it", function()
@@ -130,7 +129,8 @@ describe("the files adapter #concurrent", function()
       host:restart()
     end
     await_left(host, {})
-    assert.same({ 600, 600 }, host:column("SELECT count(*) n FROM seen UNION ALL SELECT count(DISTINCT body) FROM seen"))
+    assert.same({ 600, 600 },
+      host:column("SELECT count(*) n FROM seen UNION ALL SELECT count(DISTINCT body) FROM seen"))
   end)
 
   it("shares a directory between hosts, and hands files back while paused", function()
@@ -147,6 +147,16 @@ describe("the files adapter #concurrent", function()
     end
     await_left(other, {})
     assert.equal(301, #seen(other) + #seen(third))
+  end)
+
+  it("counts a relative directory from the configuration file", function()
+    drop("near", "near")
+    system.write(root .. "/host.lua",
+      'return { connections = { outside = { adapter = "files", directory = ".", settleTime = 0 } } }')
+    await_count(Host.start({
+      listeners = { orders = common.listener({ destinationLookup = "orders" }) },
+      args = { "--conf", root .. "/host.lua" },
+    }), 1)
   end)
 
   it("shows a missing directory in the status, and recovers", function()

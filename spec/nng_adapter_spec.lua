@@ -56,7 +56,7 @@ describe("the nng adapter #concurrent", function()
     for _, body in ipairs({ "news 1", "price 2" }) do
       if publisher then publisher:kill() end
       await_state(host, "inbound", "disconnected", "no peer")
-      publisher = system.spawn({ "nngcat", "--pub", "--listen", url, "--data", body, "--interval", "1", "--delay", "0" })
+      publisher = system.spawn({ "nngcat", "--pub", "--listen", url, "--data", body, "--interval", "1" })
       await_state(host, "inbound", "connected")
     end
     host:eventually(function() return seen(host)[1] end)
@@ -79,7 +79,8 @@ describe("the nng adapter #concurrent", function()
   end
 
   it("speaks TLS, and takes only peers whose certificate it trusts", function()
-    local own, client, stranger = common.certificate("localhost"), common.certificate("shop"), common.certificate("shop")
+    local own = common.certificate("localhost")
+    local client, stranger = common.certificate("shop"), common.certificate("shop")
     url = "tls+tcp://localhost:" .. system.free_port()
     local host = start({ socket = "pull", listen = url,
       tls = { certificate = own.certificate, key = own.key, ca = client.certificate } })

@@ -8,8 +8,8 @@ local function backlog()
   return load
 end
 
-local function by_hand(phase)
-  return peers.run("nats", trial.merged(backlog(), { phase = phase }))
+local function by_hand(acks)
+  return peers.run("nats", trial.merged(backlog(), { phase = "drain", acks = acks }))
 end
 
 local function by_listener()
@@ -24,13 +24,18 @@ local function by_listener()
 end
 
 local listener = trial.define("jetstream-listener", by_listener)
-local in_c = trial.define("jetstream-c", by_hand, "drain")
+-- Consumers that share a durable must acknowledge each message, as the adapter does. One that is
+-- alone can acknowledge a whole batch through its last message.
+local shared = trial.define("jetstream-c-shared", by_hand, "each")
+local alone = trial.define("jetstream-c-alone", by_hand)
 
 return {
   {
     name = "jetstream",
     title = "Draining a JetStream backlog",
-    { "A listener on the nats adapter", listener, against = { "C", in_c }, must = 0.9 },
-    { "A C consumer, batched by hand", in_c },
+    { "A listener on the nats adapter", listener, against = { "C, shared", shared }, must = 0.9 },
+    { "The same", listener, against = { "C, alone", alone } },
+    { "C, batched by hand, with an ack for each message", shared },
+    { "C, batched by hand, with one ack a batch: unsafe to share", alone },
   },
 }

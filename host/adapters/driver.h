@@ -27,9 +27,9 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    bool self_healing; // its library reconnects, and the driver calls link_report
-    bool paced;        // it fetches only on demand, from a backlog that other hosts share
-    bool forgetful;    // the outside system keeps no copy, so messages are stored as they arrive
+    bool reports;   // it calls link_report, where others count as connected once they are open
+    bool paced;     // it fetches only on demand, from a backlog that other hosts share
+    bool forgetful; // the outside system keeps no copy, so messages are stored as they arrive
 
     // Loads its library. Optional.
     bool (*load)(fault *f);

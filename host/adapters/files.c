@@ -3,7 +3,6 @@
 #include "adapters/inbound.h"
 #include "base/clock.h"
 #include "base/limit.h"
-#include "base/log.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -43,7 +42,8 @@ typedef struct {
     size_t next;
     ARRAY(int) open_fds;
     buffer body;
-    fault trouble; // of a move, for the next pump to report
+    fault unreadable; // the first such file since the last scan
+    fault trouble;    // of a move, for the next pump to report
 } session;
 
 static int64_t nanoseconds(struct timespec time) {
@@ -148,6 +148,8 @@ static bool scan(session *s, fault *f) {
         return failed(f, "read", path);
     if (!is_same_file(&named, &opened))
         return fault_set(f, FAULT_UNAVAILABLE, "%s was replaced", path);
+    link_report(s->link, s->unreadable.code ? &s->unreadable : NULL);
+    s->unreadable.code = FAULT_NONE;
     int64_t start_ns = clock_monotonic_ns();
     forget_candidates(s);
     rewinddir(s->directory);
@@ -203,9 +205,8 @@ static size_t take(session *s, const char *name) {
     claim c = {
         .fd = openat(dirfd(s->directory), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
     if (c.fd < 0) {
-        if (errno != ENOENT)
-            log_warn("connection %s: cannot read %s: %s", s->link->options.connection, name,
-                     strerror(errno));
+        if (errno != ENOENT && !s->unreadable.code)
+            failed(&s->unreadable, "read", name);
         return 0;
     }
     snprintf(c.name, sizeof c.name, "%s", name);
@@ -237,17 +238,15 @@ static size_t take(session *s, const char *name) {
     return s->body.len;
 }
 
-// A name that is taken gains a number.
+// A name that is taken gains a number. NFS lacks RENAME_NOREPLACE, and the name is ours anyway.
 static bool move_away(session *s, const claim *c) {
     char target[NAME_MAX + 1];
     snprintf(target, sizeof target, "%s", c->name);
-    for (int64_t number = c->changed_ns;; number++) {
-        if (renameat2(dirfd(s->directory), c->name, s->done_fd, target, RENAME_NOREPLACE) == 0)
-            return true;
-        if (errno != EEXIST)
-            return false;
+    struct stat st;
+    for (int64_t number = c->changed_ns; fstatat(s->done_fd, target, &st, AT_SYMLINK_NOFOLLOW) == 0;
+         number++)
         snprintf(target, sizeof target, "%.230s.%" PRId64, c->name, number);
-    }
+    return renameat(dirfd(s->directory), c->name, s->done_fd, target) == 0;
 }
 
 static void acknowledge(void *self, bytes receipt) {
@@ -287,6 +286,7 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
 
 const driver files_driver = {
     .name = "files",
+    .reports = true,
     .paced = true,
     .open = open_session,
     .close = close_session,

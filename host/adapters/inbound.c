@@ -115,14 +115,15 @@ const char *inbound_mark(const inbound *in) {
 
 bool inbound_may_share(const inbound *in, bytes mark, fault *f) {
     if (!bytes_start_with(mark, BYTES(INBOUND_MARK_PREFIX)))
-        mark = BYTES(INBOUND_MARK_PREFIX "none");
-    // A mark that this host once made means that the selector has been edited since.
+        return true;
+    // A mark that this host once made means that the listener has been edited since.
     bytes known = bytes_of(link_text(in->link, "knownMarks"));
     return memmem(known.ptr, known.len, mark.ptr, mark.len) ||
-           fault_set(f, FAULT_CONFLICT,
-                     "subscription %s is in use with a different selector, and each would discard "
-                     "the other's messages: give this listener its own subscriptionName",
-                     link_text(in->link, "subscription"));
+           fault_set(
+               f, FAULT_CONFLICT,
+               "subscription %s is in use with a different selector or destination, and each would "
+               "discard the other's messages: give this listener its own subscriptionName",
+               link_text(in->link, "subscription"));
 }
 
 void inbound_begin(inbound *in, bytes destination, bytes group) {
@@ -426,6 +427,7 @@ bool inbound_run(inbound *in, void *session, fault *f) {
         ok = in->driver->pump(session, &d, in->held || !d.room ? INBOUND_TICK_MS : IDLE_MS, f);
         pass_batch(in);
     }
+    collect(in);
     void_receipts(in);
     in->session = NULL;
     return ok;

@@ -6,7 +6,7 @@
 
 // How often a link that holds messages looks at them unprompted.
 #define INBOUND_TICK_MS 50
-#define INBOUND_MARK_PREFIX "moonbean selector "
+#define INBOUND_MARK_PREFIX "moonbean-filter "
 
 inbound *inbound_open(adapter_link *l, fault *f);
 void inbound_close(inbound *in);
@@ -40,7 +40,7 @@ bool inbound_selects(inbound *in);
 void inbound_lease(inbound *in, int64_t lease_ms);
 // Drops the messages that no handler has. Call it on each pump until it says that none is held.
 bool inbound_recall(inbound *in);
-// What to record on an outside subscription, so that its consumers can tell that they select alike.
+// A fingerprint of the destination and the selector, to record on an outside subscription.
 const char *inbound_mark(const inbound *in);
-// Whether this listener may consume from a subscription that has that mark, or else other text.
+// Whether this listener may consume from a subscription with that mark. Other text is no mark.
 bool inbound_may_share(const inbound *in, bytes mark, fault *f);

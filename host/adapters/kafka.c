@@ -93,7 +93,7 @@ static bool send_message(void *self, const departure *d, fault *f) {
 
 const driver kafka_driver = {
     .name = "kafka",
-    .self_healing = true,
+    .reports = true,
     .load = kafka_library_load,
     .open = open_session,
     .close = close_session,

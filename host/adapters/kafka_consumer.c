@@ -120,8 +120,7 @@ static bool check_marks(session *s, const rd_kafka_topic_partition_list_t *assig
                                   "cannot read the group's offsets");
     for (int i = 0; ok && i < list->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &list->elems[i];
-        ok = entry->offset < 0 ||
-             inbound_may_share(c->link->in, (bytes){entry->metadata, entry->metadata_size},
+        ok = inbound_may_share(c->link->in, (bytes){entry->metadata, entry->metadata_size},
                                &c->failure);
     }
     rdk.rd_kafka_topic_partition_list_destroy(list);

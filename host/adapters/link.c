@@ -80,7 +80,7 @@ static bool run_session(adapter_link *l, fault *f) {
     void *session = d->open(l, f);
     if (!session)
         return false;
-    if (!d->self_healing)
+    if (!d->reports)
         link_report(l, NULL);
     bool ok = l->in ? inbound_run(l->in, session, f) : outbound_run(l->out, session, f);
     d->close(session);

@@ -6,6 +6,7 @@
 #include "adapters/outbound.h"
 #include "base/clock.h"
 
+#include <ctype.h>
 #include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -188,6 +189,35 @@ static bool read_reply(const char *reply, uint64_t *deliveries, uint64_t *sequen
     return true;
 }
 
+static bytes trimmed(const char *start, const char *end) {
+    while (start < end && isspace((unsigned char)*start))
+        start++;
+    while (end > start && isspace((unsigned char)end[-1]))
+        end--;
+    return (bytes){start, (size_t)(end - start)};
+}
+
+// libnats's own parser takes the next line for the value of a blank header, loses their order, and
+// costs more than the handler. It keeps a message as "subject\0reply\0headers\0body", so the
+// headers are read from there.
+static bool put_headers(inbound *in, bytes reply, bytes body) {
+    const char *at = reply.ptr + reply.len + 1, *end = body.ptr - 1;
+    if (at == body.ptr)
+        return true;
+    if (at > end || !bytes_start_with((bytes){at, (size_t)(end - at)}, BYTES("NATS/1.0")))
+        return false;
+    at = memchr(at, '\n', (size_t)(end - at));
+    for (const char *line_end; at && (line_end = memchr(at + 1, '\n', (size_t)(end - at - 1)));
+         at = line_end) {
+        const char *colon = memchr(at, ':', (size_t)(line_end - at));
+        if (colon)
+            inbound_header(in, trimmed(at, colon), trimmed(colon + 1, line_end));
+        else if (trimmed(at, line_end).len)
+            return false;
+    }
+    return true;
+}
+
 static bool take_message(session *s, natsMsg *m, const char *reply, fault *f) {
     uint64_t deliveries, sequence, time_ns;
     if (!read_reply(reply, &deliveries, &sequence, &time_ns))
@@ -204,15 +234,8 @@ static bool take_message(session *s, natsMsg *m, const char *reply, fault *f) {
     };
     inbound *in = s->link->in;
     inbound_begin(in, bytes_of(libnats.natsMsg_GetSubject(m)), NO_BYTES);
-    const char **names = NULL;
-    int count = 0;
-    fault defect;
-    natsStatus status = libnats.natsMsgHeader_Keys(m, &names, &count);
-    if (status != NATS_NOT_FOUND && !nats_library_check(status, "unreadable headers", &defect))
-        a.defect = defect.text;
-    for (int i = 0; i < count; i++)
-        inbound_header(in, bytes_of(names[i]), bytes_of(header(m, names[i])));
-    free((void *)names);
+    if (!put_headers(in, a.receipt, a.body))
+        a.defect = "the message's NATS headers are malformed";
     inbound_deliver(in, &a);
     return true;
 }
@@ -362,8 +385,11 @@ static bool send_message(void *self, const departure *d, fault *f) {
     char reply[INBOX_SIZE];
     snprintf(reply, sizeof reply, "%s.%" PRIu64, s->inbox, d->serial);
     bytes body = message_body(d->message);
+    // No stream holds a requester's inbox, so nothing would confirm a reply to it.
+    bool stored = !bytes_start_with(d->name, BYTES("_INBOX."));
     natsMsg *m = NULL;
-    natsStatus status = libnats.natsMsg_Create(&m, s->scratch.ptr, reply, body.ptr, (int)body.len);
+    natsStatus status =
+        libnats.natsMsg_Create(&m, s->scratch.ptr, stored ? reply : NULL, body.ptr, (int)body.len);
     status = status ? status : add_headers(m, d);
     status = status ? status : libnats.natsConnection_PublishMsg(s->connection, m);
     libnats.natsMsg_Destroy(m);
@@ -374,7 +400,10 @@ static bool send_message(void *self, const departure *d, fault *f) {
                             : "a property's name has a space or a colon, which NATS forbids");
         return true;
     }
-    await(s, 1);
+    if (stored)
+        await(s, 1);
+    else if (status == NATS_OK)
+        outbound_confirm(s->link->out, d->serial);
     return nats_library_check(status, "cannot publish", f);
 }
 

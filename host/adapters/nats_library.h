@@ -15,7 +15,7 @@
     X(natsConnection_FlushTimeout) X(natsConnection_GetLastError) X(natsConnection_JetStream)      \
     X(natsConnection_Publish) X(natsConnection_PublishMsg) X(natsConnection_PublishRequestString)  \
     X(natsConnection_Subscribe) X(natsInbox_Create) X(natsInbox_Destroy)                           \
-    X(natsMsgHeader_Add) X(natsMsgHeader_Get) X(natsMsgHeader_Keys)                                \
+    X(natsMsgHeader_Add) X(natsMsgHeader_Get)                                                      \
     X(natsMsg_Create) X(natsMsg_Destroy) X(natsMsg_GetData) X(natsMsg_GetDataLength)               \
     X(natsMsg_GetReply) X(natsMsg_GetSubject)                                                      \
     X(natsOptions_Create) X(natsOptions_Destroy) X(natsOptions_LoadCATrustedCertificates)          \

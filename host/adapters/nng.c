@@ -44,8 +44,24 @@ static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
     link_wake(s->link);
 }
 
+static size_t receive(session *s, size_t most) {
+    nng_msg *m;
+    size_t count = 0, size = 0;
+    for (; count < most && size < limits.batch_bytes &&
+           nng_recvmsg(s->socket, &m, NNG_FLAG_NONBLOCK) == 0;
+         count++) {
+        inbound_begin(s->link->in, bytes_of(s->link->options.destination), NO_BYTES);
+        inbound_deliver(s->link->in, &(arrival){.body = {nng_msg_body(m), nng_msg_len(m)}});
+        size += nng_msg_len(m);
+        nng_msg_free(m);
+    }
+    return count;
+}
+
 static void close_session(void *self) {
     session *s = self;
+    if (s->link->in)
+        receive(s, QUEUE_LENGTH);
     if (s->sent_ns && clock_monotonic_ns() - s->sent_ns < LINGER_NS)
         clock_sleep_ns(LINGER_NS);
     nng_close(s->socket);
@@ -127,21 +143,6 @@ static void *open_session(adapter_link *l, fault *f) {
     return s;
 }
 
-static void receive(session *s, const demand *d, int timeout_ms) {
-    nng_msg *m;
-    size_t count = 0, size = 0;
-    for (; d->room && count < MOST_AT_ONCE && size < limits.body_bytes &&
-           nng_recvmsg(s->socket, &m, NNG_FLAG_NONBLOCK) == 0;
-         count++) {
-        inbound_begin(s->link->in, bytes_of(s->link->options.destination), NO_BYTES);
-        inbound_deliver(s->link->in, &(arrival){.body = {nng_msg_body(m), nng_msg_len(m)}});
-        size += nng_msg_len(m);
-        nng_msg_free(m);
-    }
-    if (!count)
-        link_wait(s->link, d->room ? s->ready_fd : -1, d->room ? timeout_ms : 1);
-}
-
 // With no peer, messages wait in the store, where a pub socket would have dropped them.
 static void transmit(session *s, int timeout_ms) {
     size_t sent = 0;
@@ -167,10 +168,12 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
         fault_set(f, FAULT_UNAVAILABLE, "no peer is connected");
         link_report(s->link, f);
     }
-    if (d)
-        receive(s, d, timeout_ms);
-    else
+    if (!d)
         transmit(s, timeout_ms);
+    else if (!d->room)
+        link_wait(s->link, -1, 1);
+    else if (!receive(s, MOST_AT_ONCE))
+        link_wait(s->link, s->ready_fd, timeout_ms);
     return true;
 }
 
@@ -189,7 +192,7 @@ static bool send_message(void *self, const departure *d, fault *f) {
 
 const driver nng_driver = {
     .name = "nng",
-    .self_healing = true,
+    .reports = true,
     .forgetful = true,
     .open = open_session,
     .close = close_session,

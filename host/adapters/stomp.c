@@ -102,6 +102,8 @@ static void *open_session(adapter_link *l, fault *f) {
     }
     if (l->in)
         subscribe(s);
+    else
+        link_report(l, NULL);
     return s;
 }
 
@@ -161,6 +163,20 @@ static bool take_message(session *s, const frame *fr, fault *f) {
     return true;
 }
 
+static bool read_receipt(const frame *fr, uint64_t *serial) {
+    return frame_number(frame_get(fr, BYTES("receipt-id")), serial);
+}
+
+// STOMP cannot say that a refusal is for good. Moonbean adds a code, and ActiveMQ has its words for
+// a temporary queue that is gone.
+static bool is_hopeless(const frame *fr, const fault *f) {
+    if (!bytes_equal(fr->command, BYTES("ERROR")))
+        return false;
+    if (frame_get(fr, BYTES("code")).ptr)
+        return f->code == FAULT_INVALID || f->code == FAULT_TOO_LARGE || f->code == FAULT_NOT_FOUND;
+    return strstr(f->text, "deleted Destination") || strstr(f->text, "temp-queue://");
+}
+
 static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     session *s = self;
     // A subscription's prefetch is fixed, so when retries have used it up a queue gets another.
@@ -170,14 +186,17 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     if (!stomp_client_flush(s->client, f))
         return false;
     for (int count = 0; count < MOST_FRAMES_AT_ONCE; count++) {
-        frame fr;
+        frame fr = {0};
         uint64_t serial;
         frame_status status = stomp_client_next(s->client, count ? 0 : timeout_ms, &fr, f);
+        if (status == FRAME_BAD && !d && is_hopeless(&fr, f) && read_receipt(&fr, &serial))
+            outbound_reject(s->link->out, serial, f->text);
         if (status != FRAME_READY)
             return status == FRAME_PARTIAL;
+        link_report(s->link, NULL);
         if (d && bytes_equal(fr.command, BYTES("MESSAGE")) && !take_message(s, &fr, f))
             return false;
-        if (!d && frame_number(frame_get(&fr, BYTES("receipt-id")), &serial))
+        if (!d && read_receipt(&fr, &serial))
             outbound_confirm(s->link->out, serial);
     }
     return true;
@@ -216,6 +235,7 @@ static bool send_message(void *self, const departure *d, fault *f) {
 
 const driver stomp_driver = {
     .name = "stomp",
+    .reports = true,
     .open = open_session,
     .close = close_session,
     .pump = pump,

@@ -18,7 +18,7 @@ local adapters = {}
 ---@field activationConfig moonbean.Activation
 
 local ADAPTER = rules.enum(tables.keys(kinds))
-local MARK_PREFIX = "moonbean selector "
+local MARK_PREFIX = "moonbean-filter "
 -- It tells this run's non-durable subscriptions from every other's.
 local run_id
 
@@ -129,7 +129,7 @@ local function inbound_options(connections, inbound)
   local settings = tables.merged(connection, {
     subscription = wanted.subscription,
     transient = wanted.transient,
-    mark = MARK_PREFIX .. (selector and crypto.hex(crypto.sha256(selector)):sub(1, 16) or "none"),
+    mark = MARK_PREFIX .. crypto.hex(crypto.sha256(destination .. "\n" .. (selector or ""))):sub(1, 16),
   }, more)
   return {
     connection = name,
@@ -162,18 +162,18 @@ function adapters.open(handle)
   return setmetatable({ broker = handle, running = {} }, Links)
 end
 
---- The marks of every selector that this host has used on the subscription, the present one included.
+--- Every mark that this host has used on the subscription, the present one included.
 ---@private
 ---@param options moonbean.LinkOptions
 ---@return string
 function Links:known_marks(options)
   local mark = options.settings.mark
   if options.settings.transient then return mark end
-  local key = ("selectors/%s/%s"):format(options.connection, options.settings.subscription)
+  local key = ("marks/%s/%s"):format(options.connection, options.settings.subscription)
   local known = broker.recall(self.broker, key) or ""
   if known:find(mark, 1, true) then return known end
   known = known .. mark .. "\n"
-  -- If this fails, a later edit of the selector is taken for a conflict, which loses nothing.
+  -- If this fails, a later edit of the listener is taken for a conflict, which loses nothing.
   broker.commit(self.broker, {}, { [key] = known })
   return known
 end

@@ -6,6 +6,7 @@ local failure = require("moonbean.failure")
 local json = require("moonbean.json")
 local process = require("moonbean.native.process")
 local rules = require("moonbean.rules")
+local selector = require("moonbean.native.selector")
 local tables = require("moonbean.tables")
 
 local schedules = {}
@@ -43,6 +44,8 @@ local SCHEDULE = rules.record({
 local function schedule_rule(value, key)
   local schedule = SCHEDULE(value, key)
   schedule.times = rules.checked(key .. ".cron", cron.parse(schedule.cron))
+  -- Trying a selector makes a message of the headers, which checks them.
+  rules.checked(key .. ".headers", selector.matches("", { headers = schedule.headers }))
   if type(value.body) == "table" then
     schedule.headers = tables.merged({ ["content-type"] = "application/json" }, schedule.headers)
   end

@@ -59,7 +59,8 @@ end
 
 function Kafka:read(name, count)
   local messages = {}
-  for line in common.run({ "kcat", "-b", self.address, "-C", "-t", name, "-J", "-c", tostring(count) }):gmatch("[^\n]+") do
+  local lines = common.run({ "kcat", "-b", self.address, "-C", "-t", name, "-J", "-c", tostring(count) })
+  for line in lines:gmatch("[^\n]+") do
     local record, headers = json.decode(line), {}
     for index = 1, #record.headers, 2 do
       headers[record.headers[index]] = record.headers[index + 1]

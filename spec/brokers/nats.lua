@@ -47,10 +47,10 @@ local function receive(connection)
 end
 
 --- Publishes `{ body, headers }` entries, and returns `count` replies.
-function Nats:exchange(subject, messages, count)
+function Nats:exchange(subject, messages, count, inbox)
   local connection = assert(socket.connect("127.0.0.1", self.port))
   connection:settimeout(5)
-  local inbox = "_INBOX." .. math.floor(system.now() * 1e6)
+  inbox = inbox or "_INBOX." .. math.floor(system.now() * 1e6)
   local parts = { 'CONNECT {"verbose":false,"headers":true,"no_responders":true}\r\nSUB ' .. inbox .. " 1\r\n" }
   for _, message in ipairs(messages) do
     local head = "NATS/1.0\r\n"

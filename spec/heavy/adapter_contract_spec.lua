@@ -83,7 +83,8 @@ for _, entry in ipairs(BROKERS) do
     end
 
     local function forwarder()
-      return Host.start({ listeners = { forwarder = FORWARDER }, config = { connections = { outside = broker.connection } } })
+      local config = { connections = { outside = broker.connection } }
+      return Host.start({ listeners = { forwarder = FORWARDER }, config = config })
     end
 
     it("commits each message, and then acknowledges it", function()
@@ -187,12 +188,12 @@ for _, entry in ipairs(BROKERS) do
     it("selects without discarding what another listener is owed", function()
       local source = kind == "rabbitmq" and "/topic/" .. name or name
       local function listen(subscription, selector)
-        local host = start({ destinationLookup = source, subscriptionName = name .. subscription, messageSelector = selector })
+        local host = start({
+          destinationLookup = source, subscriptionName = name .. subscription, messageSelector = selector })
         common.await_state(host, "inbound", "connected")
         return host
       end
       local large, small = listen("large", "amount > 100"), listen("small", "amount <= 100")
-      system.sleep(0.5) -- a topic keeps nothing from before its subscriptions
       broker:publish(source, numbers(98, 103, function(number) return { amount = tostring(number) } end))
       await_count(large, 3)
       await_count(small, 3)
@@ -212,15 +213,13 @@ for _, entry in ipairs(BROKERS) do
       host:eventually(function() return host:depth("/outbound/outside") == 0 end)
     end)
 
-    if kind ~= "activemq" then
-      it("dead-letters a send that the broker can never take, and goes on", function()
-        local host = forwarder()
-        host:send("local", "lost", { to = "/no such/place" })
-        forward(host, { "next" })
-        assert.same({ "next" }, bodies(broker:read(name, 1)))
-        host:eventually(function() return host:depth("DLQ.outside") == 1 end)
-      end)
-    end
+    it("dead-letters a send that the broker can never take, and goes on", function()
+      local host = forwarder()
+      host:send("local", "lost", { to = kind == "activemq" and "/remote-temp-queue/ID:gone:1" or "/no such/place" })
+      forward(host, { "next" })
+      assert.same({ "next" }, bodies(broker:read(name, 1)))
+      host:eventually(function() return host:depth("DLQ.outside") == 1 end)
+    end)
 
     it("rides out a broker restart, in both directions", function()
       local source = common.name()
@@ -264,7 +263,8 @@ for _, entry in ipairs(BROKERS) do
       it("speaks TLS, and checks the certificate", function()
         local tls, port, host = common.certificate("localhost"), system.free_port(), new_host()
         common.relay(port, "TCP:127.0.0.1:" .. broker.port, tls)
-        local connection = { adapter = "stomp", url = "tls+tcp://localhost:" .. port, user = "shop", password = "open-sesame" }
+        local connection = {
+          adapter = "stomp", url = "tls+tcp://localhost:" .. port, user = "shop", password = "open-sesame" }
         host:configure({ connections = { outside = connection } })
         common.await_state(host:restart(), "inbound", "disconnected", "certificate")
         connection.tls = { ca = tls.certificate }

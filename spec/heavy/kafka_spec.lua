@@ -40,7 +40,8 @@ describe("the kafka adapter #concurrent", function()
   end)
 
   it("lets other partitions pass one that is stuck with a long backlog", function()
-    local host = start(filled(5000).connection, {}, { before = 'if body == "1" and not io.open("go") then ctx:snooze(100) end' })
+    local host = start(filled(5000).connection, {},
+      { before = 'if body == "1" and not io.open("go") then ctx:snooze(100) end' })
     await_count(host, 15000)
     assert.is_true(common.link(host, "inbound").inFlight < 5000)
     host:write("go", "")
@@ -73,9 +74,18 @@ describe("the kafka adapter #concurrent", function()
       "a different selector")
   end)
 
+  it("takes a new topic's messages for new ones, at the same offsets", function()
+    local host = start(filled(5).connection, {})
+    await_count(host, 20)
+    host:configure({ connections = { outside = filled(5).connection } })
+    host:reload()
+    await_count(host, 40)
+  end)
+
   it("sends a group as the key", function()
     local cluster = filled(1)
-    start(cluster.connection, {}, { after = 'ctx:send("out", body, { connection = "outside", groupId = "k" .. body })' })
+    start(cluster.connection, {},
+      { after = 'ctx:send("out", body, { connection = "outside", groupId = "k" .. body })' })
     for _, message in ipairs(cluster:read("out", 4)) do
       assert.equal("k" .. message.body, message.key)
     end

@@ -51,6 +51,15 @@ describe("the nats adapter #concurrent", function()
     assert.same({ name .. ".eu.fr", name .. ".eu.de.north" }, host:column("SELECT destination FROM seen"))
   end)
 
+  it("reads a blank header as blank, and dead-letters malformed ones", function()
+    server:create(name)
+    server:publish(name, { { "1", { a = "", b = "" } }, { "2", { a = "x\r\nno colon" } } })
+    local host = listen({}, { before = 'body = ("[%s][%s]"):format(message.properties.a, message.properties.b)' })
+    await_count(host, 1)
+    assert.same({ "[][]" }, common.seen(host))
+    host:eventually(function() return host:depth("DLQ." .. name) == 1 end)
+  end)
+
   it("gives each host every new message of a non-durable subscription", function()
     server:create(name)
     server:publish(name, { { "old" } })
@@ -76,6 +85,30 @@ describe("the nats adapter #concurrent", function()
     quick:eventually(function() return quick:value("SELECT count(*) FROM seen") >= 950 end)
   end)
 
+  it("hands back what it fetched at speed once its listener turns slow", function()
+    server:create(name)
+    server:publish(name, numbers(1, 20000))
+    local host = listen({}, { before = 'if tonumber(body) > 10000 then ctx:sleep("1s") end' })
+    host:eventually(function()
+      return host:value("SELECT count(*) FROM seen") > 10000 and common.link(host, "inbound").inFlight < 600
+    end, 90)
+    assert.equal(0, host:value("SELECT count(*) - count(DISTINCT body) FROM seen"))
+  end)
+
+  it("keeps many sends in flight when asked, and has JetStream drop a repeated dedupId", function()
+    local source = common.name()
+    server:create(source)
+    server:create(name)
+    server:publish(source, numbers(1, 2000))
+    local send = ('ctx:send(%q, body, { connection = "outside", dedupId = body })'):format(name)
+    for _, subscription in ipairs({ "first", "second" }) do
+      local host = start({ adapter = "nats", url = server.url, maxUnconfirmed = 256 },
+        { destinationLookup = source, subscriptionName = subscription }, { after = send })
+      host:eventually(function() return common.link(host, "outbound").forwarded == 2000 end)
+    end
+    assert.equal(2000, server:api("STREAM.INFO." .. name).state.messages)
+  end)
+
   it("refuses a selector that would discard another consumer's messages", function()
     server:create(name, { retention = "workqueue" })
     await_state(listen({ messageSelector = "a = 1" }), "inbound", "disconnected", "is a work queue")
@@ -84,6 +117,8 @@ describe("the nats adapter #concurrent", function()
     server:create(name)
     await_state(listen({ messageSelector = "region = 'EU'" }), "inbound", "connected")
     await_state(listen({ messageSelector = "region = 'US'" }), "inbound", "disconnected", "a different selector")
+    await_state(listen({ destinationLookup = name .. ".eu", messageSelector = "region = 'EU'" }), "inbound",
+      "disconnected", "or destination")
 
     server:api(("CONSUMER.DURABLE.CREATE.%s.theirs"):format(name),
       { stream_name = name, config = { durable_name = "theirs", ack_policy = "explicit" } })
@@ -126,6 +161,13 @@ describe("the nats adapter #concurrent", function()
       if not host.process:running() then host:launch() end
       return host:value("SELECT count(*) FROM seen") == 49 and host:depth("DLQ." .. name) == 1
     end, 90)
+  end)
+
+  it("replies to a requester's inbox, which no stream holds", function()
+    server:create(name)
+    listen({}, { after = 'ctx:reply("re " .. body)' })
+    local replies = server:exchange(name, { { "ping", { ["reply-to"] = "_INBOX.requester" } } }, 2, "_INBOX.requester")
+    assert.equal("re ping", replies[2].body)
   end)
 
   it("holds sends until their subject has a stream, and dead-letters one that is too large for it", function()

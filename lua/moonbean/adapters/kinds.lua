@@ -17,7 +17,7 @@ local tables = require("moonbean.tables")
 ---@field fields table<string, moonbean.Field>
 ---@field check fun(connection: table, key: string)? of the fields together
 ---@field sends fun(connection: table): boolean
----@field inbound fun(connection: table, wanted: moonbean.Subscription): string, table the destination, and more settings
+---@field inbound fun(connection: table, wanted: moonbean.Subscription): string, table destination, more settings
 ---@field outbound (fun(connection: table): table)? more settings
 
 ---@type table<string, moonbean.AdapterKind>
@@ -51,6 +51,12 @@ local function url(example, schemes, several)
   end
 end
 
+local function both_or_neither(record, key, first, second)
+  if (record[first] == nil) ~= (record[second] == nil) then
+    rules.refuse(key, "needs both %s and %s, or neither", first, second)
+  end
+end
+
 --- `true`, or a table of the paths of PEM files.
 local function tls(with_certificate)
   local path = { rules.text }
@@ -58,7 +64,7 @@ local function tls(with_certificate)
   return function(value, key)
     if type(value) ~= "table" then return rules.boolean(value, key) and {} or nil end
     local paths = record(value, key)
-    if not paths.certificate ~= not paths.key then rules.refuse(key, "needs both certificate and key, or neither") end
+    both_or_neither(paths, key, "certificate", "key")
     return paths
   end
 end
@@ -67,12 +73,9 @@ end
 local function agree_on_tls(connection, key, plain, secure)
   local url_key = connection.listen and "listen" or "url"
   if connection[url_key]:find(secure, 1, true) then connection.tls = connection.tls or {} end
-  if connection.tls and plain then
+  if connection.tls then
     if connection[url_key]:find("^ipc:") then rules.refuse(key .. ".tls", "does not apply to an ipc URL") end
     connection[url_key] = connection[url_key]:gsub("^" .. plain, secure)
-  end
-  if not connection.user ~= not connection.password and connection.adapter ~= "stomp" then
-    rules.refuse(key, "needs both user and password, or neither")
   end
 end
 
@@ -96,7 +99,10 @@ kinds.nats = {
     maxAckPending = { rules.integer(1, 2 ^ 31 - 1) },
     maxUnconfirmed = { rules.integer(1, 1024), default = 1 },
   },
-  check = function(connection, key) agree_on_tls(connection, key, nil, "tls://") end,
+  check = function(connection, key)
+    both_or_neither(connection, key, "user", "password")
+    agree_on_tls(connection, key, "nats://", "tls://")
+  end,
   sends = always,
   inbound = function(connection, wanted)
     local subject = wanted.name:gsub("^#$", ">"):gsub("%.#$", ".>")
@@ -175,7 +181,7 @@ kinds.kafka = {
     properties = { rules.map(kafka_property), default = {} },
   },
   check = function(connection, key)
-    agree_on_tls(connection, key, nil, "://")
+    both_or_neither(connection, key, "user", "password")
     for _, name in ipairs(KAFKA_RESERVED) do
       if connection.properties[name] then rules.refuse(key .. ".properties." .. name, "is set by the adapter") end
     end
@@ -236,7 +242,9 @@ kinds.nng = {
     anonymous = { rules.boolean },
   },
   check = function(connection, key)
-    if not connection.url == not connection.listen then rules.refuse(key, "needs either url, to dial, or listen") end
+    if (connection.url == nil) == (connection.listen == nil) then
+      rules.refuse(key, "needs either url, to dial, or listen")
+    end
     if connection.prefix and connection.socket ~= "sub" then rules.refuse(key .. ".prefix", "is for a sub socket") end
     agree_on_tls(connection, key, "tcp://", "tls+tcp://")
     if not connection.listen then return end
