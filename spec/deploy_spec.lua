@@ -256,6 +256,20 @@ describe("a pause", function()
     assert.equal("running", host:restart():listener("a").state)
     program.refused(host:command({ "pause", "b" }), 1, "no listener named b is deployed")
   end)
+
+  it("takes effect while another program holds the database", function()
+    local host = Host.start({ listeners = { a = recorder("a") } })
+    local holder = system.spawn({ "sqlite3", "-cmd", ".timeout 20000", host.db }, {
+      cwd = host.dir,
+      stdin = "BEGIN IMMEDIATE;\n.shell touch held\n.shell sleep 60\n",
+    })
+    host:eventually(function() return uv.fs_stat(host.dir .. "/held") end)
+    local command = host:spawn({ "pause", "a" })
+    host:eventually(function() return host:listener("a").state == "paused" end)
+    holder:kill()
+    assert.equal(0, command:wait())
+    assert.equal("paused", host:restart():listener("a").state)
+  end)
 end)
 
 describe("--watch", function()
