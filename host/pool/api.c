@@ -42,7 +42,7 @@ int api_end_call(lua_State *L, runner *r, verdict v) {
     r->call.verdict = v;
     runner_set_reason(r, v.reason);
     if (v.outcome == OUTCOME_FAILED || v.outcome == OUTCOME_REJECTED)
-        runner_trace(L, r);
+        runner_trace(L, r, 0);
     return raise_ended(L, r);
 }
 

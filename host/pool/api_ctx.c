@@ -48,7 +48,7 @@ static int ctx_set_rollback_only(lua_State *L) {
         return luaL_error(
             L, "ctx:setRollbackOnly needs a transaction, and there is none to roll back");
     r->call.rollback_only = true;
-    runner_trace(L, r);
+    runner_trace(L, r, 0);
     return 0;
 }
 

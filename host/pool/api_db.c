@@ -141,7 +141,7 @@ int api_once(lua_State *L) {
 static int trace_error(lua_State *L) {
     runner *r = instance_of(L)->runner;
     if (!r->call.ended && !r->call.instance->spoiled) {
-        runner_trace(L, r);
+        runner_trace(L, r, 1);
         handle_cache(L, r, CACHE_RETHROWN);
     }
     return 1;
@@ -170,6 +170,9 @@ int api_transaction(lua_State *L) {
     if (status != 0)
         return lua_error(L);
     api_enter(L, HANDLE_CTX);
+    // The code that follows would take it for committed.
+    if (r->call.rollback_only)
+        return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = BYTES(ROLLBACK_ONLY_REASON)});
     if (lost)
         return luaL_error(L, "ctx:transaction: SQLite rolled it back at a statement that failed");
     return lua_gettop(L) - 2;

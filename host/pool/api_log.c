@@ -59,6 +59,15 @@ static bool convert_field(lua_State *L, runner *r) {
     return literal;
 }
 
+// A field must not pass for one that every line has.
+static bytes own_name(bytes name) {
+    static const char *const taken[] = {"time_", "level_", "text_", "listener_", "messageId_", "correlationId_"};
+    for (size_t i = 0; i < COUNT_OF(taken); i++)
+        if (bytes_equal(name, (bytes){taken[i], strlen(taken[i]) - 1}))
+            return bytes_of(taken[i]);
+    return name;
+}
+
 static int compare_names(const void *a, const void *b) {
     return strcmp(((const log_field *)a)->name.ptr, ((const log_field *)b)->name.ptr);
 }
@@ -70,7 +79,7 @@ static size_t collect_fields(lua_State *L, runner *r, int table, log_field field
         if (count == MOST_FIELDS)
             luaL_error(L, "ctx.log: a line can have at most %d fields", MOST_FIELDS);
         luaL_checkstack(L, LUA_MINSTACK, "ctx.log");
-        fields[count].name = api_check_string(L, -2, "a log field's name");
+        fields[count].name = own_name(api_check_string(L, -2, "a log field's name"));
         fields[count].literal = convert_field(L, r);
         fields[count++].value = runtime_check_bytes(L, -1);
     }

@@ -52,8 +52,7 @@ static void on_hook(lua_State *L, lua_Debug *where) {
     }
     if (!r->call.instance->spoiled) {
         r->call.instance->spoiled = true;
-        r->trace.len = 0;
-        runner_trace(L, r);
+        runner_trace(L, r, 0);
     }
     lua_pushliteral(L, "the call has been stopped");
     lua_error(L);
@@ -132,8 +131,8 @@ void runner_set_reason(runner *r, bytes reason) {
     buffer_append(&r->reason, utf8_cut(reason, REASON_BYTES));
 }
 
-void runner_trace(lua_State *L, runner *r) {
-    luaL_traceback(L, L, NULL, 0);
+void runner_trace(lua_State *L, runner *r, int level) {
+    luaL_traceback(L, L, NULL, level);
     r->trace.len = 0;
     buffer_append(&r->trace, utf8_cut(runtime_check_bytes(L, -1), TRACE_BYTES));
     lua_pop(L, 1);
@@ -156,7 +155,7 @@ int runner_catch(lua_State *L) {
     runner *r = instance_of(L)->runner;
     if (!r->call.ended && !is_stopped(r)) {
         if (!handle_is_cached(L, r, CACHE_RETHROWN, 1))
-            runner_trace(L, r);
+            runner_trace(L, r, 1);
         explain_error(L, r);
         r->call.verdict.outcome = handle_is_error(L, 1, JSON_ERROR_CODE) && r->unit.delivery
                                       ? OUTCOME_REJECTED
@@ -193,7 +192,7 @@ static void judge_unended(runner *r, int status) {
     } else if (call->statement) {
         runner_set_reason(r, BYTES("an error in a finalizer cut a statement short"));
     } else if (call->rollback_only) {
-        runner_set_reason(r, BYTES("ctx:setRollbackOnly() was called"));
+        runner_set_reason(r, BYTES(ROLLBACK_ONLY_REASON));
     } else {
         call->verdict.outcome = OUTCOME_ACKNOWLEDGED;
     }

@@ -10,6 +10,8 @@
 #include "pool/watchdog.h"
 #include "store/once.h"
 
+#define ROLLBACK_ONLY_REASON "ctx:setRollbackOnly() was called"
+
 typedef struct runner runner;
 
 // What the pool offers to every call.
@@ -67,6 +69,6 @@ void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial);
 const verdict *runner_end(runner *r, int status);
 // The message handler for lua_pcall: it records the reason and the trace.
 int runner_catch(lua_State *L);
-// Records a traceback of L, from the running function outwards. It can raise.
-void runner_trace(lua_State *L, runner *r);
+// Records a traceback of L, from `level` outwards. It can raise.
+void runner_trace(lua_State *L, runner *r, int level);
 void runner_set_reason(runner *r, bytes reason);

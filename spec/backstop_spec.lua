@@ -1,0 +1,156 @@
+local Host = require("spec.support.host")
+local listeners = require("spec.support.listeners")
+local system = require("spec.support.system")
+
+local RAISE = "local ffi = require('ffi'); ffi.cdef('int raise(int);'); ffi.C.raise(%d)"
+local SEGFAULT = "require('ffi').cast('int *', 8)[0] = 1"
+local BACKTRACK = "('a'):rep(60):find(('a*'):rep(30) .. 'b')"
+
+local function start(activation)
+  activation.destinationLookup, activation.redeliveryDelay = "work", 1
+  return Host.start({ listeners = { work = listeners.script(activation, [[
+    assert(load("local message, ctx = ...; " .. message.body))(message, ctx)
+    ctx.db:exec("INSERT INTO done VALUES (?, ?)", message.id, message.deliveryCount)
+  ]], "migrations = { done = 'CREATE TABLE done (id, attempt)' }") } })
+end
+
+-- They are confirmed before any is handled, so that no restart cuts the producer off.
+local function send_among_neighbours(host, code)
+  local messages = {}
+  for index = 1, 21 do
+    messages[index] = { "work", index == 11 and code or "" }
+  end
+  assert.equal(200, (host:request("POST", "/api/pause?listener=work")))
+  host:send_all(messages)
+  host:request("POST", "/api/resume?listener=work")
+end
+
+local function assert_neighbours_unharmed(host)
+  host:eventually(function() return host:depth("work") == 0 end)
+  assert.same({ { rows = 20, ids = 20, attempt = 1 } },
+    host:query("SELECT count(*) AS rows, count(DISTINCT id) AS ids, max(attempt) AS attempt FROM done"))
+end
+
+local function dead_reason(host)
+  return listeners.await(host, "DLQ.work", 1)[1].properties.deadLetterReason
+end
+
+describe("the backstop", function()
+  for _, case in ipairs({
+    { "a long C call", BACKTRACK, "ran past its timeout of 200 ms" },
+    { "a long C call with the writer", "ctx.db:value('SELECT 1'); " .. BACKTRACK, "writerTimeout of 100 ms" },
+    { "a loop in an xpcall handler", "xpcall(error, function() while true do end end)", "timeout" },
+    { "a compiled loop", "assert(jit.status()); while true do end", "timeout", jit = true },
+  }) do
+    it("restarts the host, and dead-letters " .. case[1], function()
+      local host = start({ timeout = 200, writerTimeout = 100, jit = case.jit })
+      local descriptors = host.process:descriptors()
+      send_among_neighbours(host, case[2])
+      assert.matches(case[3] .. ".* could not be stopped", dead_reason(host))
+      assert_neighbours_unharmed(host)
+      assert.equal(2, listeners.starts(host))
+      assert.matches("brought down by listener work", host:log())
+      host:eventually(function() return host.process:descriptors() <= descriptors + 1 end)
+      assert.matches("reload finished", host:reload())
+      host:stop()
+    end)
+  end
+
+  for signal, code in pairs({
+    SIGSEGV = SEGFAULT, SIGABRT = RAISE:format(6), SIGFPE = RAISE:format(8), SIGILL = RAISE:format(4),
+    SIGBUS = "ctx.db:exec('INSERT INTO done VALUES (0, 0)'); " .. RAISE:format(7),
+  }) do
+    it("charges an attempt for each " .. signal, function()
+      local host = start({ maxDeliveries = 3 })
+      send_among_neighbours(host, code)
+      assert.equal("onMessage crashed the host with " .. signal, dead_reason(host))
+      assert_neighbours_unharmed(host)
+      assert.equal(4, listeners.starts(host))
+    end)
+  end
+
+  it("recognises a killer that was never confirmed, when its producer sends it again", function()
+    local host = start({ maxDeliveries = 1 })
+    host:eventually(function() host:send("work", SEGFAULT, { ["dedup-id"] = "killer" }) end)
+    assert.matches("SIGSEGV", dead_reason(host))
+    assert.is_true(listeners.starts(host) <= 3)
+  end)
+
+  it("charges a message that the host dies under twice", function()
+    local host = start({ maxDeliveries = 1 })
+    send_among_neighbours(host, RAISE:format(9))
+    assert.equal(137, host.process:wait())
+    assert.equal(137, host:launch().process:wait())
+    host:restart()
+    assert.matches("the host died twice", dead_reason(host))
+    assert_neighbours_unharmed(host)
+  end)
+
+  it("charges nothing for one unexplained death, and tries the suspects one at a time", function()
+    local host = start({ maxDeliveries = 1 })
+    local code = [[
+      if not io.open("killed") then ctx:sleep("20s") end
+      assert(not io.open("running"))
+      io.open("running", "w"):close()
+      ctx:sleep(30)
+      os.remove("running")]]
+    host:send_all({ { "work", code }, { "work", code }, { "work", code } })
+    host:eventually(function() return host:listener("work").instances == 3 end)
+    system.sleep(0.1)
+    host:kill()
+    host:write("killed", "")
+    host:restart()
+    host:eventually(function() return host:depth("work") == 0 end)
+    assert.same({ 1, 1, 1 }, host:column("SELECT attempt FROM done"))
+  end)
+
+  it("exits, and does not restart, over a handler that is stuck at shutdown", function()
+    local host = start({ timeout = 400 })
+    host:send("work", "ctx:sleep(0); print('stuck'); " .. BACKTRACK)
+    host:await_log("stuck")
+    host:signal("TERM")
+    assert.equal(70, host.process:wait())
+    host:restart()
+    assert.matches("could not be stopped", dead_reason(host))
+  end)
+
+  it("starts on a damaged record of messages in flight", function()
+    local host = start({})
+    host:stop()
+    math.randomseed(3)
+    local noise = { "1RBM\200\0\0\0" }
+    for index = 2, 20000 do
+      noise[index] = string.char(math.random(0, 9), 0, 0, 0)
+    end
+    host:write("moonbean.db-flight", table.concat(noise))
+    host:restart():send("work", "")
+    host:eventually(function() return host:value("SELECT count(*) FROM done") == 1 end)
+  end)
+
+  for _, case in ipairs({
+    { "crashes as it loads", SEGFAULT .. "\n" .. listeners.script({ destinationLookup = "bad" }, ""),
+      "loading the script crashed the host with SIGSEGV" },
+    { "crashes in onStart", listeners.script({ destinationLookup = "bad" }, "", "onStart = function() " .. SEGFAULT .. " end"),
+      "onStart crashed the host with SIGSEGV" },
+    { "hangs in onStart", listeners.script({ destinationLookup = "bad", timeout = 50 }, "",
+      "onStart = function() local _ = " .. BACKTRACK .. " end"), "could not be stopped" },
+  }) do
+    it("leaves out a script that " .. case[1] .. ", until it changes", function()
+      local host = Host.new({ listeners = { bad = case[2], good = listeners.probe({ destinationLookup = "good" }) } })
+      host:launch():await_start()
+      assert.equal(1, listeners.run(host, "good", "return 1"))
+      assert.matches(case[3], host:listener("bad").loadError)
+      host:reload()
+      assert.equal(1, select(2, host:log():gsub("brought down", "")))
+      host:write_listener("bad", listeners.probe({ destinationLookup = "bad" }))
+      host:reload()
+      assert.equal(2, listeners.run(host, "bad", "return 2"))
+    end)
+  end
+
+  it("lets `moonbean check` report a script that crashes", function()
+    local result = Host.new({ listeners = { bad = SEGFAULT } }):command({ "check" })
+    assert.equal(70, result.status)
+    assert.matches("bad.lua: loading the script crashed", result.stderr)
+  end)
+end)
