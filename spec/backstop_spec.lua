@@ -20,15 +20,21 @@ local function send_among_neighbours(host, code)
   for index = 1, 21 do
     messages[index] = { "work", index == 11 and code or "" }
   end
-  assert.equal(200, (host:request("POST", "/api/pause?listener=work")))
+  host:write_listener("work", nil)
+  host:reload()
   host:send_all(messages)
-  host:request("POST", "/api/resume?listener=work")
+  host:write_listener("work", host.options.listeners.work)
+  host:signal("HUP")
 end
 
 local function assert_neighbours_unharmed(host)
   host:eventually(function() return host:depth("work") == 0 end)
   assert.same({ { rows = 20, ids = 20, attempt = 1 } },
     host:query("SELECT count(*) AS rows, count(DISTINCT id) AS ids, max(attempt) AS attempt FROM done"))
+end
+
+local function restarts(host)
+  return select(2, host:log():gsub("brought down by listener", ""))
 end
 
 local function dead_reason(host)
@@ -39,7 +45,7 @@ describe("the backstop", function()
   for _, case in ipairs({
     { "a long C call", BACKTRACK, "ran past its timeout of 200 ms" },
     { "a long C call with the writer", "ctx.db:value('SELECT 1'); " .. BACKTRACK, "writerTimeout of 100 ms" },
-    { "a loop in an xpcall handler", "xpcall(error, function() while true do end end)", "timeout" },
+    { "a loop in an xpcall handler", "local function spin() while true do end end; xpcall(spin, spin)", "timeout" },
     { "a compiled loop", "assert(jit.status()); while true do end", "timeout", jit = true },
   }) do
     it("restarts the host, and dead-letters " .. case[1], function()
@@ -48,8 +54,7 @@ describe("the backstop", function()
       send_among_neighbours(host, case[2])
       assert.matches(case[3] .. ".* could not be stopped", dead_reason(host))
       assert_neighbours_unharmed(host)
-      assert.equal(2, listeners.starts(host))
-      assert.matches("brought down by listener work", host:log())
+      assert.equal(1, restarts(host))
       host:eventually(function() return host.process:descriptors() <= descriptors + 1 end)
       assert.matches("reload finished", host:reload())
       host:stop()
@@ -65,7 +70,7 @@ describe("the backstop", function()
       send_among_neighbours(host, code)
       assert.equal("onMessage crashed the host with " .. signal, dead_reason(host))
       assert_neighbours_unharmed(host)
-      assert.equal(4, listeners.starts(host))
+      assert.equal(3, restarts(host))
     end)
   end
 
@@ -73,7 +78,7 @@ describe("the backstop", function()
     local host = start({ maxDeliveries = 1 })
     host:eventually(function() host:send("work", SEGFAULT, { ["dedup-id"] = "killer" }) end)
     assert.matches("SIGSEGV", dead_reason(host))
-    assert.is_true(listeners.starts(host) <= 3)
+    assert.is_true(restarts(host) <= 2)
   end)
 
   it("charges a message that the host dies under twice", function()
@@ -141,7 +146,7 @@ describe("the backstop", function()
       assert.equal(1, listeners.run(host, "good", "return 1"))
       assert.matches(case[3], host:listener("bad").loadError)
       host:reload()
-      assert.equal(1, select(2, host:log():gsub("brought down", "")))
+      assert.equal(1, restarts(host))
       host:write_listener("bad", listeners.probe({ destinationLookup = "bad" }))
       host:reload()
       assert.equal(2, listeners.run(host, "bad", "return 2"))

@@ -48,6 +48,7 @@ local CASES = {
   { "an endless result", ("ctx.db:query(%q)"):format(ENDLESS .. "SELECT i FROM n"), "memoryLimit" },
   { "a stack overflow", "local function f() return 1 + f() end; f()", "stack overflow" },
   { "a stack overflow through C", "local function f() ('x'):gsub('.', f) end; f()", "stack overflow" },
+  { "a stack overflow through sort", "local function f() table.sort({ 1, 2 }, f) end; f()", "stack overflow" },
   { "COMMIT", "ctx.db:exec('COMMIT')", "not allowed" },
   { "DROP TABLE", "ctx.db:exec('DROP TABLE work')", "not allowed" },
   { "a write to the host's tables", "ctx.db:exec('DELETE FROM moonbean_once')", "belongs to the host" },
@@ -145,6 +146,11 @@ describe("a handler's limits", function()
     local host = start({ transactionAttribute = "NOT_SUPPORTED", timeout = 700, writerTimeout = 200 })
     local reason = listeners.fail(host, "p", "while true do ctx.db:exec('INSERT INTO t VALUES (1)') end")
     assert.matches("its timeout of 700 ms", reason)
+  end)
+
+  it("stop recursion through coroutines before it ends the C stack", function()
+    local reason = listeners.fail(start({}), "p", "local function f() coroutine.resume(coroutine.create(f)) end; f()")
+    assert.equal("C stack overflow in onMessage", reason)
   end)
 
   it("collect garbage before they refuse memory", function()

@@ -272,7 +272,7 @@ describe("a listener", function()
         end
       end
       return refused > 4000]]))
-    assert.equal(1, listeners.starts(host))
+    assert.not_matches("brought down", host:log())
   end)
 end)
 

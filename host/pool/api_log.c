@@ -61,7 +61,8 @@ static bool convert_field(lua_State *L, runner *r) {
 
 // A field must not pass for one that every line has.
 static bytes own_name(bytes name) {
-    static const char *const taken[] = {"time_", "level_", "text_", "listener_", "messageId_", "correlationId_"};
+    static const char *const taken[] = {"time_",     "level_",     "text_",
+                                        "listener_", "messageId_", "correlationId_"};
     for (size_t i = 0; i < COUNT_OF(taken); i++)
         if (bytes_equal(name, (bytes){taken[i], strlen(taken[i]) - 1}))
             return bytes_of(taken[i]);

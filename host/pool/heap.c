@@ -16,6 +16,10 @@ void heap_note_stack(void) {
     stack_floor = (uintptr_t)__builtin_frame_address(0) - C_STACK_BYTES;
 }
 
+bool heap_stack_is_deep(void) {
+    return (uintptr_t)__builtin_frame_address(0) < stack_floor;
+}
+
 // The classes are malloc's own sizes (8, 24, 40, ...), so rounding up wastes nothing.
 static size_t class_of(size_t size) {
     return (size + 7) / 16;
@@ -29,7 +33,7 @@ static bool may_grow(heap *h, size_t more_bytes) {
     if (!h->alarm)
         return true;
     size_t wanted = h->used_bytes - h->spare_bytes + more_bytes;
-    bool too_deep = (uintptr_t)__builtin_frame_address(0) < stack_floor;
+    bool too_deep = heap_stack_is_deep();
     if (too_deep || wanted > h->limit_bytes) {
         h->alarm(h, too_deep ? HEAP_TOO_DEEP : HEAP_EXHAUSTED);
         return false;

@@ -26,6 +26,7 @@ typedef struct heap {
 void *heap_allocate(void *user, void *block, size_t old_size, size_t new_size);
 // Frees the recycled blocks.
 void heap_trim(heap *h);
-// LuaJIT does not bound recursion through C functions such as gsub. From this call on, a thread
-// that goes much deeper than it is now cannot grow a Lua stack any further.
+// LuaJIT does not bound recursion through C functions or coroutines. From this call on, a thread
+// that goes much deeper than it is now is refused memory.
 void heap_note_stack(void);
+bool heap_stack_is_deep(void);

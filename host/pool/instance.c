@@ -26,6 +26,13 @@ static int find_lib(lua_State *L) {
     return 0;
 }
 
+// Its frame is large enough to use up the C stack before recursion has to allocate anything.
+static int guarded_gsub(lua_State *L) {
+    if (heap_stack_is_deep())
+        return luaL_error(L, "C stack overflow");
+    return lua_tocfunction(L, lua_upvalueindex(1))(L);
+}
+
 // Leaves the call that loads the script on the stack. No limit applies yet, so nothing raises.
 static void prepare_state(instance *in, bool describe) {
     lua_State *L = in->L;
@@ -33,6 +40,11 @@ static void prepare_state(instance *in, bool describe) {
     luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     handle_install(L);
     lua_register(L, "print", api_print);
+    lua_getglobal(L, "string");
+    lua_getfield(L, -1, "gsub");
+    lua_pushcclosure(L, guarded_gsub, 1);
+    lua_setfield(L, -2, "gsub");
+    lua_pop(L, 1);
     lua_pushcfunction(L, runner_catch);
     plain_push_function(L, "moonbean.instance", "load");
     runtime_push_bytes(L, in->script->main.text);

@@ -70,10 +70,4 @@ function listeners.fail(host, queue, code, headers, body)
   return dead.deadLetterReason, dead.deadLetterTrace
 end
 
---- How many times the host's process has started or replaced itself.
-function listeners.starts(host)
-  local log = host:log()
-  return select(2, log:gsub("moonbean is ready", "")) + select(2, log:gsub("moonbean is not ready", ""))
-end
-
 return listeners
