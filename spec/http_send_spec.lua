@@ -83,7 +83,7 @@ describe("sending over HTTP #concurrent", function()
   end)
 
   it("sends each line of a batch, however the file was saved", function()
-    local response = post("/queue/lines?region=EU", '\239\187\191{"a":1}\r\n\r\n \t\n{"a":2}\n{"a":3}',
+    local response = post("/queue/lines?region=EU", '\239\187\191{"a":1}\r\n\r\n \t\n{"a":2}\n\239\187\191{"a":3}',
       "Content-Type: Application/X-NDJSON; charset=utf-8")
     assert.same({ 202, { count = 3 } }, { response.status, response.json })
     local messages, texts = curl.browse(host, "lines")
@@ -91,6 +91,8 @@ describe("sending over HTTP #concurrent", function()
     assert.same({ "application/json", "EU" }, { messages[3].contentType, messages[3].properties.region })
     assert.same({ count = 0 }, post("/queue/lines", "\n", JSON_LINES).json)
     assert_refused(400, "UTF-16", post("/queue/lines", "\255\254{\0}\0\n\0", JSON_LINES))
+    assert_refused(400, "CR alone", post("/queue/lines", "{}\r{}\r", JSON_LINES))
+    assert_refused(400, "spread over lines", post("/queue/lines", '[\n  {"a": 1}\n]\n', JSON_LINES))
   end)
 
   it("stores all of a batch or none of it", function()

@@ -166,25 +166,39 @@ static bool read_query(const http_request *r, draft *d, send_options *options, f
     return valid;
 }
 
-static bool is_blank(bytes line) {
+static bool is_made_of(bytes line, bytes characters) {
     for (size_t i = 0; i < line.len; i++)
-        if (line.ptr[i] != ' ' && line.ptr[i] != '\t' && line.ptr[i] != '\r')
+        if (!memchr(characters.ptr, line.ptr[i], characters.len))
             return false;
     return true;
 }
 
+// The first line shows whether the body is made of lines at all.
+static bool check_first_line(bytes line, fault *f) {
+    const char *problem = NULL;
+    if (bytes_start_with(line, BYTES("\xFF\xFE")) || bytes_start_with(line, BYTES("\xFE\xFF")))
+        problem = "is UTF-16; save it as UTF-8";
+    else if (memchr(line.ptr, '\r', line.len))
+        problem = "ends its lines with CR alone; save it with LF or CRLF";
+    else if (is_made_of(line, BYTES("[{ \t")))
+        problem = "holds JSON that is spread over lines; jq -c writes each value on one line";
+    return !problem || fault_set(f, FAULT_INVALID, "the batch %s", problem);
+}
+
 // Each message counts with its headers, which bounds what many short lines can cost.
 static bool split_lines(bytes text, draft *d, message_list *list, fault *f) {
-    if (bytes_start_with(text, BYTES("\xFF\xFE")) || bytes_start_with(text, BYTES("\xFE\xFF")))
-        return fault_set(f, FAULT_INVALID, "the batch is UTF-16, and JSON Lines must be UTF-8");
-    if (bytes_start_with(text, BYTES("\xEF\xBB\xBF")))
-        text = bytes_after(text, 3);
     size_t total_bytes = 0;
     for (size_t number = 1; text.len; number++) {
         bytes line = http_take_until(&text, '\n');
-        if (is_blank(line))
+        // Files that were joined each bring their own byte order mark.
+        if (bytes_start_with(line, BYTES("\xEF\xBB\xBF")))
+            line = bytes_after(line, 3);
+        while (line.len && line.ptr[line.len - 1] == '\r')
+            line.len--;
+        if (is_made_of(line, BYTES(" \t")))
             continue;
-        line.len -= line.ptr[line.len - 1] == '\r';
+        if (!list->count && !check_first_line(line, f))
+            return false;
         fault why;
         message *m = draft_finish(d, line, &why);
         if (!m)
