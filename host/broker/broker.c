@@ -111,7 +111,13 @@ bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f) {
     return dropped && broker_submit_and_wait(b, &(submission){0}, f);
 }
 
-static bool disk_has_room(const broker *b, fault *f) {
+static bool disk_accepts(const broker *b, fault *f) {
+    // A producer with more on its way must hear of a failed commit before any of that gets in, or
+    // its messages would overtake the ones that it has to send again.
+    if (b->stalled_until_ns) {
+        *f = b->last_failure;
+        return false;
+    }
     return !b->disk_low ||
            fault_set(f, FAULT_NO_SPACE,
                      "the database's disk is nearly full: less than the reserve of %" PRIu64
@@ -133,7 +139,7 @@ static bool send_all(broker *b, const submission *s, fault *f) {
             route_drop_duplicate(b, s->messages[i]);
         return true;
     }
-    if (!disk_has_room(b, f) || !route_admit(b, s->messages, s->message_count, NULL, false, f))
+    if (!disk_accepts(b, f) || !route_admit(b, s->messages, s->message_count, NULL, false, f))
         return false;
     if (s->dedup_id.ptr)
         route_seen(b, s->messages[0], s->dedup_id, true);

@@ -9,12 +9,15 @@
 #include "broker/timer.h"
 #include "broker/view.h"
 
+#include <malloc.h>
+
 // While there is traffic it wakes on a tick, so that no arrival has to spend a system call on it.
 #define TICK_NS NS_PER_MS
 #define TICKING_FOR_NS (50 * NS_PER_MS)
 #define IDLE_SLEEP_MS 1000
 // A handler that has promised to commit gets this long past the deadline to do so.
 #define GRACE_NS NS_PER_MS
+#define TIDY_AFTER_NS (1000 * NS_PER_MS)
 #define DISK_CHECK_NS (20 * NS_PER_MS)
 // Between the steps of long chores, so that they take a small share of the lock and the writer.
 #define CHORE_PAUSE_NS (NS_PER_MS / 2)
@@ -29,7 +32,7 @@ typedef struct {
 } clock_record;
 
 typedef struct {
-    int64_t active_ns, disk_checked_ns;
+    int64_t active_ns, disk_checked_ns, tidied_ns;
     int64_t last_segment_id; // when the clock was saved
     clock_record clock;
 } watch;
@@ -81,6 +84,16 @@ static void watch_disk(broker *b) {
         log_info("the database's disk has room again");
     b->disk_low = low;
     scratch_spare_disk(b->scratch, tight);
+}
+
+// The allocator keeps what a burst needed unless it is asked to give it back.
+static void tidy_memory(broker *b, watch *w, int64_t now_ns) {
+    if (w->tidied_ns > w->active_ns || now_ns - w->active_ns < TIDY_AFTER_NS)
+        return;
+    w->tidied_ns = now_ns;
+    broker_unlock(b);
+    malloc_trim(0);
+    broker_lock(b);
 }
 
 static void end_stall(broker *b) {
@@ -149,6 +162,7 @@ static void *keep(void *user) {
             broker_commit(b);
             broker_lock(b);
         }
+        tidy_memory(b, &w, now_ns);
         bool more = false;
         if (!b->stalled_until_ns) {
             watch_clock(b, &w, now_ms);

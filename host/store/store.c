@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/restart.h"
+#include "store/gather.h"
 #include "store/guard.h"
 #include "store/query.h"
 #include "store/schema.h"
@@ -53,6 +54,7 @@ struct store {
     sqlite3 *db;
     sql *sql;
     query_set *queries;
+    gather gather;
     bool in_transaction, committing;
     int64_t ended_ns, last_gap_ns, outside_write_ns;
     int64_t data_version;
@@ -88,11 +90,16 @@ static sqlite3 *connect_to(const char *path, int flags, fault *f) {
     return db;
 }
 
-// A commit that was killed before its fsync is readable now, but would not survive a power cut.
-static bool sync_what_was_left(store *s, fault *f) {
+static sqlite3_file *wal_file(store *s) {
     sqlite3_file *wal = NULL;
     sqlite3_file_control(s->db, "main", SQLITE_FCNTL_JOURNAL_POINTER, &wal);
-    if (wal && wal->pMethods && wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL) != SQLITE_OK)
+    return wal;
+}
+
+// A commit that was killed before its fsync is readable now, but would not survive a power cut.
+static bool sync_what_was_left(store *s, fault *f) {
+    sqlite3_file *wal = wal_file(s);
+    if (wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL) != SQLITE_OK)
         return fault_set(f, FAULT_SYSTEM, "cannot sync its WAL");
     // After a failed fsync the kernel may have given up on those pages, so write them again. A full
     // disk or a reader can prevent this, and neither should keep the host from starting.
@@ -148,6 +155,7 @@ void store_close(store *s) {
     guard_let_go(&s->guard);
     sqlite3_close(s->db);
     guard_close(&s->guard);
+    gather_free(&s->gather);
     pthread_mutex_destroy(&s->lock);
     free(s);
 }
@@ -256,7 +264,9 @@ bool store_savepoint_end(store *s, bool keep, fault *f) {
 bool store_commit(store *s, fault *f) {
     int64_t since_ns = clock_monotonic_ns();
     s->committing = true;
+    gather_begin(&s->gather, wal_file(s));
     bool committed = query_run(s->queries, COMMIT, NULL, f);
+    gather_end(&s->gather);
     s->committing = false;
     if (!committed) {
         // A failed write leaves the WAL's commit record incomplete. After any other I/O error it

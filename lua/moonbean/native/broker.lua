@@ -3,7 +3,15 @@
 
 ---@alias moonbean.Broker lightuserdata
 ---@alias moonbean.FaultCode
----| "invalid"|"too_large"|"denied"|"not_found"|"conflict"|"full"|"no_space"|"unavailable"|"system"
+---| "invalid"
+---| "too_large"
+---| "denied"
+---| "not_found"
+---| "conflict"
+---| "full"
+---| "no_space"
+---| "unavailable"
+---| "system"
 
 ---@class moonbean.Histogram
 ---@field bounds number[] upper bounds in seconds
