@@ -92,6 +92,8 @@ describe("the nng adapter #concurrent", function()
     end
     local refused = { sender(stranger, own, "1"), sender(client, stranger, "1") }
     sender(client, own, "2000")
+    url = url:gsub("localhost", "127.0.0.1") -- which the certificate does not name
+    refused[3] = sender(client, own, "1")
     await_count(host, 2000)
     for _, other in ipairs(refused) do
       await_state(other, "outbound", "disconnected")

@@ -34,6 +34,10 @@ bool link_halting(const adapter_link *l) {
     return l->stopping || (l->paused && !l->options.driver->forgetful);
 }
 
+bool link_connected(const adapter_link *l) {
+    return l->state == LINK_CONNECTED;
+}
+
 void link_wake(adapter_link *l) {
     eventfd_write(l->wake_fd, 1);
 }

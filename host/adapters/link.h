@@ -65,6 +65,7 @@ const char *link_text(const adapter_link *l, const char *name);
 int64_t link_number(const adapter_link *l, const char *name);
 // Whether the session should wind down, for a pause or a stop.
 bool link_halting(const adapter_link *l);
+bool link_connected(const adapter_link *l);
 // Shows the link as connected, or with a fault as disconnected.
 void link_report(adapter_link *l, const fault *trouble);
 // Ends a wait. Any thread may call it, from a callback too.

@@ -100,22 +100,42 @@ static int configure_tls(const session *s, nng_tls_config *config) {
     return error;
 }
 
-static int start_endpoint(session *s, const char *url) {
-    bool secure = link_text(s->link, "tls") != NULL;
-    nng_tls_config *config = NULL;
+static int make_tls(const session *s, const char *url, nng_tls_config **config) {
+    nng_url *parts = NULL;
+    int error = nng_url_parse(&parts, url);
+    if (!error)
+        error =
+            nng_tls_config_alloc(config, s->listening ? NNG_TLS_MODE_SERVER : NNG_TLS_MODE_CLIENT);
+    if (!error && !s->listening)
+        error = nng_tls_config_server_name(*config, parts->u_hostname);
+    nng_url_free(parts);
+    return error ? error : configure_tls(s, *config);
+}
+
+static int listen_on(session *s, const char *url, nng_tls_config *tls) {
     nng_listener listener;
+    int error = nng_listener_create(&listener, s->socket, url);
+    if (!error && tls)
+        error = nng_listener_set_ptr(listener, NNG_OPT_TLS_CONFIG, tls);
+    return error ? error : nng_listener_start(listener, 0);
+}
+
+static int dial(session *s, const char *url, nng_tls_config *tls) {
     nng_dialer dialer;
-    int error = s->listening ? nng_listener_create(&listener, s->socket, url)
-                             : nng_dialer_create(&dialer, s->socket, url);
-    if (!error && secure)
-        error = s->listening ? nng_listener_get_ptr(listener, NNG_OPT_TLS_CONFIG, (void **)&config)
-                             : nng_dialer_get_ptr(dialer, NNG_OPT_TLS_CONFIG, (void **)&config);
-    if (!error && secure)
-        error = configure_tls(s, config);
-    if (error)
-        return error;
-    return s->listening ? nng_listener_start(listener, 0)
-                        : nng_dialer_start(dialer, NNG_FLAG_NONBLOCK);
+    int error = nng_dialer_create(&dialer, s->socket, url);
+    if (!error && tls)
+        error = nng_dialer_set_ptr(dialer, NNG_OPT_TLS_CONFIG, tls);
+    return error ? error : nng_dialer_start(dialer, NNG_FLAG_NONBLOCK);
+}
+
+static int start_endpoint(session *s, const char *url) {
+    nng_tls_config *tls = NULL;
+    int error = link_text(s->link, "tls") ? make_tls(s, url, &tls) : 0;
+    if (!error)
+        error = s->listening ? listen_on(s, url, tls) : dial(s, url, tls);
+    if (tls)
+        nng_tls_config_free(tls);
+    return error;
 }
 
 static void *open_session(adapter_link *l, fault *f) {

@@ -151,7 +151,8 @@ bool outbound_run(outbound *out, void *session, fault *f) {
         link_rearm(out->link);
         if (link_halting(out->link)) {
             give_up_ns = give_up_ns ? give_up_ns : clock_monotonic_ns() + LINGER_NS;
-            if (out->oldest == out->next || clock_monotonic_ns() > give_up_ns)
+            if (out->oldest == out->next || !link_connected(out->link) ||
+                clock_monotonic_ns() > give_up_ns)
                 break;
         }
         // Confirmations that `send` gives at once must not keep this loop from the rest.

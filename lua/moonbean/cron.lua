@@ -104,6 +104,7 @@ function cron.parse(text)
   if #words ~= 6 then
     return nil, "expected five fields (minute hour day month weekday), or six with the second first"
   end
+  ---@type table<string, any>
   local schedule = { either = not words[4]:find("^[*?]") and not words[6]:find("^[*?]") }
   for index, field in ipairs(FIELDS) do
     local values, problem = read_field(field, words[index])

@@ -62,7 +62,7 @@ end
 ---@class moonbean.Timetable
 ---@field private broker moonbean.Broker
 ---@field private plan table<string, moonbean.Schedule>
----@field private due table<string, integer> epoch seconds
+---@field private due table<string, integer?> epoch seconds
 local Timetable = {}
 Timetable.__index = Timetable
 

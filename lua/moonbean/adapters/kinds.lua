@@ -139,7 +139,7 @@ kinds.stomp = {
       topic = topic,
       clientId = topic and not wanted.transient and (activation.clientId or wanted.subscription),
       strict = activation.maxSession == 1,
-      prefetch = connection.prefetch or 16 * activation.maxSession,
+      prefetch = connection.prefetch or (16 * activation.maxSession),
     }
   end,
 }
