@@ -134,6 +134,10 @@ static bool needs_no_commit(const submission *s) {
 }
 
 static bool send_all(broker *b, const submission *s, fault *f) {
+    if (s->earlier_failure && s->earlier_failure->code) {
+        *f = *s->earlier_failure;
+        return false;
+    }
     if (s->dedup_id.ptr && route_seen(b, s->messages[0], s->dedup_id, false)) {
         for (size_t i = 0; i < s->message_count; i++)
             route_drop_duplicate(b, s->messages[i]);

@@ -76,6 +76,10 @@ typedef struct {
     // Optional. Called exactly once if the submission is accepted, after every earlier submission
     // is durable too; but at once if it holds only non-persistent messages.
     confirm *confirm;
+    // Optional. A producer that pipelines has its confirms record a failure here. Its later
+    // messages are then refused for the same reason, and cannot overtake the ones that it must send
+    // again.
+    const fault *earlier_failure;
 } submission;
 
 // Sends and settles, all in one commit, without blocking on the disk. On success the broker owns
