@@ -135,8 +135,8 @@ describe("the backstop", function()
   for _, case in ipairs({
     { "crashes as it loads", SEGFAULT .. "\n" .. listeners.script({ destinationLookup = "bad" }, ""),
       "loading the script crashed the host with SIGSEGV" },
-    { "crashes in onStart", listeners.script({ destinationLookup = "bad" }, "", "onStart = function() " .. SEGFAULT .. " end"),
-      "onStart crashed the host with SIGSEGV" },
+    { "crashes in onStart", listeners.script({ destinationLookup = "bad" }, "",
+      "onStart = function() " .. SEGFAULT .. " end"), "onStart crashed the host with SIGSEGV" },
     { "hangs in onStart", listeners.script({ destinationLookup = "bad", timeout = 50 }, "",
       "onStart = function() local _ = " .. BACKTRACK .. " end"), "could not be stopped" },
   }) do

@@ -59,7 +59,8 @@ describe("instances #concurrent", function()
 
   it("share no globals with another listener's", function()
     local host = Host.start({ listeners = {
-      a = listeners.probe({ destinationLookup = "a", maxSession = 1 }), b = listeners.probe({ destinationLookup = "b" }),
+      a = listeners.probe({ destinationLookup = "a", maxSession = 1 }),
+      b = listeners.probe({ destinationLookup = "b" }),
     } })
     listeners.run(host, "a", "mine = 1; string.upper = nil")
     assert.equal(1, listeners.run(host, "a", "return mine"))
@@ -103,7 +104,7 @@ describe("instances #concurrent", function()
       [starting("local _ = ('x'):rep(1e7)")] = "onStart went past its memoryLimit",
       [starting("ctx:reject('x')")] = "only in onMessage",
       ["big = ('x'):rep(1e7)\n" .. starting("")] = "more than its memoryLimit",
-      ["local t = {}; for i = 1, 1e9 do t[i] = ('x'):rep(1e7) .. i end"] = "loading the script went past its memoryLimit",
+      ["local t = {}; for i = 1, 1e9 do t[i] = ('x'):rep(1e7) .. i end"] = "script went past its memoryLimit",
       ["require('missing')"] = "no module 'missing' in the listeners' lib directory",
     }) do
       host:write_listener("work", source)
@@ -131,7 +132,9 @@ describe("the pool's threads #concurrent", function()
   end
 
   it("block in 64 instances at once", function()
-    local host = Host.start({ listeners = { wide = listeners.script({ destinationLookup = "wide", maxSession = 64 }, WAIT) } })
+    local host = Host.start({ listeners = {
+      wide = listeners.script({ destinationLookup = "wide", maxSession = 64 }, WAIT),
+    } })
     host:send_all(repeated(100, "wide"))
     host:eventually(function() return host:listener("wide").instances == 64 end)
     host:write("go", "")

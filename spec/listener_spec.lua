@@ -138,7 +138,8 @@ describe("a listener", function()
         }]]))
       assert.equal(1, host:value("SELECT count(*) FROM items"))
       assert.matches("^case:1: no such table: nope", (fail([[ctx.db:exec("DELETE FROM nope")]])))
-      assert.equal("got no such table: nope", run([[return "got " .. select(2, pcall(ctx.db.exec, ctx.db, "DELETE FROM nope"))]]))
+      assert.equal("got no such table: nope",
+        run([[return "got " .. select(2, pcall(ctx.db.exec, ctx.db, "DELETE FROM nope"))]]))
     end)
 
     it("refuses what would lose a value", function()

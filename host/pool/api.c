@@ -32,9 +32,10 @@ runner *api_enter(lua_State *L, handle_kind kind) {
 }
 
 const message *api_need_message(lua_State *L, const runner *r, const char *method) {
-    if (!r->unit.delivery)
-        luaL_error(L, "%s needs a message, so it works only in onMessage", method);
-    return r->unit.delivery->message;
+    if (r->unit.delivery)
+        return r->unit.delivery->message;
+    luaL_error(L, "%s needs a message, so it works only in onMessage", method);
+    return NULL;
 }
 
 int api_end_call(lua_State *L, runner *r, verdict v) {

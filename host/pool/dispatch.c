@@ -82,9 +82,12 @@ static int64_t run(slice *s, delivery *d, bool on_trial) {
     }
     if (d->alone || on_trial)
         broker_commit(r->services->broker);
-    int64_t start_ns = s->now_ns;
-    settle(s, d, instance_handle(r, s->instance, d, on_trial));
+    // Workers that share a listener wait for each other in the broker. If that counted as the
+    // handler's time, a listener that had once been taken for slow would stay so.
+    int64_t start_ns = s->shared ? clock_monotonic_ns() : s->now_ns;
+    const verdict *v = instance_handle(r, s->instance, d, on_trial);
     s->now_ns = clock_monotonic_ns();
+    settle(s, d, v);
     histogram_add(&s->tally.handler_time, s->now_ns - start_ns);
     int64_t apart_ns = (r->call.first_write_ns ? r->call.first_write_ns : s->now_ns) - start_ns;
     if (r->call.blocked)

@@ -9,6 +9,7 @@ typedef struct {
     listener *listener;
     instance *instance; // made when it is first needed, and closed if a call spoils it
     int64_t now_ns;     // when the last call ended
+    bool shared;        // other workers may be serving the listener too
     bool start_failed;
     tally tally;
 } slice;

@@ -65,11 +65,10 @@ __attribute__((noinline)) static void *resize(heap *h, void *block, size_t old_s
 void *heap_allocate(void *user, void *block, size_t old_size, size_t new_size) {
     heap *h = user;
     if (!block) {
-        void **list = new_size - 1 < SMALL_BYTES ? &h->spare[class_of(new_size)] : NULL;
-        if (!list || !*list)
+        if (new_size == 0 || new_size > SMALL_BYTES || !h->spare[class_of(new_size)])
             return resize(h, NULL, 0, new_size);
-        block = *list;
-        *list = *(void **)block;
+        block = h->spare[class_of(new_size)];
+        h->spare[class_of(new_size)] = *(void **)block;
         h->spare_bytes -= capacity_for(new_size);
         return block;
     }

@@ -4,10 +4,11 @@
 #include "base/log.h"
 #include "pool/dispatch.h"
 
-// A listener is slow once its mean passes this. One call can add only so much to the mean, so that
+// A listener is slow once its mean passes this, which is about what it costs to hand over the
+// writer. One call can add only so much to the mean, so that
 // being preempted now and then does not make a listener slow.
-#define QUICK_NS 25000
-#define LONGEST_SAMPLE_NS (8 * QUICK_NS)
+#define QUICK_NS 50000
+#define LONGEST_SAMPLE_NS (3 * QUICK_NS)
 #define MEAN_OVER_CALLS 16
 // How long the baton's holder stays with one listener while others wait.
 #define SLICE_NS 200000
@@ -113,31 +114,34 @@ void scheduler_ready(void *user) {
     pthread_mutex_unlock(&l->pool->lock);
 }
 
+static int64_t next_mean_ns(int64_t mean_ns, int64_t sample_ns) {
+    sample_ns = sample_ns < LONGEST_SAMPLE_NS ? sample_ns : LONGEST_SAMPLE_NS;
+    return mean_ns + (sample_ns - mean_ns) / MEAN_OVER_CALLS;
+}
+
 // The call in progress will take a while, so let others serve the rest.
-static void step_aside(worker *w) {
+static void step_aside(worker *w, int64_t least_mean_ns) {
     if (!w->has_baton)
         return;
     pthread_mutex_lock(&w->pool->lock);
-    if (w->has_baton && w->serving) {
-        w->serving->mean_ns = 2 * QUICK_NS;
-        w->serving->pending = true;
-        scheduler_review(w->serving);
+    listener *l = w->serving;
+    if (w->has_baton && l) {
+        l->mean_ns =
+            next_mean_ns(l->mean_ns > least_mean_ns ? l->mean_ns : least_mean_ns, INT64_MAX);
+        l->pending = true;
+        scheduler_review(l);
         drop_baton(w);
     }
     pthread_mutex_unlock(&w->pool->lock);
 }
 
 static void on_blocks(runner *r) {
-    step_aside(CONTAINER_OF(r, worker, runner));
+    step_aside(CONTAINER_OF(r, worker, runner), QUICK_NS);
 }
 
+// Its thread may only have been preempted, so this counts as no more than one slow call.
 static void on_lingers(watch *w) {
-    step_aside(CONTAINER_OF(w, worker, runner.watch));
-}
-
-static int64_t next_mean_ns(int64_t mean_ns, int64_t sample_ns) {
-    sample_ns = sample_ns < LONGEST_SAMPLE_NS ? sample_ns : LONGEST_SAMPLE_NS;
-    return mean_ns + (sample_ns - mean_ns) / MEAN_OVER_CALLS;
+    step_aside(CONTAINER_OF(w, worker, runner.watch), 0);
 }
 
 // The baton's holder goes on for a while; any other worker handles one message. Returns whether
@@ -146,12 +150,12 @@ static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
     broker *b = w->pool->services.broker;
     listener *l = s->listener;
     int64_t end_ns = (s->now_ns = clock_monotonic_ns()) + SLICE_NS;
-    bool alone = w->has_baton;
+    s->shared = !w->has_baton;
     do {
         delivery *d = consumer_take(l->consumer);
         if (!d)
             return false;
-        if (!alone)
+        if (s->shared)
             scheduler_ready(l);
         *mean_ns = next_mean_ns(*mean_ns, dispatch(s, d));
         if (w->has_baton && broker_overdue(b, s->now_ns)) {

@@ -22,7 +22,8 @@ function listeners.probe(activation, members)
 end
 
 function listeners.browse(host, queue, selector)
-  local path = "/api/browse?limit=1000&destination=" .. queue .. (selector and "&selector=" .. url.escape(selector) or "")
+  local path = "/api/browse?limit=1000&destination=" .. queue
+  if selector then path = path .. "&selector=" .. url.escape(selector) end
   local status, body = host:request("GET", path)
   if status == 404 then return {} end
   assert(status == 200, body)
