@@ -10,7 +10,7 @@ local ECHO = [[return {
 
 describe("python3-stomp", function()
   for version, secure in pairs({ ["1.0"] = false, ["1.1"] = false, ["1.2"] = true }) do
-    it(("sends, selects, settles and requests in version %s%s"):format(version, secure and " over TLS" or ""), function()
+    it(("sends, consumes and requests in version %s%s"):format(version, secure and " over TLS" or ""), function()
       local pair = secure and certificates.new() or nil
       local host = Host.start({
         listeners = { echo = ECHO },

@@ -23,7 +23,9 @@ describe("TLS on the STOMP and NNG ports #concurrent", function()
   end
 
   local function receiver(trusted, count)
-    return host:spawn({ "receive", "q", "--limit", tostring(count), "--url", url("stomp"), "--ca", trusted.certificate })
+    return host:spawn({
+      "receive", "q", "--limit", tostring(count), "--url", url("stomp"), "--ca", trusted.certificate,
+    })
   end
 
   it("carries a large body in and out, and a frame from nngcat", function()

@@ -122,7 +122,9 @@ describe("users on the STOMP and NNG ports", function()
   it("never repeats a token, even from a malformed frame", function()
     local said = {}
     for _, text in ipairs({
-      greeting("stranger"), token("admin") .. "\n\n\0", "CONNECT\npasscode " .. token("admin"):gsub(":", "") .. "\n\n\0",
+      greeting("stranger"),
+      token("admin") .. "\n\n\0",
+      "CONNECT\npasscode " .. token("admin"):gsub(":", "") .. "\n\n\0",
     }) do
       local client = stomp.open(host)
       client:raw(text)

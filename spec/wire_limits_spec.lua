@@ -168,7 +168,8 @@ describe("too many connections", function()
   it("do not make the host spin when descriptors run out #resources", function()
     local host = Host.start()
     local function allow(count)
-      assert.equal(0, system.run({ "prlimit", "--pid", tostring(host.process.pid), "--nofile=" .. count .. ":" }).status)
+      local argv = { "prlimit", "--pid", tostring(host.process.pid), "--nofile=" .. count .. ":" }
+      assert.equal(0, system.run(argv).status)
     end
     allow(host.process:descriptors() - 1)
     local waiting = {}

@@ -45,10 +45,11 @@ static bytes without_brackets(bytes host) {
 
 bool port_parse(const char *url, const char *scheme, const char *tls_scheme, port_address *out,
                 fault *f) {
-    if (strchr(url, '@'))
-        return fault_set(f, FAULT_INVALID, "a %s URL cannot carry credentials", scheme);
     const char *rest = url;
     *out = (port_address){.tls = skip_scheme(&rest, tls_scheme)};
+    if (strchr(url, '@'))
+        return fault_set(f, FAULT_INVALID, "a %s URL cannot carry credentials", scheme);
+
     const char *colon = out->tls || skip_scheme(&rest, scheme) ? strrchr(rest, ':') : NULL;
     bytes digits = colon ? bytes_of(colon + 1) : NO_BYTES;
     digits.len -= digits.len && digits.ptr[digits.len - 1] == '/';

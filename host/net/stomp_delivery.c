@@ -210,8 +210,8 @@ size_t delivery_claim(session *s, const frame *fr, outcome result, held **taken,
     if (!last) {
         bytes message_id = frame_get(fr, BYTES("message-id"));
         id = message_id.ptr ? message_id : id;
-        last =
-            find_by_message_id(s, subscription_find(s, frame_get(fr, BYTES("subscription"))), id);
+        const subscription *only = subscription_find(s, frame_get(fr, BYTES("subscription")));
+        last = id.ptr ? find_by_message_id(s, only, id) : NULL;
     }
     if (!last)
         return fault_set(f, FAULT_NOT_FOUND, "%.*s: '%.*s' names no message that awaits one",

@@ -10,6 +10,7 @@
 static unsigned seed;
 
 static size_t below(size_t bound) {
+    assert(bound > 0);
     return (size_t)rand_r(&seed) % bound;
 }
 
@@ -127,7 +128,7 @@ static void check_trickle(void) {
     memset(buffer_extend(&wire, body_len), 'x', body_len);
     buffer_put(&wire, '\0');
     frame_parser parser = {0};
-    frame fr;
+    frame fr = {0};
     fault f;
     for (size_t end = 1; end <= wire.len; end++) {
         frame_status status = frame_parse(&parser, &(bytes){wire.ptr, end}, false, &fr, &f);
