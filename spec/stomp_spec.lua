@@ -212,6 +212,7 @@ describe("the STOMP port #concurrent", function()
       ["SUBSCRIBE\ndestination:a\nprefetch-count:many\n\n\0"] = "prefetch-count",
       ["SUBSCRIBE\ndestination:a\nselector:a =\n\n\0"] = "column",
       ["SUBSCRIBE\ndestination:a\nid:1\n\n\0SUBSCRIBE\ndestination:b\nid:1\n\n\0"] = "in use",
+      ["SUBSCRIBE\ndestination:/topic/a\nsubscription-name:" .. ("n"):rep(999) .. "\n\n\0"] = "255 bytes",
       ["UNSUBSCRIBE\nid:1\n\n\0"] = "no subscription",
       ["ACK\nid:1\n\n\0"] = "names no message",
     }) do

@@ -81,6 +81,14 @@ describe("TLS on the STOMP and NNG ports #concurrent", function()
 end)
 
 describe("a TLS address", function()
+  it("hangs up on a peer that never shakes hands, without spinning #resources", function()
+    local config = { tls = certificates.new(), limits = { stallTimeout = "500ms" } }
+    local host = Host.start({ schemes = SCHEMES, config = config })
+    local before = host.process:cpu_seconds()
+    assert.same({ nil, "closed" }, { stomp.open(host):read() })
+    assert.is_true(host.process:cpu_seconds() - before < 0.1)
+  end)
+
   it("is refused without a usable certificate", function()
     local junk = system.write(system.temporary_directory() .. "/junk.pem", "not a certificate")
     for cause, config in pairs({ tls = {}, ["junk.pem"] = { tls = { certificate = junk, key = junk } } }) do

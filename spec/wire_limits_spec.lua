@@ -65,7 +65,8 @@ end)
 
 describe("configured limits", function()
   it("apply to selectors, and to what moonbean send is told", function()
-    local host = Host.start({ config = { limits = { selector = "1KiB", body = "1KiB", batch = "8KiB" } } })
+    local limits = { selector = "1KiB", body = "1KiB", batch = "8KiB" }
+    local host = Host.start({ config = { limits = limits } })
     local reply = stomp.connect(host):try("SUBSCRIBE", { destination = "q", selector = ("a = 1 OR "):rep(200) .. "b" })
     assert.equal("too_large", reply.headers.code)
     local function send(body)

@@ -90,7 +90,7 @@ static bytes durable_name(const frame *fr) {
 
 // The broker's name for a subscription, NUL-terminated. A user who is confined to some topics gets
 // names of its own, as taking over another's subscription would give it that one's backlog.
-static void write_identity(session *s, bytes name, buffer *out) {
+static bool write_identity(session *s, bytes name, buffer *out, fault *f) {
     char user[ACCESS_NAME_SIZE];
     if (access_confined(&s->pass, user))
         buffer_printf(out, "%zu:%s:", strlen(user), user);
@@ -98,6 +98,9 @@ static void write_identity(session *s, bytes name, buffer *out) {
         buffer_printf(out, "%s.", s->client_id);
     buffer_append(out, name);
     buffer_put(out, '\0');
+    return out->len <= DESTINATION_NAME_MAX + 1 ||
+           fault_set(f, FAULT_TOO_LARGE, "a subscription's full name can have at most %d bytes",
+                     DESTINATION_NAME_MAX);
 }
 
 static consumer *attach(session *s, subscription *sub, const frame *fr, fault *f) {
@@ -105,8 +108,10 @@ static consumer *attach(session *s, subscription *sub, const frame *fr, fault *f
     bytes durable = topic ? durable_name(fr) : NO_BYTES;
     bytes name = durable.len || !topic ? durable : frame_get(fr, BYTES("subscription-name"));
     buffer identity = {0};
-    if (name.len)
-        write_identity(s, name, &identity);
+    if (name.len && !write_identity(s, name, &identity, f)) {
+        buffer_free(&identity);
+        return NULL;
+    }
     char label[80], *selector = memory_text(frame_get(fr, BYTES("selector")));
     snprintf(label, sizeof label, "stomp:%.8s", s->id);
     consumer_options options = {.name = label,
@@ -180,9 +185,9 @@ static bool delete_durable(session *s, bytes name, fault *f) {
     if (!access_confined(&s->pass, user) && !access_allows(&s->pass, ACCESS_CONSUME, NO_BYTES, f))
         return false;
     buffer identity = {0};
-    write_identity(s, name, &identity);
     int64_t discarded;
-    bool ok = broker_unsubscribe(s->broker, bytes_of(identity.ptr), &discarded, f);
+    bool ok = write_identity(s, name, &identity, f) &&
+              broker_unsubscribe(s->broker, bytes_of(identity.ptr), &discarded, f);
     if (ok)
         log_info("a STOMP client deleted the subscription %s and its %" PRId64 " messages",
                  identity.ptr, discarded);

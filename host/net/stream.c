@@ -46,7 +46,8 @@ ssize_t stream_read(stream *s, char *into, size_t room, fault *f) {
     for (; room - total >= STREAM_READ_MIN; total += got) {
         if (!SSL_read_ex(s->tls, into + total, room - total, &got)) {
             ssize_t result = tls_result(s, 0, f);
-            // The next read meets the same end, and a closed socket stays readable.
+            if (result < 0 && total) // makes the socket readable, so the next read meets this end
+                shutdown(s->fd, SHUT_RD);
             return total ? (ssize_t)total : result;
         }
     }
@@ -61,6 +62,9 @@ ssize_t stream_write(stream *s, bytes data, fault *f) {
     for (; total < data.len; total += put) {
         if (!SSL_write_ex(s->tls, data.ptr + total, data.len - total, &put)) {
             ssize_t result = tls_result(s, 0, f);
+            // Only an unfinished handshake wants to read here, and polling to write would spin.
+            if (result == 0 && !s->needs_write)
+                result = ended(f, "the TLS handshake is unfinished");
             s->needs_write = false;
             return total ? (ssize_t)total : result;
         }
