@@ -76,11 +76,12 @@ describe("migrations", function()
             INSERT INTO moonbean_outbox (destination, body) VALUES ('announced', NEW.name);
           END;
           CREATE TEMP TABLE work AS SELECT * FROM parent; DROP TABLE work;
-          ANALYZE; REINDEX;]],
+          ANALYZE; REINDEX; PRAGMA user_version = 7;]],
       })
       host:send("in", "INSERT INTO parent VALUES (3, 'moon bean')")
       host:eventually(function() return host:depth("announced") == 1 end)
       assert.equal("moon bean", host:value("SELECT text FROM words('bean')"))
+      assert.equal(7, host:value("PRAGMA user_version"))
       assert.same({}, host:query("SELECT * FROM sqlite_stat1 WHERE tbl LIKE 'moonbean%'"))
     end)
 

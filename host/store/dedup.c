@@ -192,7 +192,8 @@ static bool load_log(sqlite3_stmt *row, void *user) {
     generation *g = open_generation(d);
     if (!g || g->key != key - number) {
         g = add_generation(d, key - number, sqlite3_column_int64(row, 1));
-        dedup_set_reserve(&g->set, d->sealed ? d->open_limit : 0);
+        size_t likely_buckets = d->sealed ? d->generations.items[d->sealed - 1].buckets : 0;
+        dedup_set_reserve(&g->set, likely_buckets * IDS_PER_BUCKET);
     }
     g->log_rows = number + 1;
     bytes entries = query_bytes(row, 2);

@@ -62,6 +62,8 @@ static int judge_rows(int action, const char *table, sql_error *why) {
 static int judge_pragma(fence_mode mode, const char *name, const char *value, sql_error *why) {
     if (listed(name, inspecting_pragmas) || (!value && listed(name, reporting_pragmas)))
         return SQLITE_OK;
+    if (mode == FENCE_MIGRATION && sqlite3_stricmp(name, "user_version") == 0)
+        return SQLITE_OK;
     if (mode == FENCE_MIGRATION && listed(name, needless_pragmas))
         return SQLITE_IGNORE;
     return REFUSE(why,
