@@ -1,3 +1,4 @@
+local Host = require("spec.support.host")
 local Pipeline = require("spec.torture.pipeline")
 local disk = require("spec.torture.disk")
 local scale = require("spec.torture.scale")
@@ -10,41 +11,24 @@ describe("on a disk that keeps only what was synced", function()
     host, producer = pipeline.host, pipeline.producer
   end)
 
-  local function die_in_sync(nth)
-    disk.plan(host, "cut", nth)
-    producer:run_until(function() return not host.process:running() end)
-    assert(host.process:stderr():find("faulty disk: cut"), host.process:stderr():sub(-3000))
-    producer:read()
-  end
-
   it("a power cut loses no confirmed message, whether it drops writes or tears them", function()
     local cuts, unsynced = scale.pick(12, 500), 0
     for cut = 1, cuts do
       host:restart()
       if cut % 2 == 0 then
-        die_in_sync(math.random(40))
+        disk.plan(host, "cut", math.random(40))
+        producer:run_until(function() return not host.process:running() end)
+        assert.matches("faulty disk: cut", host.process:stderr())
       else
         producer:run_for(math.random() * 0.1)
         host:kill()
       end
+      producer:read()
       unsynced = unsynced + disk.cut_power(host, ({ 0, 0.5, 0.98 })[cut % 3 + 1])
     end
     host:restart()
     assert.is_true(unsynced > 0)
     scale.report("%d power cuts, %d unsynced writes, %d messages", cuts, unsynced, pipeline:verify())
-  end)
-
-  it("a duplicate is not confirmed on the strength of a commit that was killed before its sync", function()
-    for _ = 1, scale.pick(3, 50) do
-      host:restart()
-      die_in_sync(math.random(10))
-      host:restart()
-      producer:finish()
-      host:kill()
-      disk.cut_power(host, 0)
-    end
-    host:restart()
-    assert.is_true(pipeline:verify() > 0)
   end)
 
   it("the same check fails with synchronous=OFF", function()
@@ -76,4 +60,36 @@ describe("on a disk that keeps only what was synced", function()
       scale.report("%d failed %ss, %d messages", failures, kind, pipeline:verify())
     end)
   end
+end)
+
+describe("a pipelining producer whose commit fails", function()
+  it("has nothing stored after the refused message, so that resending keeps its order", function()
+    local host = Host.start({ wrapper = disk.wrapper() })
+    for round = 1, scale.pick(4, 50) do
+      local queue, messages = "q" .. round, {}
+      for n = 1, 20000 do
+        messages[n] = { queue, "", { n = n } }
+      end
+      disk.plan(host, "write", 1)
+      assert.has_error(function() host:send_all(messages) end)
+      host:eventually(function() host:send("barrier") end)
+      local later = ("n > %d"):format(host:depth(queue))
+      assert.same({}, host:json({ "browse", queue, "--selector", later, "--limit", "1" }).messages)
+    end
+  end)
+end)
+
+describe("a commit that was killed before its sync", function()
+  it("is synced before a duplicate is confirmed on the strength of it", function()
+    local host = Host.start({ wrapper = disk.wrapper() })
+    host:send("q", "first", { ["dedup-id"] = "first" })
+    disk.plan(host, "cut", 1)
+    assert.has_error(function() host:send("q", "second", { ["dedup-id"] = "second" }) end)
+    host.process:wait()
+    assert.equal(2, host:restart():depth("q"))
+    host:send("q", "second", { ["dedup-id"] = "second" })
+    host:kill()
+    disk.cut_power(host, 0)
+    assert.equal(2, host:restart():depth("q"))
+  end)
 end)
