@@ -35,7 +35,8 @@ local FORWARDER = [[return {
 for _, entry in ipairs(BROKERS) do
   local kind = entry[1]
 
-  describe("the adapter contract on #" .. kind .. " #concurrent", function()
+  -- ThreadSanitizer crashes in the C11 threads that librdkafka starts.
+  describe("the adapter contract on #" .. kind .. (kind == "kafka" and "" or " #concurrent"), function()
     local broker, name
 
     setup(function()

@@ -23,7 +23,7 @@ local function assert_partitions_in_order(host)
   end
 end
 
-describe("the kafka adapter #concurrent", function()
+describe("the kafka adapter", function()
   local function filled(count)
     local cluster = Kafka.new()
     for partition = 0, 3 do
