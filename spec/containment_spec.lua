@@ -143,9 +143,10 @@ describe("a handler's limits", function()
   end)
 
   it("apply writerTimeout to each statement by itself outside a transaction", function()
-    local host = start({ transactionAttribute = "NOT_SUPPORTED", timeout = 700, writerTimeout = 200 })
-    local reason = listeners.fail(host, "p", "while true do ctx.db:exec('INSERT INTO t VALUES (1)') end")
-    assert.matches("its timeout of 700 ms", reason)
+    local host = start({ transactionAttribute = "NOT_SUPPORTED", timeout = 500, writerTimeout = 200 })
+    for _, step in ipairs({ "ctx.db:exec('INSERT INTO t VALUES (1)')", "ctx:send('flood', '')" }) do
+      assert.matches("its timeout of 500 ms", (listeners.fail(host, "p", "while true do " .. step .. " end")))
+    end
   end)
 
   it("stop recursion through coroutines before it ends the C stack", function()

@@ -28,6 +28,7 @@ describe("a listener", function()
     host = Host.start({
       listeners = { probe = listeners.probe({ destinationLookup = "probe", maxSession = 1 }, TABLES) },
       config = { listeners = { probe = { settings = { rate = 1.5, regions = { "EU", "US" } } } } },
+      env = { no_proxy = "*" },
     })
   end)
 
@@ -216,6 +217,18 @@ describe("a listener", function()
     assert.matches("of type nil", (fail("error()")))
     assert.is_true(#fail("error(('é'):rep(1e6))") <= 2048)
     assert.matches("éé", host:listener("probe").lastError)
+  end)
+
+  it("posts a table as JSON, and refuses a malformed request", function()
+    local post = "return ctx.http:request({ url = %q, body = { a = 1 } }).status"
+    assert.equal(202, run(post:format(host.http_url .. "/queue/posted")))
+    local posted = listeners.await(host, "posted", 1)[1]
+    assert.same({ '{"a":1}', "application/json" }, { posted.body, posted.contentType })
+    refuses({
+      ["ctx.http:request({})"] = "url: expected a string",
+      ["ctx.http:request({ url = '', header = {} })"] = "unknown key 'header'",
+      ["ctx.http:request({ url = '', headers = { a = {} } })"] = "a: expected a string",
+    })
   end)
 
   it("reads its settings", function()

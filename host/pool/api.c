@@ -1,5 +1,6 @@
 #include "pool/api.h"
 
+#include "base/clock.h"
 #include "base/limit.h"
 #include "modules/json.h"
 #include "pool/plain.h"
@@ -55,6 +56,19 @@ int api_excuse_call(lua_State *L, runner *r, const fault *f) {
                   .delay_ms = FULL_DESTINATION_DELAY_MS});
 }
 
+void api_take_writer(lua_State *L, runner *r) {
+    if (r->unit.writing)
+        return;
+    if (!r->call.first_write_ns)
+        r->call.first_write_ns = clock_monotonic_ns();
+    fault f;
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    bool taken = unit_write(&r->unit, &f);
+    watch_mark(&r->watch, taken ? WATCH_WRITER : 0, WATCH_QUEUED);
+    if (!taken)
+        api_excuse_call(L, r, &f);
+}
+
 static void announce_wait(runner *r) {
     if (r->blocks && !r->call.blocked)
         r->blocks(r);
@@ -65,12 +79,11 @@ void api_autocommit(lua_State *L, runner *r) {
     if (r->call.in_transaction)
         return;
     announce_wait(r);
-    // A commit that has first to wait for the writer is mostly that wait.
-    unsigned activity = r->unit.writing ? WATCH_IN_HOST : WATCH_QUEUED;
-    watch_mark(&r->watch, activity, WATCH_WRITER);
+    api_take_writer(L, r);
+    watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
     fault f;
     bool committed = unit_commit(&r->unit, &f);
-    watch_mark(&r->watch, 0, activity);
+    watch_mark(&r->watch, 0, WATCH_IN_HOST);
     if (!committed && f.code == FAULT_INVALID)
         handle_raise(L, sql_code_name(SQLITE_CONSTRAINT_FOREIGNKEY), f.text);
     if (!committed && f.code == FAULT_TOO_LARGE)

@@ -1,5 +1,4 @@
 // `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
-#include "base/clock.h"
 #include "pool/api.h"
 #include "pool/statement.h"
 #include "runtime/int64.h"
@@ -10,19 +9,10 @@ static store *store_of(const runner *r) {
     return broker_store(r->services->broker);
 }
 
-static void take_writer(lua_State *L, runner *r) {
+static void prepare_writer(lua_State *L, runner *r) {
     if (r->call.transaction_lost)
         luaL_error(L, "SQLite has rolled back this transaction, so it can run no more statements");
-    if (!r->unit.writing) {
-        if (!r->call.first_write_ns)
-            r->call.first_write_ns = clock_monotonic_ns();
-        fault f;
-        watch_mark(&r->watch, WATCH_QUEUED, 0);
-        bool taken = unit_write(&r->unit, &f);
-        watch_mark(&r->watch, taken ? WATCH_WRITER : 0, WATCH_QUEUED);
-        if (!taken)
-            api_excuse_call(L, r, &f);
-    }
+    api_take_writer(L, r);
     // The connection is shared, and a call must not see another's rowid.
     sqlite3_set_last_insert_rowid(store_db(store_of(r)), r->call.last_rowid);
 }
@@ -63,7 +53,7 @@ static int run_statement(lua_State *L, runner *r, sql *s, statement_shape shape,
 static int run_on_writer(lua_State *L, statement_shape shape) {
     runner *r = api_enter(L, HANDLE_DB);
     api_check_string(L, 2, "the SQL");
-    take_writer(L, r);
+    prepare_writer(L, r);
     store *s = store_of(r);
     sql_error error;
     int results = run_statement(L, r, store_sql(s), shape, &error);
@@ -125,7 +115,7 @@ int api_once(lua_State *L) {
         return luaL_error(L,
                           "ctx:once needs a transaction to commit its key with: use REQUIRED, or "
                           "BEAN and call it inside ctx:transaction");
-    take_writer(L, r);
+    prepare_writer(L, r);
     fault f;
     bool first;
     if (!once_claim(r->services->once, bytes_of(r->call.instance->script->consumer.name), key,
