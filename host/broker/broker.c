@@ -112,8 +112,7 @@ bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f) {
 }
 
 static bool disk_accepts(const broker *b, fault *f) {
-    // A producer with more on its way must hear of a failed commit before any of that gets in, or
-    // its messages would overtake the ones that it has to send again.
+    // Just after a failure, taking more would only fail the next commit, and the handlers with it.
     if (b->stalled_until_ns) {
         *f = b->last_failure;
         return false;
