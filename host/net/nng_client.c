@@ -1,12 +1,13 @@
 #include "net/nng_client.h"
 
-#include "base/clock.h"
+#include "net/stream.h"
 
+#include <arpa/inet.h>
 #include <inttypes.h>
 #include <nng/nng.h>
 #include <nng/protocol/reqrep0/req.h>
 #include <nng/supplemental/tls/tls.h>
-#include <openssl/x509.h>
+#include <openssl/x509v3.h>
 #include <stdatomic.h>
 #include <sys/random.h>
 
@@ -41,7 +42,7 @@ static bool unreachable(nng_client *c, int error) {
             "TLS failed with %s: its certificate is not trusted, or does not have that DNS name",
             c->url);
     return fault_set(&c->failure, FAULT_UNAVAILABLE, "cannot reach the host at %s: %s", c->url,
-                     nng_strerror(error));
+                     error == NNG_EPROTO ? "that is not its NNG port" : nng_strerror(error));
 }
 
 // Requests the frames of `flying` from `first` to just before `end`.
@@ -176,6 +177,31 @@ static void on_drop(nng_pipe pipe, nng_pipe_ev event, void *argument) {
         nng_aio_cancel(c->aio);
 }
 
+// NNG's TLS engine matches only DNS names. For an IP address, OpenSSL verifies the certificate on a
+// connection of its own, and NNG then requires that certificate's name.
+static bool name_server(nng_client *c, nng_dialer dialer, const char *ca_path) {
+    port_address address;
+    struct in6_addr numeric;
+    stream probe;
+    if (!port_parse(c->url, "tcp", "tls+tcp", &address, &c->failure))
+        return false;
+    if (!inet_pton(AF_INET, address.host, &numeric) && !inet_pton(AF_INET6, address.host, &numeric))
+        return true;
+    if (!stream_dial(&probe, &address, ca_path, c->timeout_ms, &c->failure))
+        return false;
+    GENERAL_NAMES *names =
+        X509_get_ext_d2i(SSL_get0_peer_certificate(probe.tls), NID_subject_alt_name, NULL, NULL);
+    for (int i = sk_GENERAL_NAME_num(names) - 1; i >= 0; i--) {
+        const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
+        if (name->type == GEN_DNS)
+            nng_dialer_set_string(dialer, NNG_OPT_TLS_SERVER_NAME,
+                                  (const char *)ASN1_STRING_get0_data(name->d.dNSName));
+    }
+    GENERAL_NAMES_free(names);
+    stream_close(&probe);
+    return true;
+}
+
 static int trust(nng_dialer dialer, const char *ca_path) {
     if (!ca_path)
         ca_path = getenv(X509_get_default_cert_file_env());
@@ -204,6 +230,8 @@ static bool dial(nng_client *c, const char *ca_path) {
             return fault_set(&c->failure, FAULT_INVALID,
                              "cannot use '%s' as PEM certificate authorities: %s",
                              ca_path ? ca_path : "the system's file", nng_strerror(error));
+        if (!name_server(c, dialer, ca_path))
+            return false;
     }
     if (!error)
         error = nng_dialer_start(dialer, 0);

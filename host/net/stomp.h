@@ -41,8 +41,10 @@ typedef struct session {
 
     batch *batches;           // oldest first
     size_t uncommitted_bytes; // in those
-    size_t reply_bytes;       // moved to the output since that was last drained
-    bool refused;             // a commit failed, so later replies are dropped
+
+    size_t reply_bytes;   // moved to the output since that was last drained
+    bool refused;         // a commit failed, so later replies are dropped
+    fault commit_failure; // which the broker sees at once. Its lock guards this
 
     transaction *transactions;
     size_t transaction_bytes;

@@ -86,8 +86,10 @@ static void on_confirmed(loop_task *task) {
 
 static void confirmed(confirm *self, const fault *failure) {
     batch *b = CONTAINER_OF(self, batch, confirm);
-    if (failure)
+    if (failure) {
         b->failure = memcpy(NEW(fault), failure, sizeof *failure);
+        b->session->commit_failure = *failure;
+    }
     loop_post(&b->task);
 }
 
@@ -97,6 +99,7 @@ static bool submit(session *s, submission work, bytes replies, fault *f) {
         reply(s, replies);
         return true;
     }
+    work.earlier_failure = &s->commit_failure;
     if (s->ending) // it may be closed before a confirm would come
         return broker_submit(s->broker, &work, f);
     batch *b = memory_alloc(sizeof *b + replies.len);
