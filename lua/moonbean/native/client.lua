@@ -10,7 +10,7 @@
 --- Sends over NNG in atomic batches, in order, filling one while the one before is in flight. Each
 --- has a dedup id, so a resend never duplicates. After a failure only `confirmed` and `close` work.
 ---@class moonbean.Sender
-local Sender = {}
+local Sender = {} -- luacheck: ignore 241
 
 --- Sets the headers, by their frame names and `destination` included, of the messages that follow.
 ---@param headers table<string, string>
@@ -41,7 +41,7 @@ function Sender:close() end
 --- `ack` header, and end with a DISCONNECT that has a `receipt`: prefetched messages then go back
 --- at no cost in attempts.
 ---@class moonbean.Session
-local Session = {}
+local Session = {} -- luacheck: ignore 241
 
 --- Queues a frame, which leaves when `read` next has to wait.
 ---@param command string
