@@ -4,9 +4,10 @@ local Host = require("spec.support.host")
 local json = require("dkjson")
 local pretty = require("pl.pretty")
 local system = require("spec.support.system")
+local tables = require("lua.moonbean.tables")
 local uv = require("luv")
 
-local trial = { scale = 1 }
+local trial = { scale = 1, merged = tables.merged }
 
 local DEADLINE_SECONDS = 600
 local TOOLS = Host.executable:match("^(.*)/") .. "/bench"
@@ -27,17 +28,6 @@ end
 --- A count, cut down for a quick run.
 function trial.size(count)
   return math.ceil(count * trial.scale)
-end
-
---- A new table with the entries of each, the later ones winning.
-function trial.merged(...)
-  local all = {}
-  for index = 1, select("#", ...) do
-    for key, value in pairs(select(index, ...) or {}) do
-      all[key] = value
-    end
-  end
-  return all
 end
 
 function trial.expect(what, expected, actual)
