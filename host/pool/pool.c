@@ -4,8 +4,6 @@
 // After an unclean end, a message that kills the host must be stored before it runs: one that was
 // never confirmed comes back under a new id, and would never be recognised.
 #define STORE_FIRST_MS 60000
-// No timeout ends a handler's wait for another program's lock, so stopping does, after this long.
-#define STOP_PATIENCE_NS (5000 * NS_PER_MS)
 
 static void ask_test(runner *r, bytes request, buffer *answer) {
     pool *p = CONTAINER_OF(r->services, pool, services);
@@ -56,17 +54,14 @@ static bool is_idle(const pool *p) {
 
 void pool_stop(pool *p) {
     backstop_begin_shutdown();
+    // No timeout would end a handler's wait for another program's lock.
+    store_stop_waiting(broker_store(p->services.broker));
     pthread_mutex_lock(&p->lock);
     for (listener *l = p->listeners; l; l = l->hh.next) {
         l->draining = true;
         scheduler_review(l);
     }
     pthread_cond_broadcast(&p->changed);
-    int64_t patience_ns = clock_monotonic_ns() + STOP_PATIENCE_NS;
-    while (!is_idle(p) && clock_monotonic_ns() < patience_ns)
-        pool_wait(p, patience_ns);
-    if (!is_idle(p))
-        store_stop_waiting(broker_store(p->services.broker));
     while (!is_idle(p))
         pool_wait(p, INT64_MAX);
     pthread_mutex_unlock(&p->lock);

@@ -243,11 +243,12 @@ function Host:close()
   control.close()
   self:publish({ ready = false })
   self.ports:stop()
-  if self.outbox then outbox.stop(self.outbox) end
   if self.pool then
     self.links:quiesce()
     pool.stop(self.pool)
   end
+  -- Only now, since it may be waiting for another program's lock, and pool.stop ends such waits.
+  if self.outbox then outbox.stop(self.outbox) end
   self.ports:close()
   if self.pool then
     pool.close(self.pool)
