@@ -172,6 +172,19 @@ describe("a queue #concurrent", function()
       assert.equal(2000, #recorder.seen(host, "us"))
     end)
 
+    it("does not keep a drained backlog on disk for the sake of a few unmatched messages", function()
+      local host = start({ a = { destinationLookup = "q", messageSelector = "wanted", deliveryActive = false } })
+      host:send_all(numbered(10000, "q", function(n) return { wanted = n % 50 ~= 0, padding = ("x"):rep(500) } end))
+      local function stored() return host:value("SELECT sum(length(messages)) FROM moonbean_segments") end
+      local before = stored()
+      api(host, "resume", { listener = "a" })
+      await_status(host, "q", { depth = 200 })
+      assert.is_true(stored() < before / 10)
+      host:restart()
+      local left = api(host, "browse", { destination = "q", limit = 1000 }).messages
+      assert.same({ 200, "50", "10000" }, { #left, left[1].body, left[200].body })
+    end)
+
     it("gives a message that two listeners want to exactly one, and to the other when one is paused", function()
       local host = start({
         all = { destinationLookup = "q" },

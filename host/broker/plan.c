@@ -6,6 +6,7 @@
 #include "broker/run.h"
 
 #define PROMOTIONS_MAX 1024
+#define SHRINK_FACTOR 4
 
 static int64_t count_of(uint64_t slots) {
     return __builtin_popcountll(slots);
@@ -86,6 +87,22 @@ static void note_stored(queue *q, int64_t key) {
         q->last_stored[LANE_OF(key)] = key;
 }
 
+// A few stragglers, such as retries or messages that no selector wants, must not keep the whole of
+// their segment on disk. A run that a view is still reading will soon be gone anyway.
+static void consider_shrinking(broker *b, const run *r) {
+    segment *s = r->segment;
+    uint64_t left = r->present & ~r->finishing;
+    if (!left || r->pins > count_of(r->taken))
+        return;
+    size_t left_bytes = 0;
+    for (uint64_t slots = left; slots; slots &= slots - 1)
+        left_bytes += s->messages[FIRST_SLOT(slots)]->size;
+    if (left_bytes * SHRINK_FACTOR > s->size)
+        return;
+    s->wanted = left;
+    ARRAY_PUSH(b->plan.shrunk, s);
+}
+
 static void plan_runs(broker *b) {
     for (size_t i = 0; i < b->writing.runs.count; i++) {
         run *r = b->writing.runs.items[i];
@@ -97,8 +114,11 @@ static void plan_runs(broker *b) {
             note_stored(r->queue, r->key);
         }
     }
-    for (size_t i = 0; i < b->plan.changed.count; i++)
-        add_run(b, b->plan.changed.items[i], -count_of(b->plan.changed.items[i]->finishing));
+    for (size_t i = 0; i < b->plan.changed.count; i++) {
+        const run *r = b->plan.changed.items[i];
+        add_run(b, r, -count_of(r->finishing));
+        consider_shrinking(b, r);
+    }
 }
 
 static bool promote(const ledger_run *row, void *user) {
@@ -154,6 +174,10 @@ bool plan_write(broker *b, fault *f) {
     }
     for (size_t i = 0; written && i < p->runs.count; i++)
         written = ledger_put_run(l, &p->runs.items[i], f);
+    for (size_t i = 0; written && i < p->shrunk.count; i++) {
+        const segment *s = p->shrunk.items[i];
+        written = ledger_shrink_segment(l, s->id, segment_encode(s, &p->blob), f);
+    }
     for (size_t i = 0; written && i < p->retries.count; i++) {
         const ledger_retry *row = &p->retries.items[i];
         written = row->attempts < 0 ? ledger_delete_retry(l, row->queue, row->place, f)
@@ -174,13 +198,13 @@ void plan_clear(plan *p) {
         free((char *)p->queue_rows.items[i].topic.ptr);
         free((char *)p->queue_rows.items[i].selector.ptr);
     }
-    p->changed.count = p->runs.count = p->retries.count = 0;
+    p->changed.count = p->shrunk.count = p->runs.count = p->retries.count = 0;
     p->queue_rows.count = p->queues.count = p->promotions.count = 0;
     p->erased = false;
 }
 
 void plan_free(plan *p) {
-    void *blocks[] = {p->changed.items,    p->runs.items,   p->retries.items,
+    void *blocks[] = {p->changed.items,    p->shrunk.items, p->runs.items,      p->retries.items,
                       p->queue_rows.items, p->queues.items, p->promotions.items};
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         free(blocks[i]);

@@ -232,7 +232,8 @@ typedef struct {
 
 // The rows of the commit in progress. It belongs to whoever holds the writer.
 typedef struct {
-    ARRAY(run *) changed; // stored runs that lose messages
+    ARRAY(run *) changed;    // stored runs that lose messages
+    ARRAY(segment *) shrunk; // stored segments that are written again, without what is finished
     ARRAY(ledger_run) runs;
     ARRAY(ledger_retry) retries;    // one with negative attempts is deleted
     ARRAY(ledger_queue) queue_rows; // these own their strings

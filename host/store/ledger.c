@@ -39,6 +39,7 @@ enum {
     VALUE,
     PUT_QUEUE,
     PUT_SEGMENT,
+    SHRINK_SEGMENT,
     PUT_RUN,
     MOVE_RUN,
     PUT_RETRY,
@@ -55,6 +56,7 @@ enum {
 #define BY_DUE "main.moonbean_runs INDEXED BY moonbean_runs_due WHERE due > 0"
 #define BY_EXPIRY                                                                                  \
     "main.moonbean_runs INDEXED BY moonbean_runs_expires WHERE expires > 0 AND due = 0"
+#define BY_SEGMENT "main.moonbean_runs INDEXED BY moonbean_runs_segment WHERE segment = ?1"
 #define BY_RETRY "main.moonbean_retries INDEXED BY moonbean_retries_due WHERE due > ?"
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma)
@@ -77,15 +79,16 @@ static const char *const statements[] = {
     [VALUE] = "SELECT value FROM main.moonbean_values WHERE key = ?",
     [PUT_QUEUE] = "REPLACE INTO main.moonbean_queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     [PUT_SEGMENT] = "INSERT OR FAIL INTO main.moonbean_segments VALUES (?, ?)",
+    [SHRINK_SEGMENT] = "UPDATE OR FAIL main.moonbean_segments SET messages = ?2 WHERE id = ?1 AND"
+                       " (SELECT count(*) FROM " BY_SEGMENT ") = 1",
     [PUT_RUN] = "REPLACE INTO main.moonbean_runs VALUES (?, ?, ?, ?, ?, ?, ?)",
     [MOVE_RUN] = "UPDATE OR FAIL main.moonbean_runs SET key = ?3, due = 0"
                  " WHERE queue = ?1 AND key = ?2",
     [PUT_RETRY] = "REPLACE INTO main.moonbean_retries VALUES (?, ?, ?, ?, ?, ?, ?)",
     [PUT_VALUE] = "REPLACE INTO main.moonbean_values VALUES (?, ?)",
     [DELETE_QUEUE] = "DELETE FROM main.moonbean_queues WHERE id = ?",
-    [DELETE_SEGMENT] = "DELETE FROM main.moonbean_segments WHERE id = ?1 AND NOT EXISTS (SELECT 1"
-                       " FROM main.moonbean_runs INDEXED BY moonbean_runs_segment"
-                       " WHERE segment = ?1)",
+    [DELETE_SEGMENT] = "DELETE FROM main.moonbean_segments WHERE id = ?1 AND NOT EXISTS"
+                       " (SELECT 1 FROM " BY_SEGMENT ")",
     [DELETE_RUN] = "DELETE FROM main.moonbean_runs WHERE queue = ? AND key = ?",
     [DELETE_RETRY] = "DELETE FROM main.moonbean_retries WHERE queue = ? AND place = ?",
     [DELETE_RETRIES] = "DELETE FROM main.moonbean_retries WHERE queue = ?1 AND place IN"
@@ -237,6 +240,10 @@ bool ledger_put_queue(ledger *l, const ledger_queue *row, fault *f) {
 
 bool ledger_put_segment(ledger *l, int64_t id, bytes content, fault *f) {
     return query_run(l->writes, PUT_SEGMENT, Q_ARGS(Q_INT(id), Q_BLOB(content)), f);
+}
+
+bool ledger_shrink_segment(ledger *l, int64_t id, bytes content, fault *f) {
+    return query_run(l->writes, SHRINK_SEGMENT, Q_ARGS(Q_INT(id), Q_BLOB(content)), f);
 }
 
 bool ledger_put_run(ledger *l, const ledger_run *row, fault *f) {

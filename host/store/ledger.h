@@ -77,6 +77,8 @@ bool ledger_read_value(ledger *l, bytes key, char **content, size_t *size, fault
 
 bool ledger_put_queue(ledger *l, const ledger_queue *row, fault *f);
 bool ledger_put_segment(ledger *l, int64_t id, bytes content, fault *f);
+// Replaces it, unless more than one run claims it.
+bool ledger_shrink_segment(ledger *l, int64_t id, bytes content, fault *f);
 // Inserts or updates the run. One with nothing present is deleted, and its segment once unclaimed.
 bool ledger_put_run(ledger *l, const ledger_run *row, fault *f);
 // Gives a delayed run its place in a lane.
