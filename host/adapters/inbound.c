@@ -9,11 +9,12 @@
 
 #include <stdio.h>
 #include <uthash.h>
+#include <utlist.h>
 #include <xxhash.h>
 
 #define MOST_HELD 32768
 #define MOST_HELD_BYTES (64 << 20)
-#define WIDEST_WINDOW 8192
+#define WIDEST_WINDOW 4096
 // A paced link holds about as many messages as its listener finishes in this time.
 #define EPOCH_NS (250 * NS_PER_MS)
 // It hands them all back when, for this long, it has held many times more than that.
@@ -23,14 +24,20 @@
 
 // A message that the outside system has delivered and that is not acknowledged yet.
 typedef struct loan {
-    UT_hash_handle hh;
-    XXH128_hash_t key; // of its identity, or of its body if it has none
-    struct loan *twin; // a later delivery of the same message, which shares this one's fate
+    struct loan *prev, *next;
+    XXH128_hash_t key;     // of its identity, or of its content if it has none
+    struct orphan *orphan; // set once its session has ended
     uint32_t size, receipt_len;
-    bool live; // the receipt is the present session's
     bool aged; // it was already held at the last renewal
     char receipt[];
 } loan;
+
+// A loan whose receipt is void. Its redelivery brings a new one, and is not lent a second time, so
+// the message keeps its place and its count of attempts.
+typedef struct orphan {
+    UT_hash_handle hh; // by the loan's key, while it has no receipt
+    buffer receipt;
+} orphan;
 
 typedef struct {
     loan *loan;
@@ -54,6 +61,7 @@ struct inbound {
     ARRAY(message *) batch;
 
     loan *loans;
+    orphan *orphans;
     size_t held, held_bytes;
     bool recalling; // the driver has asked for the messages back
     bool winding_down;
@@ -175,40 +183,64 @@ bool inbound_selects(inbound *in) {
     return wanted;
 }
 
-static loan *new_loan(inbound *in, bytes receipt) {
+static void set_receipt(buffer *to, bytes receipt) {
+    buffer_append(to, receipt);
+    buffer_put(to, '\0');
+    to->len--;
+}
+
+static loan *new_loan(XXH128_hash_t key, bytes receipt) {
     loan *l = memory_alloc(sizeof(loan) + receipt.len + 1);
-    *l = (loan){.receipt_len = (uint32_t)receipt.len, .live = true};
+    *l = (loan){.key = key, .receipt_len = (uint32_t)receipt.len};
     memcpy(l->receipt, receipt.ptr, receipt.len);
     l->receipt[receipt.len] = '\0';
-    in->held++;
     return l;
 }
 
-// Calls a driver's verb on each receipt of the message that the present session gave.
-static void apply(inbound *in, const loan *l, void (*verb)(void *, bytes)) {
-    for (; l && verb; l = l->twin)
-        if (l->live)
-            verb(in->session, (bytes){l->receipt, l->receipt_len});
+// Calls a driver's verb on the message's receipt, and says whether the present session gave it one.
+static bool apply(inbound *in, const loan *l, void (*verb)(void *, bytes)) {
+    bytes receipt = l->orphan ? (bytes){l->orphan->receipt.ptr, l->orphan->receipt.len}
+                              : (bytes){l->receipt, l->receipt_len};
+    if (receipt.ptr && verb)
+        verb(in->session, receipt);
+    return receipt.ptr != NULL;
 }
 
-static void free_loans(inbound *in, loan *l) {
-    for (loan *twin; l; l = twin) {
-        twin = l->twin;
-        in->held--;
-        in->held_bytes -= l->size;
-        free(l);
+static void end_loan(inbound *in, loan *l) {
+    // NOLINTBEGIN(clang-analyzer-core.NullDereference): both are in their containers
+    if (l->orphan && l->orphan->receipt.ptr)
+        buffer_free(&l->orphan->receipt);
+    else if (l->orphan)
+        HASH_DELETE(hh, in->orphans, l->orphan);
+    DL_DELETE(in->loans, l);
+    // NOLINTEND(clang-analyzer-core.NullDereference)
+    in->held--;
+    in->held_bytes -= l->size;
+    free(l->orphan);
+    free(l);
+}
+
+static void void_receipts(inbound *in) {
+    for (loan *l = in->loans; l; l = l->next) {
+        if (l->orphan && !l->orphan->receipt.ptr)
+            continue;
+        if (!l->orphan)
+            l->orphan = NEW(orphan);
+        free(l->orphan->receipt.ptr);
+        l->orphan->receipt = (buffer){0};
+        HASH_ADD_KEYPTR(hh, in->orphans, &l->key, sizeof l->key, l->orphan);
     }
 }
 
-// Joins a delivery to the held message that it repeats, if there is one. Equal bodies may be
-// different messages, so without an identity it joins only one that has lost its receipt.
-static bool join_twin(inbound *in, loan *l, bool identified, bool redelivered) {
-    loan *first;
-    HASH_FIND_BYHASHVALUE(hh, in->loans, &l->key, sizeof l->key, (unsigned)l->key.low64, first);
-    if (!first || !(identified || (redelivered && !first->live && !first->twin)))
+// Messages without an identity may be mistaken for others of the same content. Each handling still
+// answers for one acknowledgement.
+static bool adopt(inbound *in, XXH128_hash_t key, bytes receipt) {
+    orphan *o;
+    HASH_FIND(hh, in->orphans, &key, sizeof key, o);
+    if (!o)
         return false;
-    l->twin = first->twin;
-    first->twin = l;
+    HASH_DELETE(hh, in->orphans, o);
+    set_receipt(&o->receipt, receipt);
     return true;
 }
 
@@ -262,37 +294,43 @@ static void warn_of_anonymity(inbound *in) {
     in->warned_of_anonymity = true;
 }
 
+static XXH128_hash_t hash_content(inbound *in, bytes body) {
+    message *headers = finish_draft(in, BYTES(""));
+    uint64_t seed = XXH3_64bits(headers->data, headers->fields_len);
+    free(headers);
+    return XXH3_128bits_withSeed(body.ptr, body.len, seed);
+}
+
 void inbound_deliver(inbound *in, const arrival *a) {
     atomic_fetch_add_explicit(&in->link->counters.received, 1, memory_order_relaxed);
     if (in->driver->forgetful) {
         store_arrival(in, a);
         return;
     }
-    loan *l = new_loan(in, a->receipt);
-    if (in->winding_down) {
-        apply(in, l, in->driver->release);
-        free_loans(in, l);
-        return;
-    }
     bool has_dedup_id = in->dedup_identity.len > in->destination_len;
     bytes identity = has_dedup_id ? buffer_bytes(&in->dedup_identity) : a->identity;
-    bytes keyed = identity.ptr ? identity : a->body;
-    l->key = XXH3_128bits(keyed.ptr, keyed.len);
     if (!identity.ptr)
         warn_of_anonymity(in);
-    if (join_twin(in, l, identity.ptr != NULL, a->redelivered))
+    XXH128_hash_t key =
+        identity.ptr ? XXH3_128bits(identity.ptr, identity.len) : hash_content(in, a->body);
+    if ((identity.ptr || a->redelivered) && adopt(in, key, a->receipt))
         return;
 
-    message *m = make_message(in, l, a, identity);
-    if (!a->defect && !a->selected && in->selector && !selector_matches(in->selector, m, 1)) {
-        apply(in, l, in->driver->acknowledge);
-        free_loans(in, l);
-        skip(in, m);
+    loan *l = new_loan(key, a->receipt);
+    message *m = in->winding_down ? NULL : make_message(in, l, a, identity);
+    bool wanted =
+        m && (a->defect || a->selected || !in->selector || selector_matches(in->selector, m, 1));
+    if (!wanted) {
+        apply(in, l, m ? in->driver->acknowledge : in->driver->release);
+        free(l);
+        if (m)
+            skip(in, m);
         return;
     }
     l->size = m->size;
+    in->held++;
     in->held_bytes += m->size;
-    HASH_ADD_BYHASHVALUE(hh, in->loans, key, sizeof l->key, (unsigned)l->key.low64, l);
+    DL_APPEND(in->loans, l);
     ARRAY_PUSH(in->batch, m);
 }
 
@@ -320,16 +358,13 @@ static void collect(inbound *in) {
     for (size_t i = 0; i < endings.count; i++) {
         loan *l = endings.items[i].loan;
         if (endings.items[i].result == FEED_FINISHED) {
-            apply(in, l, in->driver->acknowledge);
-            acknowledged += l->live || l->twin;
+            acknowledged += apply(in, l, in->driver->acknowledge);
         } else if (!in->recalling) {
             // Ending the session is the one way back that every system has, and it keeps order.
             in->winding_down = true;
             apply(in, l, in->driver->release);
         }
-        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every ending's loan is in the table
-        HASH_DELETE(hh, in->loans, l);
-        free_loans(in, l);
+        end_loan(in, l);
     }
     in->recent += acknowledged;
     in->link->counters.acknowledged += acknowledged;
@@ -363,7 +398,7 @@ static void renew_leases(inbound *in, int64_t now_ns) {
     if (!in->lease_ns || now_ns - in->renewed_ns < in->lease_ns / 4)
         return;
     in->renewed_ns = now_ns;
-    for (loan *l = in->loans; l; l = l->hh.next) {
+    for (loan *l = in->loans; l; l = l->next) {
         if (l->aged)
             apply(in, l, in->driver->renew);
         l->aged = true;
@@ -397,14 +432,6 @@ static demand measure_demand(inbound *in, int64_t now_ns) {
     if (!full && !in->winding_down)
         d.room = least(d.window - active, MOST_HELD - in->held);
     return d;
-}
-
-static void void_receipts(inbound *in) {
-    for (loan *l = in->loans; l; l = l->hh.next) {
-        free_loans(in, l->twin);
-        l->twin = NULL;
-        l->live = false;
-    }
 }
 
 bool inbound_run(inbound *in, void *session, fault *f) {

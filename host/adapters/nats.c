@@ -16,6 +16,7 @@
 // The server's own ceiling on max_payload, with room for the subjects.
 #define LARGEST_MESSAGE_BYTES (65 << 20)
 #define HEADERS_TOO_LARGE 10097 // a JetStream error that libnats has no name for
+#define BUSY_WINDOW 1024
 #define INBOX_SIZE 96
 #define LONGEST_SUBJECT 1024
 
@@ -37,6 +38,7 @@ typedef struct {
     pthread_mutex_t lock; // protects the rest, which libnats's thread writes
     pthread_cond_t changed;
     message_list arrived;
+    size_t wake_at; // how many of them are worth waking the link for
     bool ended;
 } session;
 
@@ -46,9 +48,9 @@ static void on_message(natsConnection *connection, natsSubscription *subscriptio
     session *s = user;
     pthread_mutex_lock(&s->lock);
     ARRAY_PUSH(s->arrived, m);
-    bool first = s->arrived.count == 1;
+    bool enough = s->arrived.count == s->wake_at;
     pthread_mutex_unlock(&s->lock);
-    if (first)
+    if (enough)
         link_wake(s->link);
 }
 
@@ -141,6 +143,7 @@ static bool subscribe(session *s, fault *f) {
 static void *open_session(adapter_link *l, fault *f) {
     session *s = NEW(session);
     s->link = l;
+    s->wake_at = 1;
     pthread_mutex_init(&s->lock, NULL);
     pthread_cond_init(&s->changed, NULL);
     // libnats gathers writes for a millisecond, which one message at a time would pay each time.
@@ -303,9 +306,12 @@ static bool lost(session *s, const char *what, fault *f) {
 static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     session *s = self;
     bool ok = !d || pull(s, d, f);
+    // While a backlog drains, messages cross threads in batches, a millisecond late at worst.
+    bool busy = d && d->window >= BUSY_WINDOW && clock_monotonic_ns() - s->heard_ns < 2 * NS_PER_MS;
     pthread_mutex_lock(&s->lock);
     message_list batch = s->arrived;
     s->arrived = s->spare;
+    s->wake_at = busy ? d->window / 4 : 1;
     bool ended = s->ended;
     pthread_mutex_unlock(&s->lock);
 
@@ -314,8 +320,9 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
         const char *reply = libnats.natsMsg_GetReply(m);
         ok &= !d ? take_confirmation(s, m, f)
                  : (reply ? take_message(s, m, reply, f) : take_status(s, m, f));
-        libnats.natsMsg_Destroy(m);
     }
+    for (size_t i = 0; i < batch.count; i++)
+        libnats.natsMsg_Destroy(batch.items[i]);
     s->spare = (message_list){batch.items, 0, batch.capacity};
     int64_t now_ns = clock_monotonic_ns();
     if (batch.count)
@@ -328,7 +335,7 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     if (!s->drained && s->awaited &&
         now_ns - s->heard_ns > PULL_WAIT_NS + NATS_PATIENCE_MS * NS_PER_MS)
         return lost(s, "JetStream does not answer", f);
-    link_wait(s->link, -1, timeout_ms);
+    link_wait(s->link, -1, busy ? 1 : timeout_ms);
     return true;
 }
 

@@ -244,6 +244,23 @@ for _, entry in ipairs(BROKERS) do
       common.await_state(consumer, "inbound", "connected")
     end)
 
+    it("keeps a retrying message's attempts over a reconnection", function()
+      broker:publish(name, { { "stubborn" } })
+      local host = start({ maxDeliveries = 10000, redeliveryMultiplier = 1, redeliveryDelay = 100 },
+        { before = 'assert(io.open("go"), "not yet")' })
+      host:eventually(function() return host:listener("orders").failed >= 3 end, 90)
+      broker:stop()
+      common.await_state(host, "inbound", "disconnected")
+      broker:start()
+      -- librdkafka reconnects within its session, so there nothing is delivered again.
+      host:eventually(function() return common.link(host, "inbound").received >= 2 or kind == "kafka" end, 90)
+      common.await_state(host, "inbound", "connected")
+      host:write("go", "")
+      assert_each_once(host, 1)
+      assert.equal(host:listener("orders").failed + 1, host:value("SELECT attempt FROM seen"))
+      assert_all_acknowledged(host)
+    end)
+
     if kind == "activemq" or kind == "rabbitmq" then
       it("keeps a durable topic subscription's messages while the host is down", function()
         local host = start({ destinationLookup = "/topic/" .. name })
