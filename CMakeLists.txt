@@ -28,7 +28,7 @@ find_package(Threads REQUIRED)
 find_package(nng REQUIRED)
 find_program(LUAJIT luajit REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  luajit sqlite3 yajl libxxhash openssl libevent libevent_openssl libevent_pthreads)
+  luajit sqlite3 yajl libxxhash openssl libevent)
 find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
 pkg_check_modules(CURL REQUIRED libcurl)
