@@ -25,8 +25,11 @@ static void report_failure(slice *s, const message *m, unsigned attempt, outcome
                            bytes reason) {
     char digits[16];
     snprintf(digits, sizeof digits, "%u", attempt);
-    log_field fields[] = {{BYTES("attempt"), bytes_of(digits), true},
-                          {BYTES("reason"), reason, false}};
+    const buffer *correlation = &s->runner->correlation_id;
+    log_field fields[] = {
+        {BYTES("correlationId"), correlation->len ? buffer_bytes(correlation) : NO_BYTES, false},
+        {BYTES("attempt"), bytes_of(digits), true},
+        {BYTES("reason"), reason, false}};
     bool final = result == OUTCOME_REJECTED;
     api_write_log(final ? LOG_LEVEL_ERROR : LOG_LEVEL_WARN,
                   bytes_of(final ? "message dead-lettered" : "message failed and will be retried"),
@@ -36,8 +39,10 @@ static void report_failure(slice *s, const message *m, unsigned attempt, outcome
 }
 
 static void settle(slice *s, delivery *d, const verdict *v) {
-    // Settling may free the message, so the log gets its id alone.
+    // Settling may free the message, so the log gets copies of its ids.
     message heading = {.id = d->message->id};
+    s->runner->correlation_id.len = 0;
+    buffer_append(&s->runner->correlation_id, message_field(d->message, FIELD_CORRELATION_ID));
     unsigned attempt = d->count;
     fault f;
     s->runner->unit.delivery = d;

@@ -126,13 +126,13 @@ static source_file keep_source(lua_State *L, script *s, int index, const char *m
 }
 
 static int native_load(lua_State *L) {
-    luaL_checktype(L, 2, LUA_TTABLE);
+    luaL_checktype(L, 1, LUA_TTABLE);
     buffer *description = scratch_push(L);
     script *s = NEW(script);
-    s->main = keep_source(L, s, 2, NULL);
-    s->load_timeout_ms = read_count(L, 2, "timeoutMs", LOAD_TIMEOUT_MS);
-    s->memory_limit_bytes = (size_t)read_count(L, 2, "memoryLimitBytes", MEMORY_LIMIT_BYTES);
-    for (begin_entries(L, 2, "libs"); lua_next(L, -2); lua_pop(L, 1))
+    s->main = keep_source(L, s, 1, NULL);
+    s->load_timeout_ms = read_count(L, 1, "timeoutMs", LOAD_TIMEOUT_MS);
+    s->memory_limit_bytes = (size_t)read_count(L, 1, "memoryLimitBytes", MEMORY_LIMIT_BYTES);
+    for (begin_entries(L, 1, "libs"); lua_next(L, -2); lua_pop(L, 1))
         ARRAY_PUSH(s->libs, keep_source(L, s, lua_gettop(L), keep_key(L, s).ptr));
     fault f;
     if (!pool_load(s, description, &f)) {

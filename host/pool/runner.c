@@ -102,6 +102,7 @@ void runner_close(runner *r) {
     draft_free(&r->draft);
     buffer_free(&r->reason);
     buffer_free(&r->trace);
+    buffer_free(&r->correlation_id);
     buffer_free(&r->scratch);
     http_client_close(r->http);
     sql_detach(r->reader_sql);

@@ -50,6 +50,7 @@ struct runner {
     unit unit;
     call_state call;
     buffer reason, trace;
+    buffer correlation_id; // of the message being settled
     // These are made on first use, and reused.
     draft draft;
     buffer scratch;

@@ -188,7 +188,7 @@ end
 -- The file runs as a listener's script does, so that its time and memory are bounded.
 local function read_file(path, keys)
   local script = { path = path, source = must(sources.read(path)) }
-  local loaded, raw = must(pool.load(nil, script))
+  local loaded, raw = must(pool.load(script))
   pool.discard(loaded)
   if type(raw) ~= "table" then failure.raise('%s: must return a table, such as return { db = "moonbean.db" }', path) end
   if keys then

@@ -108,7 +108,7 @@ local function make_plan(self, found, config)
   end
   for _, script in ipairs(tables.joined(edited, added)) do
     local old = plan.before[script.path]
-    local new, problem = listener.load(self.pool, script, found.libs, config)
+    local new, problem = listener.load(script, found.libs, config)
     problem = problem or new and listener.clash(new, accepted)
     if new and not problem then
       accept(new)
@@ -138,7 +138,7 @@ end
 -- Brings back a listener that was removed to make way for its own file under another name.
 local function restore(self, old)
   local script = old.script
-  old.loaded = pool.load(self.pool, { path = script.path, source = script.source, libs = old.libs })
+  old.loaded = pool.load({ path = script.path, source = script.source, libs = old.libs })
   return old.loaded and start(self, old, true)
 end
 

@@ -118,14 +118,13 @@ local function describe(script, libs, description, config)
 end
 
 --- Runs a script's top level and checks what it returns.
----@param pool moonbean.Pool?
 ---@param script moonbean.ListenerSource
 ---@param libs table<string, moonbean.Source>
 ---@param config moonbean.Config
 ---@return moonbean.Listener?, string?
-function listener.load(pool, script, libs, config)
+function listener.load(script, libs, config)
   if script.error then return nil, script.error end
-  local loaded, description = native.load(pool, { path = script.path, source = script.source, libs = libs })
+  local loaded, description = native.load({ path = script.path, source = script.source, libs = libs })
   if not loaded then return nil, description end
   local self, problem = failure.catch(rules.within, script, describe, script, libs, description, config)
   if not self then

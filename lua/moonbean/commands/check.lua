@@ -21,7 +21,7 @@ local function check_listeners(settings, report)
     })
   end
   for _, script in ipairs(found.scripts) do
-    local each, problem = listener.load(nil, script, found.libs, settings)
+    local each, problem = listener.load(script, found.libs, settings)
     if each then
       pool.discard(each.loaded)
       problem = listener.clash(each, loaded)

@@ -86,11 +86,10 @@ function pool.close(handle) end
 
 --- Runs a script's top level in a new state, with bounded time and memory. Every instance is made
 --- from this snapshot. The description is a plain copy of what the script returned, of any type.
----@param handle moonbean.Pool? nil to check a script without a broker
 ---@param source moonbean.ScriptSource
 ---@return moonbean.Script? script
 ---@return any description or the error, with file and line
-function pool.load(handle, source) end
+function pool.load(source) end
 
 --- Frees a script that is not going to be deployed.
 ---@param script moonbean.Script

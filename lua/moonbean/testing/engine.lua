@@ -139,7 +139,7 @@ function Engine:start(directory, names, options, loaded)
   self.pool = must(pool.open(self.broker, { http = function(request) return self:answer(request) end }))
   for _, name in ipairs(rules.list(rules.text)(type(names) == "table" and names or { names }, "names")) do
     local script, libs = find_script(directory, name)
-    local each = must(listener.load(self.pool, script, libs, settings))
+    local each = must(listener.load(script, libs, settings))
     local clash = listener.clash(each, loaded)
     table.insert(loaded, each)
     if clash then failure.raise("%s", clash) end
@@ -148,7 +148,7 @@ function Engine:start(directory, names, options, loaded)
   listener.sort(loaded)
   for name, source in pairs({ ["moonbean.testing"] = RELAY, ["moonbean.testing.topics"] = RECORDER }) do
     local script = { name = name, path = name, source = source }
-    table.insert(loaded, 1, (must(listener.load(self.pool, script, {}, defaults))))
+    table.insert(loaded, 1, (must(listener.load(script, {}, defaults))))
   end
   self:deploy(loaded)
   return must(self:settle())
