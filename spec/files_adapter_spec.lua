@@ -97,6 +97,7 @@ describe("the files adapter #concurrent", function()
     drop("order", "second")
     host:write("go", "")
     await_left(host, {})
+    await_count(host, 2) -- the first may still be snoozing
     assert.same({ "first", "second" }, host:column("SELECT body FROM seen ORDER BY body"))
   end)
 
