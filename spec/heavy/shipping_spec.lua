@@ -68,17 +68,11 @@ describe("shipping", function()
       succeed({ moonbean, "test" }, options)
     end)
 
-    it("installs a manual page", function()
+    it("installs a manual page and a systemd unit", function()
       local page = succeed({ "zcat", shipped .. "/usr/local/share/man/man1/moonbean.1.gz" })
       assert.matches("^%.TH MOONBEAN 1", page)
       contains(page, "dlq")
-    end)
-
-    it("installs a unit that systemd accepts", function()
-      succeed({ "install", "-D", "/bin/sh", shipped .. "/bin/sh" })
-      local result = system.run({ "systemd-analyze", "verify", "--man=no", "--recursive-errors=no", "--root", shipped,
-        shipped .. "/usr/local/lib/systemd/system/moonbean.service" })
-      assert.same({ status = 0, stdout = "", stderr = "" }, result)
+      contains(system.read(shipped .. "/usr/local/lib/systemd/system/moonbean.service"), "ExecStart=moonbean run")
     end)
 
     describe("the package", function()
@@ -91,12 +85,15 @@ describe("shipping", function()
       -- Installing needs the network; the host's default ports need to be away from it.
       setup(function()
         system.write(shipped .. "/Containerfile", "FROM base\nCOPY moonbean.deb /\n"
-          .. "RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install /moonbean.deb\n")
+          .. "RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install /moonbean.deb"
+          .. " && apt-get -qq install --no-install-recommends systemd\n")
         podman("build", "--isolation=chroot", "--pull=never", "--network=host", "--tag", "installed", shipped)
       end)
 
       before_each(function()
-        machine = start_container("--network=none", "--workdir", "/root", "installed", "sleep", "600")
+        machine = start_container("--network=none", "--workdir", "/root", "--systemd=always", "installed",
+          "/lib/systemd/systemd")
+        system.eventually(function() shell("systemctl is-active multi-user.target") end)
       end)
 
       it("handles a first message in three commands", function()
@@ -119,16 +116,15 @@ describe("shipping", function()
         assert.equal(3, count)
       end)
 
-      it("prepares what the unit's commands need, and keeps the data through a purge", function()
-        local unit = shell("cat /usr/lib/systemd/system/moonbean.service")
-        shell("install -d -o moonbean /var/lib/moonbean; cd /var/lib/moonbean; setpriv --reuid moonbean "
-          .. "--regid moonbean --clear-groups " .. unit:match("ExecStart=([^\n]+)") .. " 2>/log >&2 & echo $! >/pid")
-        system.eventually(function() shell("moonbean send hello kept") end)
-        shell(("echo '%s' >/etc/moonbean/listeners/hello.lua"):format(listener(1)))
-        shell("export MAINPID=$(cat /pid); " .. unit:match("ExecReload=([^\n]+)"):gsub("%$%$", "$"))
-        system.eventually(function() contains(shell("cat /log"), "version 1 got kept") end)
+      it("has a service that reloads, outlasts an upgrade, and leaves its data after a purge", function()
+        shell("systemctl enable --now moonbean; moonbean send hello kept")
+        assert.equal("moonbean\n", shell("stat -c %U /var/lib/moonbean/moonbean.db"))
+        shell(("echo '%s' >/etc/moonbean/listeners/hello.lua; systemctl reload moonbean"):format(listener(1)))
+        system.eventually(function() contains(shell("journalctl -u moonbean"), "version 1 got kept") end)
+        shell("dpkg --install /moonbean.deb; moonbean health --ready")
         assert.equal("640\n", shell("stat -c %a /etc/moonbean/moonbean.lua"))
         shell("dpkg --purge moonbean; test ! -e /etc/moonbean/moonbean.lua")
+        assert.equal("inactive\n", shell("systemctl show --value --property=ActiveState moonbean"))
         shell("test -s /var/lib/moonbean/moonbean.db; test -s /etc/moonbean/listeners/hello.lua")
       end)
     end)
