@@ -20,6 +20,9 @@ static SSL_CTX *new_context(const SSL_METHOD *method) {
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     // Frames and HTTP messages mark their own ends, so a missing close_notify hides nothing.
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    // A TLS 1.3 ticket arrives just as a client first writes. python3-stomp reads it on another
+    // thread, with no lock, and now and then hangs.
+    SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                   SSL_MODE_RELEASE_BUFFERS);
     return context;
