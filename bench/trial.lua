@@ -141,9 +141,17 @@ local function total(list, field, prefix)
 end
 
 --- Returns the time at which the listeners whose names start with `prefix` had handled `count`.
+--- A listener counts a message as its handler returns, but a destination only after the commit.
 function trial.await_handled(host, count, prefix)
   return trial.await_status(host, function(status)
-    return total(status.listeners, "acknowledged", prefix or "") >= count
+    local committed = 0
+    for _, destination in ipairs(status.destinations) do
+      local consumer = destination.consumers[1]
+      if consumer and consumer:find(prefix or "", 1, true) == 1 then
+        committed = committed + destination.acknowledged
+      end
+    end
+    return committed >= count
   end)
 end
 
