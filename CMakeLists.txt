@@ -11,6 +11,7 @@ set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 option(MOONBEAN_WERROR "Treat compiler warnings as errors" OFF)
+option(MOONBEAN_SHARED "Link SQLite, LuaJIT and yajl as shared libraries, at some cost in speed" OFF)
 set(MOONBEAN_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
 
 add_compile_definitions(_GNU_SOURCE)
@@ -27,8 +28,13 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(nng REQUIRED)
 find_program(LUAJIT luajit REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  luajit sqlite3 yajl libxxhash openssl libevent)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libxxhash openssl libevent)
+# Every message runs through these three, and their archives are faster than their shared libraries.
+# Sanitizers' suppressions go by the name of a shared library.
+pkg_check_modules(HOT REQUIRED luajit sqlite3 yajl)
+if(NOT MOONBEAN_SHARED AND NOT MOONBEAN_SANITIZE)
+  set(HOT_LINK_LIBRARIES -l:libluajit-5.1.a -l:libsqlite3.a -l:libyajl_s.a)
+endif()
 find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
 pkg_check_modules(CURL REQUIRED libcurl)
@@ -46,13 +52,17 @@ add_custom_command(OUTPUT embedded.c
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} VERBATIM)
 
 add_library(host STATIC ${sources} embedded.c)
-target_include_directories(host PUBLIC host ${CURL_INCLUDE_DIRS})
+target_include_directories(host PUBLIC host ${HOT_INCLUDE_DIRS} ${CURL_INCLUDE_DIRS})
 target_compile_definitions(host PUBLIC MOONBEAN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(host PUBLIC PkgConfig::LIBRARIES nng::nng ${HTTP_PARSER}
+target_link_libraries(host PUBLIC ${HOT_LINK_LIBRARIES} PkgConfig::LIBRARIES nng::nng ${HTTP_PARSER}
   Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_executable(moonbean host/program/main.c)
 target_link_libraries(moonbean PRIVATE host)
+# Lua's C modules need the first. The second keeps the process to one SQLite, whose file locks a
+# second copy would break.
+target_link_options(moonbean PRIVATE
+  "LINKER:--export-dynamic-symbol=lua*" "LINKER:--export-dynamic-symbol=sqlite3_*")
 
 include(cmake/adapters.cmake)
 include(cmake/package.cmake)

@@ -23,27 +23,25 @@ local orders = {
   { "Bare SQLite inserts, no broker", sqlite, against = { "Redis", redis } },
 }
 
-local function one_in_flight(notices)
-  local announce = notices and ('ctx:send(%q, "", { deliveryMode = "NON_PERSISTENT" })'):format(notices)
-  local host = trial.orders_host({ after = announce })
+local function one_in_flight()
+  local host = trial.orders_host()
   local count = trial.size(SINGLY.count)
-  local report = trial.send(host, "latency", { count = count, notices = notices })
+  local report = trial.send(host, "latency", { count = count })
   trial.await_handled(host, count)
   trial.verify_orders(host.db, count)
   return report
 end
 
-local committed = trial.define("latency-committed", one_in_flight, "/topic/committed")
-local confirmed = trial.define("latency-confirmed", one_in_flight)
+local singly = trial.define("latency-stomp", one_in_flight)
 local redis_singly = { "Redis", trial.define("latency-redis", peers.redis, "redis", SINGLY) }
 
 local latency = {
   name = "latency",
   title = "One order in flight",
-  { "Send to row committed, p50", committed, "committed50", "ms", against = redis_singly, must = 1, aim = 0.5 },
-  { "Send to row committed, p99", committed, "committed99", "ms", against = redis_singly, must = 1, aim = 0.5 },
-  { "Send to confirm, p50", confirmed, "confirmed50", "ms", against = redis_singly },
-  { "Send to confirm, p99", confirmed, "confirmed99", "ms", against = redis_singly },
+  { "Send to row committed, p50", singly, "committed50", "ms", against = redis_singly, must = 1, aim = 0.5 },
+  { "Send to row committed, p99", singly, "committed99", "ms", against = redis_singly, must = 1, aim = 0.5 },
+  { "Send to confirm, p50", singly, "confirmed50", "ms", against = redis_singly },
+  { "Send to confirm, p99", singly, "confirmed99", "ms", against = redis_singly },
 }
 
 local function milliseconds_to_get(host, path)

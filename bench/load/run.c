@@ -29,8 +29,7 @@ static const struct {
     {NUMBER(port)},        {NUMBER(first)}, {NUMBER(count)},  {NUMBER(window)},    {NUMBER(batch)},
     {NUMBER(connections)}, {NUMBER(bytes)}, {NUMBER(depth)},  {NUMBER(groups)},    {NUMBER(keys)},
     {NUMBER(priorities)},  {NUMBER(dedup)}, {NUMBER(due_ms)}, {TEXT(destination)}, {TEXT(region)},
-    {TEXT(header)},        {TEXT(notices)}, {TEXT(ca)},       {TEXT(path)},        {TEXT(phase)},
-    {TEXT(acks)},
+    {TEXT(header)},        {TEXT(ca)},      {TEXT(path)},     {TEXT(phase)},       {TEXT(acks)},
 };
 
 static int64_t started_ns, finished_ns;

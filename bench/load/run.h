@@ -18,13 +18,12 @@ typedef struct {
     int64_t dedup;        // nonzero gives each message a random UUID as its dedup id
     int64_t due_ms;       // every message is delayed until this long after the start
     const char *destination;
-    const char *region;  // a property
-    const char *header;  // one more, as "name:value"
-    const char *notices; // a topic on which the listener announces each order
-    const char *ca;      // connect with TLS, trusting this file
-    const char *path;    // a database, or a file to write
-    const char *phase;   // of a peer: "both", "store" or "drain"
-    const char *acks;    // of the JetStream consumer: "last" of a batch, or "each"
+    const char *region; // a property
+    const char *header; // one more, as "name:value"
+    const char *ca;     // connect with TLS, trusting this file
+    const char *path;   // a database, or a file to write
+    const char *phase;  // of a peer: "both", "store" or "drain"
+    const char *acks;   // of the JetStream consumer: "last" of a batch, or "each"
 } run_options;
 
 extern run_options options;

@@ -5,6 +5,7 @@
 #include "modes.h"
 #include "order.h"
 #include "run.h"
+#include "table.h"
 
 #include <stdio.h>
 #include <sys/resource.h>
@@ -60,27 +61,21 @@ void stomp_produce(void) {
     channel_pump(&(protocol){greet, request, reply});
 }
 
-// A receipt may precede the handler, but what the handler sends leaves only after its commit.
+// A receipt may precede the handler, so the row is then looked for in the database.
 void stomp_latency(void) {
     channel c;
     channel_open(&c);
     greet(&c);
-    if (options.notices) {
-        buffer_printf(&c.out, "SUBSCRIBE\nid:0\nreceipt:0\ndestination:%s", options.notices);
-        call(&c, BYTES("RECEIPT"));
-    }
+    table_watch();
     run_start();
-    for (int64_t i = 0; i < options.count; i++) {
-        order_frame(&c.out, options.first + i, true);
+    for (int64_t id = options.first; id < options.first + options.count; id++) {
+        order_frame(&c.out, id, true);
         int64_t sent_ns = clock_monotonic_ns();
         channel_flush(&c);
-        for (int awaited = options.notices ? 2 : 1; awaited; awaited--) {
-            bytes frame = await_frame(&c);
-            bool notice = bytes_start_with(frame, BYTES("MESSAGE"));
-            if (!notice)
-                expect(frame, BYTES("RECEIPT"));
-            run_sample(notice ? UNTIL_COMMITTED : UNTIL_CONFIRMED, clock_monotonic_ns() - sent_ns);
-        }
+        expect(await_frame(&c), BYTES("RECEIPT"));
+        run_sample(UNTIL_CONFIRMED, clock_monotonic_ns() - sent_ns);
+        table_await(id);
+        run_sample(UNTIL_COMMITTED, clock_monotonic_ns() - sent_ns);
     }
     run_finish();
 }

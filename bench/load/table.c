@@ -11,7 +11,7 @@
 #define MOST_ORDER_BYTES 1024
 
 static sqlite3 *db;
-static sqlite3_stmt *begin, *commit, *insert, *set_offset;
+static sqlite3_stmt *begin, *commit, *insert, *set_offset, *find;
 
 static void must(bool succeeded) {
     CHECK(succeeded, "sqlite: %s", sqlite3_errmsg(db));
@@ -83,6 +83,19 @@ void table_set_offset(const char *offset) {
 
 void table_commit(void) {
     step(commit);
+}
+
+void table_watch(void) {
+    open_database("");
+    find = prepare("SELECT 1 FROM orders WHERE id = ?");
+}
+
+void table_await(int64_t id) {
+    sqlite3_bind_int64(find, 1, id);
+    for (int result = SQLITE_DONE; result != SQLITE_ROW; sqlite3_reset(find)) {
+        result = sqlite3_step(find);
+        must(result == SQLITE_ROW || result == SQLITE_DONE);
+    }
 }
 
 static void store_orders(void (*store)(bytes body)) {

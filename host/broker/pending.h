@@ -4,7 +4,7 @@
 #include "broker/state.h"
 
 // The longest that work waits for its commit while more keeps coming.
-#define COMMIT_WITHIN_NS (3 * NS_PER_MS)
+#define COMMIT_WITHIN_NS (5 * NS_PER_MS)
 // With more than this uncommitted, producers wait.
 #define CONGESTED_BYTES ((size_t)32 << 20)
 

@@ -6,6 +6,8 @@
 // A view that is offered more than this without being read goes back and reads the lane again.
 #define LEADS_MAX 8192
 #define READ_COST 16
+#define CACHE_LINE_BYTES 64
+#define PREFETCH_BYTES 512
 
 view *view_open(queue *q, const char *selector_text, selector *compiled, bool remote) {
     for (view *v = q->views; v; v = v->sibling) {
@@ -168,6 +170,12 @@ static bool stored_only(const view *v) {
     return v->remote || b->store_first_until_ns;
 }
 
+// It was written on another core, and can cross over while the one before it is handled.
+static void prefetch(const message *m) {
+    for (size_t offset = 0; offset < PREFETCH_BYTES; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)m + offset);
+}
+
 view_result view_next(view *v, int *budget, run **found, unsigned *slot) {
     while (*budget > 0) {
         int lane = v->unread ? __builtin_ctz(v->unread) : LANE_COUNT;
@@ -194,6 +202,8 @@ view_result view_next(view *v, int *budget, run **found, unsigned *slot) {
         *found = r;
         *slot = FIRST_SLOT(l->slots);
         l->slots &= l->slots - 1;
+        if (l->slots)
+            prefetch(r->segment->messages[FIRST_SLOT(l->slots)]);
         if (eligible(v, r, *slot))
             return VIEW_FOUND;
         *budget -= 1;

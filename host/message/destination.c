@@ -50,6 +50,9 @@ static const char *name_error(bytes name, bool wildcards) {
 
 // Leaves the name in `text`. Returns false for a prefix that means nothing.
 static bool read_prefix(bytes *text, destination_kind *kind) {
+    *kind = DESTINATION_QUEUE;
+    if (!memchr(text->ptr, '/', text->len) && !memchr(text->ptr, ':', text->len))
+        return true;
     bool rooted = false;
     if (skip(text, "java:")) {
         skip(text, "/");
@@ -58,7 +61,6 @@ static bool read_prefix(bytes *text, destination_kind *kind) {
         rooted = skip(text, "/");
     }
     bool jndi = skip(text, "jms/");
-    *kind = DESTINATION_QUEUE;
     if (skip(text, "topic/") || skip(text, "topic://"))
         *kind = DESTINATION_TOPIC;
     else if (skip(text, "temp-queue/") || skip(text, "remote-temp-queue/"))

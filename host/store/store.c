@@ -4,11 +4,15 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/restart.h"
+#include "store/checkpoint.h"
 #include "store/gather.h"
 #include "store/guard.h"
 #include "store/query.h"
 #include "store/schema.h"
 
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <utlist.h>
@@ -21,6 +25,7 @@
 #define GAP_EVERY_WHEN_WRITING_NS (27 * NS_PER_MS)
 #define WRITING_REMEMBERED_NS (5000 * NS_PER_MS)
 #define BUSY_WARNING_TRIES 5000
+#define SAVEPOINT_MEMORY_BYTES (1 << 20)
 #define OPEN_TIMEOUT_MS 10000
 
 enum { BEGIN, COMMIT, ROLLBACK, SAVEPOINT, RELEASE, ROLLBACK_TO, DATA_VERSION };
@@ -55,14 +60,25 @@ struct store {
     sql *sql;
     query_set *queries;
     gather gather;
+    checkpointer *checkpointer;
     bool in_transaction, committing;
     int64_t ended_ns, last_gap_ns, outside_write_ns;
     int64_t data_version;
 };
 
-// Counting allocations costs a global mutex on each one.
-__attribute__((constructor)) static void configure_sqlite(void) {
+__attribute__((constructor(200))) static void configure_sqlite(void) {
+    // Counting allocations costs a global mutex on each one.
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+    // A savepoint's old pages then take one allocation, and go to a file only past this size. With
+    // temp_store = MEMORY they would take five for each page, without limit.
+    sqlite3_config(SQLITE_CONFIG_STMTJRNL_SPILL, SAVEPOINT_MEMORY_BYTES);
+}
+
+// The database's directory is the one place that is sure to be writable.
+static void put_temporary_files_beside(const char *path) {
+    static char directory[PATH_MAX];
+    snprintf(directory, sizeof directory, "%s", path);
+    sqlite3_temp_directory = dirname(directory);
 }
 
 static int veto_commit(void *user) {
@@ -120,7 +136,7 @@ static bool prepare_file(store *s, fault *f) {
     return query_script(s->db,
                         "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
                         "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF;"
-                        "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384;"
+                        "PRAGMA temp_store = FILE; PRAGMA cache_size = -8192;"
                         "PRAGMA journal_size_limit = 33554432",
                         f) &&
            (!needs_creating || schema_create(s->db, f)) &&
@@ -139,8 +155,12 @@ store *store_open(const char *path, fault *f) {
         store_close(s);
         return NULL;
     }
+
+    put_temporary_files_beside(store_path(s));
     sqlite3_commit_hook(s->db, veto_commit, s);
     sqlite3_busy_handler(s->db, wait_while_busy, s);
+
+    s->checkpointer = checkpoint_attach(s->db);
     s->sql = sql_attach(s->db);
     s->queries = query_open(s->db, statements, COUNT_OF(statements));
     return s;
@@ -149,6 +169,7 @@ store *store_open(const char *path, fault *f) {
 void store_close(store *s) {
     if (!s)
         return;
+    checkpoint_detach(s->checkpointer);
     query_close(s->queries);
     if (s->sql)
         sql_detach(s->sql);
