@@ -70,6 +70,24 @@ describe("a topic #concurrent", function()
     await_status(host, "/topic/t", { unwanted = 1 })
   end)
 
+  it("finds the subscriptions that want a number, however it is written", function()
+    local host = start({
+      whole = on("t", { messageSelector = "n = 7" }),
+      real = on("t", { messageSelector = "7.0 = n" }),
+      zero = on("t", { messageSelector = "n = 0" }),
+      text = on("t", { messageSelector = "n = '7'" }),
+    })
+    local messages = {}
+    for index, n in ipairs({ "7", "07", "7.00", "-0.0", "seven", "+7" }) do
+      messages[index] = { "/topic/t", n, { n = n } }
+    end
+    host:send_all(messages)
+    await(host, "whole", { "7", "07", "7.00", "+7" })
+    await(host, "real", { "7", "07", "7.00", "+7" })
+    await(host, "zero", { "-0.0" })
+    await(host, "text", { "7" })
+  end)
+
   it("keeps a durable subscription, as an orphan, until it is unsubscribed", function()
     local host = start({ a = on("t"), b = on("t") })
     assert.error_matches(function() api(host, "unsubscribe", { name = "a" }) end, "in use by a")

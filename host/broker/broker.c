@@ -252,7 +252,7 @@ void broker_promise(broker *b, bool promised) {
 
 bool broker_overdue(broker *b, int64_t now_ns) {
     int64_t since_ns = b->pending_since_ns;
-    return since_ns && now_ns - since_ns >= COMMIT_WITHIN_NS;
+    return since_ns && now_ns - since_ns >= COMMIT_WITHIN_NS && now_ns >= b->handlers_turn_ns;
 }
 
 void broker_store_first(broker *b, int64_t duration_ms) {

@@ -9,6 +9,9 @@
 #include "broker/run.h"
 #include "broker/view.h"
 
+#define TURN_PER_COMMIT 3
+#define LONGEST_TURN_NS (25 * NS_PER_MS)
+
 // Calls back those who waited, and leaves the batch empty.
 static void close_batch(broker *b, batch *done, const fault *failure) {
     for (size_t i = 0; i < done->runs.count; i++)
@@ -140,8 +143,16 @@ static void abandon(broker *b, const fault *f) {
     b->awaited = false;
 }
 
+// Storing a message can cost more than handling it. If such commits followed one another, handlers
+// would fall ever further behind, so after a long one they get a longer turn.
+static void give_handlers_a_turn(broker *b, int64_t began_ns) {
+    int64_t now_ns = clock_monotonic_ns(), turn_ns = TURN_PER_COMMIT * (now_ns - began_ns);
+    b->handlers_turn_ns = now_ns + (turn_ns < LONGEST_TURN_NS ? turn_ns : LONGEST_TURN_NS);
+}
+
 bool commit_now(broker *b, fault *f) {
     bool committed = store_begin(b->store, f);
+    int64_t began_ns = clock_monotonic_ns();
     if (committed) {
         int64_t now_ms = clock_steady_ms();
         broker_lock(b);
@@ -159,6 +170,7 @@ bool commit_now(broker *b, fault *f) {
         abandon(b, f);
     broker_unlock(b);
     plan_clear(&b->plan);
+    give_handlers_a_turn(b, began_ns);
     return committed;
 }
 

@@ -105,11 +105,11 @@ static void end_stall(broker *b) {
 static bool commit_wanted(broker *b, int64_t now_ns) {
     if (!b->pending_since_ns)
         return false;
-    bool promised = b->promised;
-    if (b->awaited && !promised)
-        return true;
-    return (!b->stalled_until_ns || b->awaited) &&
-           now_ns - b->pending_since_ns >= COMMIT_WITHIN_NS + (promised ? GRACE_NS : 0);
+    if (b->stalled_until_ns && !b->awaited)
+        return false;
+    if (b->promised)
+        return broker_overdue(b, now_ns - GRACE_NS);
+    return b->awaited || now_ns - b->pending_since_ns >= COMMIT_WITHIN_NS;
 }
 
 // Returns whether there is more to do.

@@ -163,7 +163,8 @@ void route_message(broker *b, message *m, bool dedup) {
         free(m);
     } else if (destination->kind == DESTINATION_TOPIC) {
         destination->enqueued++;
-        segment *s = pack(b, b->open_topics, m);
+        // What one subscription alone wants goes with its other messages, and not among others'.
+        segment *s = pack(b, b->targets.count == 1 ? b->targets.items[0]->open : b->open_topics, m);
         for (size_t i = 0; i < b->targets.count; i++)
             enqueue(b->targets.items[i], s);
     } else {

@@ -155,7 +155,7 @@ typedef struct {
 } census;
 
 typedef struct {
-    uint64_t hash; // of the text that the subscription's selector requires
+    uint64_t hash; // the key that the subscription's selector requires
     queue *subscription;
 } indexed_subscription;
 
@@ -273,6 +273,7 @@ struct broker {
 
     // Read without the lock.
     _Atomic int64_t pending_since_ns; // 0 while nothing awaits a commit
+    _Atomic int64_t handlers_turn_ns; // until then, a promised commit is not overdue
     atomic_bool promised;
     atomic_bool awaited; // somebody waits for the next commit
     atomic_bool congested;

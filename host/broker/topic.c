@@ -19,11 +19,12 @@ static void gather(broker *b, audience *a, bytes name) {
         if (!q->topic ||
             !destination_matches(destination_name(bytes_of(q->topic)), destination_name(name)))
             continue;
-        bytes property, text;
-        if (q->selector && selector_requires(q->selector, &property, &text) &&
+        bytes property;
+        uint64_t key;
+        if (q->selector && selector_requires(q->selector, &property, &key) &&
             (!a->property.ptr || bytes_equal(a->property, property))) {
             a->property = property;
-            ARRAY_PUSH(a->indexed, (indexed_subscription){XXH3_64bits(text.ptr, text.len), q});
+            ARRAY_PUSH(a->indexed, (indexed_subscription){key, q});
         } else {
             ARRAY_PUSH(a->plain, q);
         }
@@ -37,11 +38,8 @@ static void consider(broker *b, queue *subscription, const message *m) {
         ARRAY_PUSH(b->targets, subscription);
 }
 
-static void consider_indexed(broker *b, const audience *a, const message *m) {
-    value v = message_property(m, a->property);
-    if (v.type != VALUE_TEXT && v.type != VALUE_STRING)
-        return;
-    indexed_subscription wanted = {XXH3_64bits(v.text.ptr, v.text.len), NULL};
+static void consider_indexed(broker *b, const audience *a, uint64_t key, const message *m) {
+    indexed_subscription wanted = {key, NULL};
     const indexed_subscription *first = a->indexed.items, *end = first + a->indexed.count;
     const indexed_subscription *at = bsearch(&wanted, first, a->indexed.count, sizeof *at, by_hash);
     while (at && at > first && at[-1].hash == wanted.hash)
@@ -61,7 +59,9 @@ queue *topic_match(broker *b, bytes name, const message *m) {
         gather(b, a, name);
     for (size_t i = 0; i < a->plain.count; i++)
         consider(b, a->plain.items[i], m);
-    if (a->indexed.count)
-        consider_indexed(b, a, m);
+    uint64_t keys[2];
+    size_t key_count = a->indexed.count ? selector_keys(message_property(m, a->property), keys) : 0;
+    for (size_t i = 0; i < key_count; i++)
+        consider_indexed(b, a, keys[i], m);
     return topic;
 }

@@ -384,29 +384,6 @@ selector *selector_compile(bytes text, fault *f) {
     return NULL;
 }
 
-static bool find_required(const node *n, bytes *name, bytes *text) {
-    if (n->kind == NODE_AND) {
-        for (n = n->operands; n; n = n->next)
-            if (find_required(n, name, text))
-                return true;
-        return false;
-    }
-    if (n->kind != NODE_COMPARE || n->operands->next->joined_by != TOKEN_EQUAL)
-        return false;
-    const node *left = n->operands, *right = left->next;
-    const node *property = left->kind == NODE_PROPERTY ? left : right;
-    const node *literal = property == left ? right : left;
-    if (property->kind != NODE_PROPERTY || type_of(literal) != TYPE_STRING)
-        return false;
-    *name = property->property->text;
-    *text = literal->literal.text;
-    return true;
-}
-
-bool selector_requires(const selector *s, bytes *name, bytes *text) {
-    return s->root && find_required(s->root, name, text);
-}
-
 void selector_free(selector *s) {
     if (!s)
         return;

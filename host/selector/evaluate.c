@@ -5,6 +5,7 @@
 #include "selector/like.h"
 
 #include <strings.h>
+#include <xxhash.h>
 
 // A selector that names properties more often than this looks them all up in one pass.
 #define FEW_USES 8
@@ -268,4 +269,49 @@ bool selector_matches(const selector *s, const message *m, unsigned delivery_cou
     if (properties)
         free(properties);
     return matches;
+}
+
+static uint64_t text_key(bytes text) {
+    return XXH3_64bits(text.ptr, text.len);
+}
+
+// Numbers that compare equal are equal as doubles. Adding zero takes the sign off a negative zero.
+static uint64_t number_key(value v) {
+    double real = (v.type == VALUE_INTEGER ? (double)v.integer : v.real) + 0.0;
+    return XXH3_64bits(&real, sizeof real);
+}
+
+static bool find_required(const node *n, bytes *name, uint64_t *key) {
+    if (n->kind == NODE_AND) {
+        for (n = n->operands; n; n = n->next)
+            if (find_required(n, name, key))
+                return true;
+        return false;
+    }
+    if (n->kind != NODE_COMPARE || n->operands->next->joined_by != TOKEN_EQUAL)
+        return false;
+    const node *left = n->operands, *right = left->next;
+    const node *property = left->kind == NODE_PROPERTY ? left : right;
+    const node *other = property == left ? right : left;
+    if (property->kind != NODE_PROPERTY || other->kind != NODE_LITERAL)
+        return false;
+    value literal = other->literal;
+    if (!is_string(literal) && !as_number(&literal))
+        return false;
+    *name = property->property->text;
+    *key = is_string(literal) ? text_key(literal.text) : number_key(literal);
+    return true;
+}
+
+bool selector_requires(const selector *s, bytes *name, uint64_t *key) {
+    return s->root && find_required(s->root, name, key);
+}
+
+size_t selector_keys(value v, uint64_t keys[2]) {
+    size_t count = 0;
+    if (is_string(v))
+        keys[count++] = text_key(v.text);
+    if (as_number(&v))
+        keys[count++] = number_key(v);
+    return count == 2 && keys[0] == keys[1] ? 1 : count;
 }

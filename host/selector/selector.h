@@ -10,7 +10,9 @@ typedef struct selector selector;
 selector *selector_compile(bytes text, fault *f);
 // `delivery_count` is what JMSXDeliveryCount reads.
 bool selector_matches(const selector *s, const message *m, unsigned delivery_count);
-// Whether the selector can match only messages whose property `name` is the string `text`, which
-// lets a topic index its subscriptions. Both results live as long as the selector.
-bool selector_requires(const selector *s, bytes *name, bytes *text);
+// These let a topic index its subscriptions. The first says whether the selector can match only
+// messages whose property `name`, which lives as long as the selector, has this key among its keys.
+bool selector_requires(const selector *s, bytes *name, uint64_t *key);
+// Returns how many keys the value has: header text may equal both a string and a number.
+size_t selector_keys(value v, uint64_t keys[2]);
 void selector_free(selector *s);

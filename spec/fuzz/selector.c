@@ -30,11 +30,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     }
     message *m = make_message(bytes_after(input, source.len + (source.len < size)));
-    bytes name, text;
+    bytes name;
+    uint64_t key, keys[2];
     // A topic's index relies on this.
-    if (selector_matches(s, m, 1) && selector_requires(s, &name, &text)) {
-        value v = message_property(m, name);
-        assert((v.type == VALUE_TEXT || v.type == VALUE_STRING) && bytes_equal(v.text, text));
+    if (selector_matches(s, m, 1) && selector_requires(s, &name, &key)) {
+        size_t count = selector_keys(message_property(m, name), keys);
+        assert((count > 0 && keys[0] == key) || (count > 1 && keys[1] == key));
     }
     free(m);
     selector_free(s);
