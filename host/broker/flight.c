@@ -110,11 +110,6 @@ static void end(flight *fl) {
     b->spare_flight_count++;
 }
 
-void flight_return(flight *fl) {
-    land(fl);
-    end(fl);
-}
-
 void flight_finish(flight *fl, fate end) {
     queue *q = fl->run->queue;
     batch *open = &q->broker->open;
@@ -178,7 +173,8 @@ static void retry(flight *fl, unsigned attempts, int64_t delay_ms, bytes error) 
 
 outcome flight_settle(flight *fl, const verdict *v) {
     if (v->outcome == OUTCOME_RETURNED || flight_stale(fl)) {
-        flight_return(fl);
+        land(fl);
+        end(fl);
         return OUTCOME_RETURNED;
     }
     const consumer *c = fl->consumer;

@@ -2,7 +2,7 @@
 //
 //   begin -> in flight -> settle -> in the open batch -> committed
 //                |                        |
-//                +----- flight_return     +----- flight_undo: back in its place, at no cost
+//                +----- OUTCOME_RETURNED  +----- flight_undo: back in its place, at no cost
 #pragma once
 
 #include "broker/state.h"
@@ -23,7 +23,6 @@ outcome flight_settle(flight *fl, const verdict *v);
 // Settles it with a fate other than FATE_RETRY.
 void flight_finish(flight *fl, fate end);
 void flight_expire(flight *fl);
-void flight_return(flight *fl);
 // Sends the message when the settlement commits. `cause` is NULL for work that commits at once.
 void flight_output(broker *b, const flight *cause, message *m, bool copy);
 

@@ -44,7 +44,7 @@ static void end_with_error(session *s, bytes receipt, const fault *f, outcome un
     session_end(s, unacknowledged);
 }
 
-void session_fail(session *s, bytes receipt, const fault *f) {
+static void session_fail(session *s, bytes receipt, const fault *f) {
     if (!s->ending && !s->stopped)
         log_warn("closing a STOMP connection: %s", f->text);
     end_with_error(s, receipt, f, s->stopped ? OUTCOME_RETURNED : OUTCOME_DROPPED);

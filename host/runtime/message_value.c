@@ -3,7 +3,7 @@
 #include "runtime/int64.h"
 #include "runtime/runtime.h"
 
-void message_push_property(lua_State *L, value v) {
+static void push_property(lua_State *L, value v) {
     switch (v.type) {
     case VALUE_NULL:
         lua_pushnil(L);
@@ -32,7 +32,7 @@ void message_push_properties(lua_State *L, const message *m) {
         lua_rawget(L, -3);
         if (lua_isnil(L, -1)) {
             lua_pop(L, 1);
-            message_push_property(L, v);
+            push_property(L, v);
         }
         lua_rawset(L, -3);
     }

@@ -1,10 +1,9 @@
-// Messages' properties as Lua values. Both functions can raise.
+// Messages' properties as Lua values.
 #pragma once
 
 #include "message/message.h"
 
 #include <lua.h>
 
-void message_push_property(lua_State *L, value v);
-// Pushes a new table of them all.
+// Pushes a new table of them all. It can raise.
 void message_push_properties(lua_State *L, const message *m);
