@@ -80,7 +80,6 @@ static inline frame_writer session_begin(session *s, buffer *out, bytes command)
 // Reads no more frames, gives back what is unacknowledged, and closes after the last reply.
 // `unacknowledged` is OUTCOME_RETURNED or OUTCOME_DROPPED.
 void session_end(session *s, outcome unacknowledged);
-// Ends it with an ERROR frame, after the replies to earlier frames. `receipt` may be absent.
 
 // Carries out a frame, and adds its receipt to the batch.
 bool command_run(session *s, const frame *fr, fault *f);

@@ -44,6 +44,7 @@ static void end_with_error(session *s, bytes receipt, const fault *f, outcome un
     session_end(s, unacknowledged);
 }
 
+// Ends it with an ERROR frame, after the replies to earlier frames. `receipt` may be absent.
 static void session_fail(session *s, bytes receipt, const fault *f) {
     if (!s->ending && !s->stopped)
         log_warn("closing a STOMP connection: %s", f->text);
