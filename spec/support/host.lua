@@ -124,12 +124,13 @@ end
 
 --- Waits until the running process has logged that it is ready, or has deployed what it could.
 function Host:await_start()
-  self:eventually(function()
+  local function started()
     local log = self.process:stderr()
     return log:find("moonbean is ready") or log:find("moonbean is not ready")
-      or not self.process:running()
-  end)
-  assert(self.process:running(), "the host exited:\n" .. self.process:stderr())
+  end
+  self:eventually(function() return started() or not self.process:running() end)
+  -- A spec may have arranged for it to die just after that.
+  assert(started(), "the host exited:\n" .. self.process:stderr())
   return self
 end
 
