@@ -88,18 +88,17 @@ static void note_stored(queue *q, int64_t key) {
 }
 
 // A few stragglers, such as retries or messages that no selector wants, must not keep the whole of
-// their segment on disk. A run that a view is still reading will soon be gone anyway.
+// their segment on disk.
 static void consider_shrinking(broker *b, const run *r) {
     segment *s = r->segment;
     uint64_t left = r->present & ~r->finishing;
-    if (!left || r->pins > count_of(r->taken))
-        return;
     size_t left_bytes = 0;
     for (uint64_t slots = left; slots; slots &= slots - 1)
         left_bytes += s->messages[FIRST_SLOT(slots)]->size;
-    if (left_bytes * SHRINK_FACTOR > s->size)
+    if (!left || left_bytes * SHRINK_FACTOR > s->size)
         return;
     s->wanted = left;
+    s->size = left_bytes;
     ARRAY_PUSH(b->plan.shrunk, s);
 }
 
