@@ -2,6 +2,8 @@ local Host = require("spec.support.host")
 local Pipeline = require("spec.torture.pipeline")
 local disk = require("spec.torture.disk")
 local scale = require("spec.torture.scale")
+local system = require("spec.support.system")
+local uv = require("luv")
 
 describe("on a disk that keeps only what was synced", function()
   local pipeline, host, producer
@@ -29,6 +31,29 @@ describe("on a disk that keeps only what was synced", function()
     host:restart()
     assert.is_true(unsynced > 0)
     scale.report("%d power cuts, %d unsynced writes, %d messages", cuts, unsynced, pipeline:verify())
+  end)
+
+  it("nor does one while large commits are being checkpointed on another thread", function()
+    local function checkpointing()
+      local tasks = "/proc/" .. host.process.pid .. "/task"
+      for task in uv.fs_scandir_next, assert(uv.fs_scandir(tasks)) do
+        local _, name = pcall(system.read, ("%s/%s/comm"):format(tasks, task))
+        if name == "checkpoint\n" then return true end
+      end
+      return false
+    end
+    pipeline.padding = 30000
+    local cuts = scale.pick(4, 100)
+    for cut = 1, cuts do
+      host:restart()
+      producer:run_until(checkpointing)
+      disk.plan(host, "cut", math.random(12))
+      producer:run_until(function() return not host.process:running() end)
+      producer:read()
+      disk.cut_power(host, ({ 0, 0.5, 0.98 })[cut % 3 + 1])
+    end
+    host:restart()
+    scale.report("%d power cuts under large commits, %d messages", cuts, pipeline:verify())
   end)
 
   it("the same check fails with synchronous=OFF", function()

@@ -66,15 +66,16 @@ function Pipeline:write_listener(stage)
   assert(os.rename(self.host:write("draft", source), ("%s/%s.lua"):format(self.host.listeners_dir, stage.name)))
 end
 
---- Takes Host's `wrapper`. Fields: `host`, which has yet to start, and `producer`.
+--- Takes Host's `wrapper`. Fields: `host`, which has yet to start, `producer`, and `padding`, the
+--- bytes that are added to each body.
 function Pipeline.new(wrapper)
-  local self = setmetatable({ reloads = 0, migrations = 0 }, Pipeline)
+  local self = setmetatable({ reloads = 0, migrations = 0, padding = 0 }, Pipeline)
   self.host = Host.new({ wrapper = wrapper, config = { destinations = { last = { maxDepth = 200 } } } })
   for _, stage in ipairs(STAGES) do
     self:write_listener(stage)
   end
   self.producer = Producer.new(self.host, function(n)
-    local padding = (" "):rep(n % 97 == 0 and 9000 or n % 200)
+    local padding = (" "):rep(self.padding + (n % 97 == 0 and 9000 or n % 200))
     return ("destination:in\nJMSXGroupID:g%d\n"):format(n % 31), ('{"source":"stomp","n":%d}%s'):format(n, padding)
   end)
   return self
