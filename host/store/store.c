@@ -13,6 +13,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <utlist.h>
@@ -20,6 +21,7 @@
 // Other programs poll for the write lock, at worst every 100 ms. While one has the file open the
 // host leaves a gap this often, on a period that slides past theirs by less than the gap's length.
 #define GAP_NS (6 * NS_PER_MS)
+#define LONGEST_GAP_NS (30 * NS_PER_MS)
 #define GAP_EVERY_NS (96 * NS_PER_MS)
 // For a while after one has written, the gaps come more often.
 #define GAP_EVERY_WHEN_WRITING_NS (27 * NS_PER_MS)
@@ -62,7 +64,7 @@ struct store {
     gather gather;
     checkpointer *checkpointer;
     bool in_transaction, committing;
-    int64_t ended_ns, last_gap_ns, outside_write_ns;
+    int64_t began_ns, ended_ns, last_gap_ns, outside_write_ns;
     int64_t data_version;
 };
 
@@ -242,7 +244,9 @@ static bool leave_gap(store *s) {
     if (now_ns - s->last_gap_ns < (writing ? GAP_EVERY_WHEN_WRITING_NS : GAP_EVERY_NS) ||
         !guard_shared_with_others(&s->guard))
         return false;
-    clock_sleep_ns(s->ended_ns + GAP_NS - now_ns);
+    // Long transactions make the period irregular, and then only a longer gap is sure to be found.
+    int64_t gap_ns = MIN(MAX(GAP_NS, s->ended_ns - s->began_ns), LONGEST_GAP_NS);
+    clock_sleep_ns(s->ended_ns + gap_ns - now_ns);
     s->last_gap_ns = clock_monotonic_ns();
     return true;
 }
@@ -260,6 +264,7 @@ bool store_begin(store *s, fault *f) {
         return true;
     bool left_gap = leave_gap(s);
     s->in_transaction = query_run(s->queries, BEGIN, NULL, f);
+    s->began_ns = clock_monotonic_ns();
     if (s->in_transaction && left_gap)
         notice_outside_writes(s);
     return s->in_transaction;
