@@ -258,6 +258,13 @@ for _, entry in ipairs(BROKERS) do
       host:write("go", "")
       assert_each_once(host, 1)
       assert.equal(host:listener("orders").failed + 1, host:value("SELECT attempt FROM seen"))
+      if kind == "kafka" then
+        -- The outage may have cost the host its place in the group, and so its right to commit the
+        -- offset. Once it has a place again, it acknowledges the repeat without handling it.
+        host:restart()
+        broker:publish(name, { { "later" } })
+        assert_each_once(host, 2)
+      end
       assert_all_acknowledged(host)
     end)
 
