@@ -6,6 +6,7 @@
 #include "broker/pending.h"
 #include "broker/plan.h"
 #include "broker/queue.h"
+#include "broker/route.h"
 #include "broker/run.h"
 #include "broker/view.h"
 
@@ -30,11 +31,6 @@ static void close_batch(broker *b, batch *done, const fault *failure) {
     done->runs.count = done->segments.count = 0;
 }
 
-static void bring_forward(broker *b, ledger_timer timer, int64_t due_ms) {
-    if (due_ms && due_ms < b->due_ms[timer])
-        b->due_ms[timer] = due_ms;
-}
-
 static void apply_timers(broker *b) {
     const plan *p = &b->plan;
     fault f;
@@ -45,12 +41,12 @@ static void apply_timers(broker *b) {
     for (size_t i = 0; i < p->runs.count; i++) {
         const ledger_run *row = &p->runs.items[i];
         if (row->present && row->due_ms)
-            bring_forward(b, TIMER_DELAY, row->due_ms);
+            pending_deadline(b, TIMER_DELAY, row->due_ms);
         else
-            bring_forward(b, TIMER_EXPIRY, row->expires_ms);
+            pending_deadline(b, TIMER_EXPIRY, row->expires_ms);
     }
     for (size_t i = 0; i < p->promotions.count; i++) {
-        bring_forward(b, TIMER_EXPIRY, p->promotions.items[i].expires_ms);
+        pending_deadline(b, TIMER_EXPIRY, p->promotions.items[i].expires_ms);
         view_offer(p->promotions.items[i].queue, p->promotions.items[i].new_key, ALL_SLOTS);
     }
     // A keeper that is not ticking has to work out its sleep again.
@@ -127,9 +123,7 @@ static void abandon(broker *b, const fault *f) {
     pending_stall(b, f);
     dedup_abandon(b->dedup);
     b->undo_count++;
-    for (size_t i = 0; i < b->open.segments.count; i++)
-        if (b->open.segments.items[i]->open_at)
-            *b->open.segments.items[i]->open_at = NULL;
+    route_close_segments(b);
     abandon_batch(b, &b->writing, f);
     abandon_batch(b, &b->open, f);
     for (size_t i = 0; i < b->plan.queues.count; i++) {

@@ -207,8 +207,7 @@ static void commit_retry(flight *fl) {
         return;
     }
     r->waiting |= BIT(fl->slot);
-    if (fl->due_ms < b->due_ms[TIMER_RETRY])
-        b->due_ms[TIMER_RETRY] = fl->due_ms;
+    pending_deadline(b, TIMER_RETRY, fl->due_ms);
 }
 
 static void commit_finish(flight *fl) {

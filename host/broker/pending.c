@@ -34,6 +34,11 @@ void pending_queue(queue *q) {
     pending_note(q->broker);
 }
 
+void pending_deadline(broker *b, ledger_timer timer, int64_t due_ms) {
+    if (due_ms && due_ms < b->due_ms[timer])
+        b->due_ms[timer] = due_ms;
+}
+
 void pending_stall(broker *b, const fault *f) {
     if (!b->last_failure.code)
         log_error("the database is failing, and the host will keep trying: %s", f->text);

@@ -15,5 +15,7 @@ void pending_hurry(broker *b);
 void pending_confirm(broker *b, confirm *c);
 // The queue's row may have to be written.
 void pending_queue(queue *q);
+// The timer is due by this time, unless that is 0.
+void pending_deadline(broker *b, ledger_timer timer, int64_t due_ms);
 // After a failed read or write, nothing is delivered for a moment, so that failures do not spin.
 void pending_stall(broker *b, const fault *f);

@@ -26,11 +26,7 @@ static void seal(broker *b) {
     for (size_t i = 0; i < open->outputs.count; i++)
         route_message(b, open->outputs.items[i].message, !open->outputs.items[i].copy);
     open->outputs.count = 0;
-    for (size_t i = 0; i < open->segments.count; i++) {
-        segment *s = open->segments.items[i];
-        if (s->open_at)
-            *s->open_at = NULL;
-    }
+    route_close_segments(b);
     for (size_t i = 0; i < b->dirty.count; i++) {
         queue *q = b->dirty.items[i];
         involve(q);

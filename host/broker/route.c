@@ -115,6 +115,14 @@ static segment *open_segment(broker *b, segment **open, const message *m) {
     return s;
 }
 
+void route_close_segments(broker *b) {
+    for (size_t i = 0; i < b->open.segments.count; i++) {
+        segment *s = b->open.segments.items[i];
+        if (s->open_at)
+            *s->open_at = NULL;
+    }
+}
+
 // Adds the segment's last message to the end of its lane.
 static void enqueue(queue *q, segment *s) {
     unsigned slot = s->count - 1;

@@ -14,3 +14,5 @@ void route_message(broker *b, message *m, bool dedup);
 // Takes the message, and counts it as a duplicate.
 void route_drop_duplicate(broker *b, message *m);
 void route_to(queue *q, message *m);
+// The open batch's segments take no more messages.
+void route_close_segments(broker *b);
