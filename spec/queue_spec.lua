@@ -179,7 +179,7 @@ describe("a queue #concurrent", function()
       local before = stored()
       api(host, "resume", { listener = "a" })
       await_status(host, "q", { depth = 200 })
-      assert.is_true(stored() < before / 8)
+      assert.is_true(stored() < before / 10)
       host:restart()
       local left = api(host, "browse", { destination = "q", limit = 1000 }).messages
       assert.same({ 200, "50", "10000" }, { #left, left[1].body, left[200].body })
