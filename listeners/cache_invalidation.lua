@@ -5,6 +5,8 @@
 return {
   activationConfig = {
     destinationLookup = "/topic/catalog.#",
+    -- A draft changes no page. Without IS NULL, a message with no `draft` would not be selected.
+    messageSelector = "draft IS NULL OR NOT draft",
     -- A cache needs no backlog: whatever was missed, onStart empties it.
     subscriptionDurability = "NonDurable",
     maxSession = 1,

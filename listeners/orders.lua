@@ -6,8 +6,6 @@ return {
   activationConfig = {
     destinationLookup = "java:/jms/queue/orders",
     destinationType = "jakarta.jms.Queue",
-    -- Other regions' orders wait for another listener, and `moonbean status` counts them.
-    messageSelector = "region = 'EU' OR region IS NULL",
   },
 
   migrations = service.migrations,

@@ -9,17 +9,11 @@ describe("the orders listener", function()
   end)
 
   it("records an order, announces it and asks for its confirmation", function()
-    host:send("orders", order, { properties = { region = "EU" } })
+    host:send("orders", order)
     assert.same({ { id = 7, customer = "Atelier Nord", amount = 12.5, status = "placed" } },
       host:query("SELECT * FROM orders"))
     assert.same(order, host:messages("/topic/orders.placed")[1]:json())
     assert.same({ id = 7 }, host:messages("order-confirmations")[1]:json())
-  end)
-
-  it("leaves other regions' orders on the queue", function()
-    host:send("orders", order, { properties = { region = "US" } })
-    assert.equal(0, host:value("SELECT count(*) FROM orders"))
-    assert.equal(1, #host:messages("orders"))
   end)
 
   it("acts once on an order that is sent twice", function()

@@ -139,6 +139,12 @@ describe("SIGTERM #concurrent", function()
 end)
 
 describe("the process", function()
+  it("starts on the example listeners without a warning", function()
+    local host = Host.start({ args = { "--listeners", assert(uv.fs_realpath("listeners")) } })
+    assert.equal("running", host:listener("orders").state)
+    program.lacks(host:log(), " WARN ")
+  end)
+
   it("tells systemd when it is ready, reloading and stopping", function()
     local path = system.temporary_directory() .. "/notify"
     local supervisor = assert(require("socket.unix").dgram())
