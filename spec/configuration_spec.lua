@@ -101,11 +101,23 @@ describe("the configuration", function()
     it("is refused with: " .. cause, function() refused(check({ config = source }), 1, cause) end)
   end
 
-  it("never quotes a token in an error", function()
-    local result = check({ config = { users = { a = { token = "hunter 2", role = "admin" } } } })
-    refused(result, 1, "users.a.token")
-    lacks(result.stderr, "hunter")
-  end)
+  for source, cause in pairs({
+    ['users = { a = { token = "hunter 2", role = "admin" } }'] = "users.a.token: expected a token",
+    ['users = { a = "hunter2" }'] = "users.a: expected a table",
+    ['connections = { a = "nats://me:hunter2@localhost" }'] = "connections.a: expected a table",
+    ['listeners = { a = { settings = "hunter2" } }'] = "listeners.a.settings: expected a table",
+    ['http = "https://me:hunter2@127.0.0.1:7480"'] = "http: must not hold credentials",
+    ['users = { a = { token = "hunter2 } }\n'] = "moonbean.lua:1: unfinished string",
+    ["users = { a = { token: 'hunter2' } }"] = "moonbean.lua:1: '<name>' expected",
+    ["users = { a = { token = 2hunter } }"] = "moonbean.lua:1: malformed number",
+    ["users = { a = { token = 1 [[hunter2]] } }"] = "moonbean.lua:1: '}' expected",
+  }) do
+    it("quotes no secret with: " .. cause, function()
+      local result = check({ config = "return { " .. source .. " }" })
+      refused(result, 1, cause)
+      lacks(result.stderr, "hunter")
+    end)
+  end
 
   it("names the variable or the flag that is wrong", function()
     local host = Host.new()

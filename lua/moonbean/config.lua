@@ -20,6 +20,9 @@ local function url(example, ...)
   local schemes = { ... }
   return function(value, key)
     if value == false or tostring(value):lower() == "off" then return false end
+    if tostring(value):find("@") and not tostring(value):lower():find("^%s*ipc:") then
+      rules.refuse(key, "must not hold credentials, which belong in users")
+    end
     local scheme, rest = tostring(value):match("^%s*([%a+]+)(://.*%S)")
     for _, known in ipairs(schemes) do
       if scheme and scheme:lower() == known then return known .. rules.text(rest, key) end
@@ -185,10 +188,16 @@ function config.validate(raw)
   return failure.catch(rules.record(FIELDS), raw, "")
 end
 
+-- A syntax error quotes the nearest word, and a literal in this file may be a secret.
+local function without_literal(problem)
+  return (problem:gsub(" near '[\"'%d].*", ""):gsub(" near '%[[=%[].*", ""))
+end
+
 -- The file runs as a listener's script does, so that its time and memory are bounded.
 local function read_file(path, keys)
   local script = { path = path, source = must(sources.read(path)) }
-  local loaded, raw = must(pool.load(script))
+  local loaded, raw = pool.load(script)
+  if not loaded then return failure.raise("%s", without_literal(raw)) end
   pool.discard(loaded)
   if type(raw) ~= "table" then failure.raise('%s: must return a table, such as return { db = "moonbean.db" }', path) end
   if keys then

@@ -100,8 +100,10 @@ function rules.data(value, key)
   return value
 end
 
+--- Text in a table's place is not quoted, as it is often a token or a URL with a password.
 ---@type moonbean.Rule
 function rules.table(value, key)
+  if kind_of(value) == "string" then rules.refuse(key, "expected a table, got text") end
   if type(value) ~= "table" then expected(key, "a table", value) end
   return value
 end
