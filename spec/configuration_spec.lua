@@ -94,6 +94,9 @@ describe("the configuration", function()
     ['return { http = "https://127.0.0.1:7480" }'] = "http: https://127.0.0.1:7480 needs tls",
     ['return { tls = { certificate = "none.crt", key = "none.key" } }'] = "none.crt",
     ['return { schedules = { a = { cron = "soon", destination = "a" } } }'] = "moonbean.lua:1: schedules.a.cron",
+    ['return { schedules = { a = { cron = "@daily", destination = "a", headers = { n = 1/0 } } } }'] =
+      "schedules.a.headers.n: ",
+    ['return { connections = { a = { adapter = "kafka", url = "" } } }'] = "connections.a.url: expected a URL",
     ['db = "a.db"'] = "moonbean.lua: must return a table",
     ['return {\n db = "a.db"\n watch = true }'] = "moonbean.lua:3:",
     [utf16("return {}")] = "moonbean.lua is saved as UTF-16",

@@ -24,14 +24,17 @@ local RETRY_MS = 1000
 -- A schedule that has run further ahead of the clock than this did so while the clock was wrong.
 local WRONG_CLOCK_SECONDS = 2 * 86400
 
-local function body(value, key)
-  if type(value) ~= "table" then return rules.string(value, key) end
+local function as_json(value, key)
   local encoded, text = pcall(json.encode, rules.data(value, key))
   return rules.checked(key, encoded and text or nil, text)
 end
 
+local function body(value, key)
+  return type(value) == "table" and as_json(value, key) or rules.string(value, key)
+end
+
 local function header(value, key)
-  return (type(value) == "number" or type(value) == "boolean") and json.encode(value) or rules.string(value, key)
+  return (type(value) == "number" or type(value) == "boolean") and as_json(value, key) or rules.string(value, key)
 end
 
 local SCHEDULE = rules.record({

@@ -44,7 +44,9 @@ local function url(example, schemes, several)
     for each in (text .. ","):gmatch("%s*(.-)%s*,") do
       local scheme, rest = each:match("^([%a+]+)://(%S+)$")
       local known = schemes[(scheme or ""):lower()]
-      if not known or (urls[1] and not several) then rules.refuse(key, "expected a URL such as %s", example) end
+      if not known or not each:find("^%S+$") or (urls[1] and not several) then
+        rules.refuse(key, "expected a URL such as %s", example)
+      end
       urls[#urls + 1] = known .. (rest or each)
     end
     return table.concat(urls, ",")
