@@ -49,6 +49,8 @@ describe("the command line", function()
     ["expected NAME=VALUE"] = { "send", "a", "b", "-p", "region" },
     ["destination belongs to the protocol"] = { "send", "a", "b", "-p", "destination=c" },
     ["priority is given twice"] = { "send", "a", "b", "-ppriority=1", "--priority", "2" },
+    ["dedup-id is given twice"] = { "send", "a", "--lines", "b", "-p_AMQ_DUPL_ID=1", "--dedup-id", "2" },
+    ["reply-to is given twice"] = { "send", "a", "b", "-preply-to=c", "--reply-to", "d" },
     ["a BODY or --lines, not both"] = { "send", "a", "b", "--lines", "c" },
     ["--timeout: needs a unit"] = { "request", "a", "b", "--timeout", "5" },
     ["--limit: expected at least 1"] = { "purge", "a", "--limit", "0" },
@@ -162,6 +164,14 @@ describe("against a host", function()
         output(host:command({ "send", "again", "--lines", "-", "--dedup-id", "file" }, { stdin = text }))
       end
       assert.same({ "same", "same", "more" }, bodies(host, "again"))
+    end)
+
+    it("takes an empty --dedup-id for none, and numbers an id under either of its names", function()
+      for _, text in ipairs({ "a\n", "b\n" }) do
+        output(host:command({ "send", "unset", "--lines", "-", "--dedup-id", "" }, { stdin = text }))
+        output(host:command({ "send", "alias", "--lines", "-", "-p_AMQ_DUPL_ID=file" }, { stdin = "1\n" .. text }))
+      end
+      assert.same({ { "a", "b" }, { "1", "a" } }, { bodies(host, "unset"), bodies(host, "alias") })
     end)
 
     it("sends a slow stream's lines as they come, and shows progress", function()

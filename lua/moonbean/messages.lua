@@ -38,6 +38,7 @@ messages.HEADER_OPTIONS = {
 function messages.headers(destination, options)
   local headers = { destination = destination }
   local function set(name, value)
+    if name == "_AMQ_DUPL_ID" then name = "dedup-id" end
     if headers[name] then failure.usage("%s is given twice", name) end
     headers[name] = type(value) == "number" and ("%d"):format(value) or value
   end
@@ -48,6 +49,7 @@ function messages.headers(destination, options)
     local value = not option.repeats and options[option.name]
     if value then set(option.name == "group" and "JMSXGroupID" or option.name, value) end
   end
+  if options["reply-to"] then set("reply-to", options["reply-to"]) end
   return headers
 end
 

@@ -11,12 +11,12 @@ local must = failure.must
 local PROGRESS_MS = 1000
 
 local function send_lines(sender, path, limit, headers)
-  local id_header = headers["dedup-id"] and "dedup-id" or "_AMQ_DUPL_ID"
-  local id, started_ms, reports = headers[id_header], process.monotonic_ms(), 0
+  local id, started_ms, reports = headers["dedup-id"], process.monotonic_ms(), 0
   input.lines(path, limit, {
     line = function(body, number)
-      if id then
-        headers[id_header] = id .. ":" .. number
+      -- An empty id is none. Numbered, it would be one that every file shares.
+      if id and id ~= "" then
+        headers["dedup-id"] = id .. ":" .. number
         sender:headers(headers)
       end
       must(sender:send(body))
@@ -51,7 +51,7 @@ to make the file safe to send again: each line's id is then ID:NUMBER.]],
   run = function(options, arguments)
     local destination, body = unpack(arguments)
     if body and options.lines then failure.usage("give a BODY or --lines, not both") end
-    local headers = tables.merged(messages.headers(destination, options), { ["reply-to"] = options["reply-to"] })
+    local headers = messages.headers(destination, options)
     local host = remote.open(options)
     local sender = host:sender()
     sender:headers(headers)
