@@ -295,6 +295,18 @@ describe("operating", function()
     host:eventually(function() assert.same({ "1", "2", "3" }, host:column("SELECT body FROM seen ORDER BY 1")) end)
   end)
 
+  it("shows every dead letter that has one of the ids", function()
+    local failing = program.recorder("/topic/news", { before = "ctx:reject('no')" })
+    local host = Host.start({ listeners = { a = failing, b = failing } })
+    for count, body in ipairs({ "1", "2" }) do
+      host:send("/topic/news", body)
+      host:eventually(function() return host:depth("DLQ.news") == 2 * count end)
+    end
+    local all = host:json({ "browse", "DLQ.news" })
+    assert.same(all, host:json({ "browse", "DLQ.news", all.messages[1].id, all.messages[3].id }))
+    assert.equal(2, #host:json({ "dlq", "show", all.messages[1].id }).messages)
+  end)
+
   it("prints nothing that a terminal would obey", function()
     local echoing = program.recorder("jobs", { activation = "maxDeliveries = 1", before = "error(message.body)" })
     local host = Host.start({ listeners = { echoing = echoing } })

@@ -78,13 +78,14 @@ local DEFAULT_LIMIT, PAGE = 100, 1000
 
 messages.MORE = "there may be more; raise --limit to see them"
 
---- Reads a route's pages, up to the query's limit.
+--- Reads a route's pages, up to the query's limit. Ids set none, as one can stand for several
+--- messages: a topic's message leaves a dead letter for each subscription that failed.
 ---@param host moonbean.Remote
 ---@param route string
 ---@param query table
 ---@return { messages: table[], more: boolean, missing: string[] }
 function messages.fetch(host, route, query)
-  local found, seen, limit = json.array(), {}, query.limit or query.ids and #query.ids or DEFAULT_LIMIT
+  local found, seen, limit = json.array(), {}, query.limit or query.ids and math.huge or DEFAULT_LIMIT
   repeat
     query.limit = math.min(PAGE, limit - #found)
     local page = host:call(route, query)
@@ -97,7 +98,7 @@ function messages.fetch(host, route, query)
   for _, id in ipairs(not query.cursor and query.ids or {}) do
     if not seen[id] then missing[#missing + 1] = id end
   end
-  return { messages = found, more = query.cursor ~= nil and #found ~= #(query.ids or {}), missing = missing }
+  return { messages = found, more = query.cursor ~= nil, missing = missing }
 end
 
 --- The error for ids that were asked for and not found, if there were any.
