@@ -116,6 +116,7 @@ describe("the management API #concurrent", function()
       ['{"dryRun":"yes"}'] = "dryRun: expected true or false",
       ['{"destination":"other"}'] = "destination: given twice",
       ["[1]"] = "not a JSON object",
+      ["[]"] = "not a JSON object",
       ["dryRun=true"] = "the body is not JSON",
     }) do
       assert_refused(host, 400, text, "purge?destination=precious", body)

@@ -55,6 +55,9 @@ describe("the command line", function()
     ["--timeout: needs a unit"] = { "request", "a", "b", "--timeout", "5" },
     ["--limit: expected at least 1"] = { "purge", "a", "--limit", "0" },
     ["--selector: is empty"] = { "purge", "a", "--selector", "" },
+    ["--selector is given twice"] = { "purge", "a", "--selector", "a = 1", "--selector", "b = 2" },
+    ["--subscription: is empty"] = { "receive", "/topic/a", "--subscription", "" },
+    ["--url: is empty"] = { "status", "--url", "", "extra" },
     ["expected list, show, retry or drop"] = { "dlq", "purge" },
     ["give one of IDs, --selector and --all"] = { "dlq", "drop" },
   }) do
@@ -352,6 +355,7 @@ describe("operating", function()
     host:send("waiting", "kept")
     assert.matches("^wrote /.*/copy.db %(", output(host:command({ "backup", "copy.db" })))
     refused(host:command({ "backup", "copy.db" }), 1, "copy.db")
+    refused(host:command({ "backup", "caf\233.db" }), 2, "path: is not UTF-8")
     host:send("waiting", "later")
     host:kill()
     output(host:command({ "backup", "offline.db", "--db", host.db }))

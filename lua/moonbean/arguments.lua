@@ -44,6 +44,10 @@ local function store(options, option, value)
     value = valid
   end
   if not option.repeats then
+    -- A later setting overrides a wrapper's, but a second selector or file would hide the first.
+    if option.value and not option.variable and options[option.name] then
+      failure.usage("--%s is given twice", option.name)
+    end
     options[option.name] = value
   else
     options[option.name] = options[option.name] or {}

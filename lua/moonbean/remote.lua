@@ -5,6 +5,7 @@ local failure = require("moonbean.failure")
 local fetch = require("moonbean.native.fetch")
 local json = require("moonbean.json")
 local process = require("moonbean.native.process")
+local rules = require("moonbean.rules")
 local tables = require("moonbean.tables")
 local terminal = require("moonbean.terminal")
 
@@ -22,7 +23,8 @@ local QUICK = { ["/healthz"] = true, ["/readyz"] = true, ["/api/info"] = true, [
 function remote.options(own)
   return tables.joined(own or {}, {
     { name = "json", help = "print JSON, for scripts" },
-    { name = "url", value = "URL", help = "the host's address (http://127.0.0.1:7480)", variable = "MOONBEAN_URL" },
+    { name = "url", value = "URL", rule = rules.text, variable = "MOONBEAN_URL",
+      help = "the host's address (http://127.0.0.1:7480)" },
     { name = "ca", value = "FILE", help = "the authority of the host's certificate", variable = "MOONBEAN_CA" },
   }, config.options("token-file", "conf"))
 end
@@ -56,8 +58,8 @@ function remote.open(options)
   url = url or settings.http
   if not url or url:lower() == "off" then failure.raise("the host's HTTP port is off; give its address with --url") end
   local scheme, host, rest = split(url:find("://") and url or "http://" .. url)
+  if url:find("@") then failure.usage("a token belongs in MOONBEAN_TOKEN, not in the URL") end
   if not scheme then failure.usage("%s is not a URL", url) end
-  if host:find("@") or rest:find("@") then failure.usage("a token belongs in MOONBEAN_TOKEN, not in the URL") end
   local token_file = config.given(options, "token-file") or settings.tokenFile
   local token = options["token-file"] and config.read_token(token_file) or config.token(token_file)
   -- The host bounds its replies, and a page of large messages is larger than one message may be.
@@ -78,9 +80,12 @@ end
 ---@return string body
 function Remote:request(path, arguments)
   if not self.url:find("^https?://") then failure.usage("expected the host's HTTP address, got %s", self.url) end
+  for name, value in tables.sorted(arguments or {}) do
+    if not pcall(json.encode, value) then failure.usage("%s: is not UTF-8", name) end
+  end
   local status, body = fetch.request({
     url = self.url .. path,
-    json = arguments and json.encode(arguments, { lossy = true }),
+    json = arguments and json.encode(arguments),
     authorization = self.token and "Bearer " .. self.token,
     ca = self.ca,
     timeoutMs = QUICK[path] and QUICK_MS or PATIENT_MS,

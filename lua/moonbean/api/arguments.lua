@@ -46,7 +46,7 @@ local function gather(request)
   if request.body:find("%S") then
     local decoded, problem = json.decode(request.body)
     if problem then reply.refuse("invalid", "the body is not JSON: %s", problem) end
-    if type(decoded) ~= "table" or #decoded > 0 then reply.refuse("invalid", "the body is not a JSON object") end
+    if not request.body:find("}%s*$") then reply.refuse("invalid", "the body is not a JSON object") end
     given = decoded
   end
   local ids = {}

@@ -4,6 +4,7 @@ local failure = require("moonbean.failure")
 local messages = require("moonbean.messages")
 local process = require("moonbean.native.process")
 local remote = require("moonbean.remote")
+local rules = require("moonbean.rules")
 local terminal = require("moonbean.terminal")
 local units = require("moonbean.units")
 
@@ -65,7 +66,8 @@ also be the host's STOMP address.]],
     messages.SELECTOR,
     messages.limit("stop after this many messages"),
     { name = "timeout", value = "DURATION", rule = arguments.duration, help = "stop when none has come for this long" },
-    { name = "subscription", value = "NAME", help = "use a topic's durable subscription of this name" },
+    { name = "subscription", value = "NAME", rule = rules.text,
+      help = "use a topic's durable subscription of this name" },
   }),
   run = function(options, given)
     local session = remote.open(options):session()
