@@ -358,7 +358,8 @@ describe("operating", function()
     refused(host:command({ "backup", "caf\233.db" }), 2, "path: is not UTF-8")
     host:send("waiting", "later")
     host:kill()
-    output(host:command({ "backup", "offline.db", "--db", host.db }))
+    local env = { MOONBEAN_URL = false, MOONBEAN_HTTP = "off" }
+    output(host:command({ "backup", "offline.db", "--db", host.db }, { env = env }))
     for copy, expected in pairs({ ["copy.db"] = { "kept" }, ["offline.db"] = { "kept", "later" } }) do
       local restored = Host.start({ files = { ["moonbean.db"] = system.read(host.dir .. "/" .. copy) } })
       assert.same(expected, bodies(restored, "waiting"))

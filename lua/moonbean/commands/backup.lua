@@ -2,6 +2,7 @@ local database = require("moonbean.native.database")
 local failure = require("moonbean.failure")
 local files = require("moonbean.native.files")
 local remote = require("moonbean.remote")
+local terminal = require("moonbean.terminal")
 local units = require("moonbean.units")
 
 ---@type moonbean.Command
@@ -14,10 +15,11 @@ the database with its -wal and -shm files, and put the copy in its place.]],
   arguments = { "FILE" },
   options = remote.options({ { name = "db", value = "FILE", help = "copy this database directly" } }),
   run = function(options, arguments)
-    local host, path = remote.open(options), arguments[1]
+    local path = arguments[1]
     if not path:find("^/") then path = failure.must(files.resolve(".")):gsub("/$", "") .. "/" .. path end
     local reply = options.db and { path = path, bytes = failure.must(database.backup(options.db, path)) }
-      or host:call("backup", { path = path })
-    host:show(reply, "wrote %s (%s)", reply.path, units.show_size(reply.bytes))
+      or remote.open(options):call("backup", { path = path })
+    if options.json then return terminal.json(reply) end
+    terminal.print("wrote %s (%s)", reply.path, units.show_size(reply.bytes))
   end,
 }
