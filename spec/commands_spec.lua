@@ -349,6 +349,19 @@ describe("operating", function()
     end)
   end)
 
+  it("reload fails for a listener whose connection has gone, until it is back", function()
+    local config = { connections = { drop = { adapter = "files", directory = "drop" } } }
+    local host = Host.start({
+      config = config,
+      files = { ["drop/.keep"] = "" },
+      listeners = { outside = program.recorder(".", { activation = 'connectionFactoryLookup = "drop"' }) },
+    })
+    host:configure({})
+    refused(host:command({ "reload" }), 1, "the configuration has no connection drop")
+    host:configure(config)
+    assert.equal("unchanged", host:json({ "reload" }).listeners[1].result)
+  end)
+
   it("backup makes a copy from which a host starts", function()
     local host = Host.start({ listeners = { jobs = program.recorder("jobs") } })
     program.probe(host, "jobs")

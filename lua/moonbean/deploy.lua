@@ -71,6 +71,13 @@ local function inputs_of(name, script, libs, config)
   return { script, libs, config.listeners[name] or false, adapters.senders(config.connections) }
 end
 
+-- A connection's settings concern only its link, for as long as the listener can use them.
+local function is_current(self, old, script, libs, config)
+  local inbound = listener.inbound(old)
+  return tables.equal(self.inputs[old.name], inputs_of(old.name, script, libs, config))
+    and (not inbound or adapters.check(config.connections, inbound))
+end
+
 local function result_of(each, result)
   local warnings = result ~= "removed" and each.warnings[1] and each.warnings or nil
   return { name = each.name, file = each.script.path, result = result, warnings = warnings }
@@ -99,7 +106,7 @@ local function make_plan(self, found, config)
   local edited, added = {}, {}
   for _, script in ipairs(found.scripts) do
     local old = plan.before[script.path]
-    if old and tables.equal(self.inputs[old.name], inputs_of(old.name, script, found.libs, config)) then
+    if old and is_current(self, old, script, found.libs, config) then
       accept(old)
       table.insert(plan.results, result_of(old, "unchanged"))
     else
