@@ -241,13 +241,6 @@ function config.require(flags, keys)
   return result
 end
 
---- `require`, returning the failure.
----@param flags table<string, any>
----@return moonbean.Config?, string?
-function config.load(flags)
-  return failure.catch(config.require, flags)
-end
-
 --- Raises a failure.
 ---@param file string
 ---@return string

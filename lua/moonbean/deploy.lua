@@ -193,16 +193,6 @@ function Deployer:release()
   self.held = {}
 end
 
---- `stage`, then `release`.
----@param found moonbean.Sources
----@param config moonbean.Config
----@return moonbean.DeployResult[]
-function Deployer:apply(found, config)
-  local results = self:stage(found, config)
-  self:release()
-  return results
-end
-
 --- The listeners on outside connections, as moonbean.adapters takes them.
 ---@return table[]
 function Deployer:inbound()

@@ -9,7 +9,7 @@ return {
   options = remote.options(),
   run = function(options, arguments)
     local host = remote.open(options)
-    local reply = host:call("unsubscribe", { name = arguments[1]:match("^/subscription/(.+)") or arguments[1] })
+    local reply = host:call("unsubscribe", { name = arguments[1] })
     host:show(reply, "deleted the subscription %s and its %s", reply.name, terminal.count(reply.count, "message"))
   end,
 }

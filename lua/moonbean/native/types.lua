@@ -25,9 +25,9 @@
 ---@field nng string|false a URL, or false when the way in is off
 ---@field stomp string|false
 ---@field http string|false
----@field webhookUrl string listened on only if there are webhooks
+---@field webhookUrl string|false listened on only if there are webhooks
 ---@field webhooks table<string, string> path to destination
----@field users moonbean.User[] MOONBEAN_TOKEN's admin included
+---@field users moonbean.User[] without MOONBEAN_TOKEN's admin
 ---@field tokenFile string?
 ---@field tls { certificate: string, key: string }? paths of PEM files
 ---@field limits moonbean.Limits
