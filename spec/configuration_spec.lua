@@ -269,6 +269,14 @@ describe("moonbean check", function()
     contains(result.stderr, "listeners.bena, but there is no such listener; did you mean bean?")
   end)
 
+  it("takes a JNDI name on an outside connection, with or without its kind", function()
+    local outside = { activation = 'connectionFactoryLookup = "drop"' }
+    program.output(check({
+      config = { connections = { drop = { adapter = "files", directory = "." } } },
+      listeners = { a = recorder("java:/jms/a", outside), b = recorder("java:/jms/queue/b", outside) },
+    }))
+  end)
+
   it("makes no database and runs no handler", function()
     local host = Host.new({ listeners = { a = recorder("a", { fields = "onStart = function() error('ran') end," }) } })
     assert.same({ { name = "a", file = "listeners/a.lua", result = "ok" } }, host:json({ "check" }).listeners)

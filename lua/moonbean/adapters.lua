@@ -73,7 +73,9 @@ end
 ---@param activation moonbean.Activation
 ---@return moonbean.Subscription
 local function subscription_of(activation)
-  local destination = activation.destinationLookup:gsub("^java:/?jms/", "/")
+  local lookup = activation.destinationLookup
+  local destination = lookup:match("^java:/?jms(/queue/.+)") or lookup:match("^java:/?jms(/topic/.+)")
+    or lookup:match("^java:/?jms/(.+)") or lookup
   local kind, name = destination:match("^/(%a+)/(.+)$")
   local topic = kind == "topic" or (kind ~= "queue" and activation.destinationType == "topic")
   local transient = topic and activation.subscriptionDurability == "NonDurable"
