@@ -6,6 +6,10 @@ const REPLY_TIMEOUT_MS = 10000;
 
 function path(destination) {
   const [, kind = "queue", name] = destination.trim().match(/^(?:\/?(queue|topic|temp-queue)\/)?(.*)$/);
+  // Any other spelling would become the name of a new queue.
+  if (/^(\/|java:|jms\/|(queue|topic):\/\/)/i.test(name)) {
+    throw new Error("Write the destination as NAME, /queue/NAME or /topic/NAME.");
+  }
   return `${kind}/${encodeURIComponent(name)}`;
 }
 
