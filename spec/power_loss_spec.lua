@@ -67,7 +67,7 @@ describe("on a disk that keeps only what was synced", function()
     assert.error_matches(function() pipeline:verify() end, "lost: ")
   end)
 
-  for _, kind in ipairs({ "write", "sync" }) do
+  for _, kind in ipairs({ "read", "write", "sync" }) do
     it(("the host carries on by itself after a failed %s, and loses nothing"):format(kind), function()
       local failures = scale.pick(4, 200)
       host:restart()
@@ -85,6 +85,35 @@ describe("on a disk that keeps only what was synced", function()
       scale.report("%d failed %ss, %d messages", failures, kind, pipeline:verify())
     end)
   end
+end)
+
+describe("a read that fails while a backlog drains", function()
+  it("costs no message its effect, and none an attempt", function()
+    local host = Host.start({ wrapper = disk.wrapper(), listeners = { a = [[return {
+      activationConfig = { destinationLookup = "q", deliveryActive = false },
+      migrations = { ["001"] = "CREATE TABLE seen (n, count)" },
+      onMessage = function(message, ctx)
+        ctx.db:exec("INSERT INTO seen VALUES (?, ?)", message.properties.n, message.deliveryCount)
+      end,
+    }]] } })
+    local rounds, each = scale.pick(4, 100), 500
+    math.randomseed(scale.seed)
+    for round = 1, rounds do
+      local messages = {}
+      for n = 1, each do
+        messages[n] = { "q", ("x"):rep(10000), { n = round * each + n } }
+      end
+      host:json({ "pause", "a" })
+      host:send_all(messages)
+      host:restart() -- empties the cache
+      disk.plan(host, "read", math.random(100, 1000))
+      host:json({ "resume", "a" })
+      host:eventually(function() return host:depth("q") == 0 end)
+      assert.matches("faulty disk: read", host.process:stderr())
+    end
+    assert.same({ { rows = rounds * each, different = rounds * each, attempts = 1 } },
+      host:query("SELECT count(*) rows, count(DISTINCT n) different, max(count) attempts FROM seen"))
+  end)
 end)
 
 describe("a pipelining producer whose commit fails", function()

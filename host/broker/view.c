@@ -152,7 +152,12 @@ static bool eligible(view *v, run *r, unsigned slot) {
 // Makes the lane's next run the first lead.
 static bool read_on(view *v, int lane) {
     run *r;
-    if (!run_find(v->queue, v->next[lane], LANE_START(lane + 1), &r))
+    // A remote consumer reads on the network's thread, where it would keep handlers waiting.
+    if (!v->remote)
+        ledger_borrow_writer(v->queue->broker->ledger);
+    bool read = run_find(v->queue, v->next[lane], LANE_START(lane + 1), &r);
+    ledger_return_writer(v->queue->broker->ledger);
+    if (!read)
         return false;
     if (r) {
         ARRAY_INSERT(v->leads, 0, (lead){r->key, ALL_SLOTS, r});

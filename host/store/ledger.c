@@ -98,8 +98,10 @@ static const char *const statements[] = {
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
 struct ledger {
-    sqlite3 *reader, *writer;
-    query_set *reads, *writes;
+    store *store;
+    sqlite3 *reader;
+    query_set *on_reader, *writes;
+    query_set *reads; // one of those two
 };
 
 typedef struct {
@@ -116,17 +118,17 @@ ledger *ledger_open(store *s, fault *f) {
     if (!reader)
         return NULL;
     ledger *l = NEW(ledger);
+    l->store = s;
     l->reader = reader;
-    l->writer = store_db(s);
-    l->reads = query_open(reader, statements, COUNT_OF(statements));
-    l->writes = query_open(l->writer, statements, COUNT_OF(statements));
+    l->reads = l->on_reader = query_open(reader, statements, COUNT_OF(statements));
+    l->writes = query_open(store_db(s), statements, COUNT_OF(statements));
     return l;
 }
 
 void ledger_close(ledger *l) {
     if (!l)
         return;
-    query_close(l->reads);
+    query_close(l->on_reader);
     query_close(l->writes);
     sqlite3_close(l->reader);
     free(l);
@@ -134,6 +136,17 @@ void ledger_close(ledger *l) {
 
 sqlite3 *ledger_reader(ledger *l) {
     return l->reader;
+}
+
+void ledger_borrow_writer(ledger *l) {
+    if (store_borrow(l->store))
+        l->reads = l->writes;
+}
+
+void ledger_return_writer(ledger *l) {
+    if (l->reads == l->writes)
+        store_release(l->store);
+    l->reads = l->on_reader;
 }
 
 #define INT(column) sqlite3_column_int64(row, column)
@@ -300,6 +313,6 @@ bool ledger_erase_queue(ledger *l, int64_t queue, bool *gone, fault *f) {
             return false;
     if (!query_run(l->writes, DELETE_RETRIES, Q_ARGS(Q_INT(queue), Q_INT(ERASE_RETRIES)), f))
         return false;
-    *gone = doomed.count < ERASE_RUNS && sqlite3_changes(l->writer) < ERASE_RETRIES;
+    *gone = doomed.count < ERASE_RUNS && sqlite3_changes(store_db(l->store)) < ERASE_RETRIES;
     return !*gone || query_run(l->writes, DELETE_QUEUE, Q_ARGS(Q_INT(queue)), f);
 }

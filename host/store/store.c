@@ -214,6 +214,14 @@ void store_acquire(store *s) {
     pthread_mutex_unlock(&s->lock);
 }
 
+bool store_borrow(store *s) {
+    pthread_mutex_lock(&s->lock);
+    bool taken = !s->held && s->in_transaction;
+    s->held |= taken;
+    pthread_mutex_unlock(&s->lock);
+    return taken;
+}
+
 void store_release(store *s) {
     pthread_mutex_lock(&s->lock);
     waiter *next = s->waiters;
@@ -261,7 +269,8 @@ static void notice_outside_writes(store *s) {
 
 bool store_begin(store *s, fault *f) {
     if (s->in_transaction)
-        return true;
+        return !store_lost(s) ||
+               fault_set(f, FAULT_SYSTEM, "a failed read rolled back the open transaction");
     bool left_gap = leave_gap(s);
     s->in_transaction = query_run(s->queries, BEGIN, NULL, f);
     s->began_ns = clock_monotonic_ns();

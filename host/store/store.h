@@ -20,6 +20,9 @@ sqlite3 *store_connect(store *s, fault *f);
 
 // Threads get the writer in the order they ask for it.
 void store_acquire(store *s);
+// Takes the writer only if it is free and the group's transaction is open. It never waits, so any
+// lock may be held.
+bool store_borrow(store *s);
 void store_release(store *s);
 
 // Everything from here to store_rollback needs the writer.
@@ -27,7 +30,8 @@ void store_release(store *s);
 sqlite3 *store_db(store *s);
 // The fence for listeners' statements on the writer's connection.
 sql *store_sql(store *s);
-// Opens the group's transaction unless it is open, waiting out other programs' writes.
+// Opens the group's transaction unless it is open, waiting out other programs' writes. Fails if it
+// has been lost.
 bool store_begin(store *s, fault *f);
 // Whether SQLite has rolled back the group's transaction by itself. Follow with store_rollback.
 bool store_lost(store *s);

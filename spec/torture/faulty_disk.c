@@ -4,7 +4,7 @@
 // appended to FILE.unsynced, and a sync empties that, so a power cut can be staged after the
 // process is dead. Faults are ordered through files in the working directory:
 //
-//   disk.fault   "write N", "sync N" or "cut N": the Nth write or sync from now fails, or the
+//   disk.fault   "read N", "write N" or "sync N": the Nth of them from now fails. "cut N": the
 //                process dies during the Nth sync. It is deleted once it is read
 //   disk.full    while it exists no file can grow
 //   disk.low     while it exists statvfs finds no free space
@@ -78,6 +78,13 @@ static void save_old_bytes(sqlite3_file *file, int length, int64_t offset) {
     free(record);
 }
 
+static int faulty_read(sqlite3_file *file, void *data, int length, sqlite3_int64 offset) {
+    pthread_mutex_lock(&lock);
+    bool failing = strikes("read");
+    pthread_mutex_unlock(&lock);
+    return failing ? SQLITE_IOERR_READ : overlay_of(file)->real->xRead(file, data, length, offset);
+}
+
 static int faulty_write(sqlite3_file *file, const void *data, int length, sqlite3_int64 offset) {
     overlay *o = overlay_of(file);
     sqlite3_int64 size = 0;
@@ -129,6 +136,7 @@ static int faulty_open(sqlite3_vfs *self, const char *name, sqlite3_file *file, 
     *o = (overlay){*file->pMethods, file->pMethods,
                    open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)};
     sqlite3_free(path);
+    o->methods.xRead = faulty_read;
     o->methods.xWrite = faulty_write;
     o->methods.xSync = faulty_sync;
     o->methods.xFileControl = faulty_control;
