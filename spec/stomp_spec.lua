@@ -425,6 +425,19 @@ describe("the STOMP port #concurrent", function()
     end)
   end)
 
+  it("keeps what it confirms while SIGTERM arrives", function()
+    local own = Host.start()
+    for round = 1, 3 do
+      local peer, name, confirmed = stomp.connect(own), queue .. "." .. round, 0
+      peer:raw(stomp.frame("SEND", { destination = name, receipt = "r" }, ("x"):rep(2000)):rep(1000))
+      own:stop()
+      while (peer:read() or {}).command == "RECEIPT" do
+        confirmed = confirmed + 1
+      end
+      assert.is_true(own:restart():depth(name) >= confirmed)
+    end
+  end)
+
   it("says goodbye at SIGTERM, and charges its consumers no attempt", function()
     local own = Host.start()
     own:send(queue, "x")

@@ -148,6 +148,8 @@ void loop_release(void) {
     if (--loop.holders == 0) {
         loop_call(stop, loop.base);
         pthread_join(loop.thread, NULL);
+        // A poster writes outside the lock, so only this read orders its write before the close.
+        eventfd_read(loop.wake_fd, &(eventfd_t){0});
         free_parts();
     }
     pthread_mutex_unlock(&loop.holding);
