@@ -1,5 +1,8 @@
 local Host = require("spec.support.host")
+local common = require("spec.brokers.common")
+local socket = require("socket")
 local stomp = require("spec.support.stomp")
+local system = require("spec.support.system")
 
 describe("the STOMP port #concurrent", function()
   local host, client, queue
@@ -446,5 +449,52 @@ describe("the STOMP port #concurrent", function()
     own:stop()
     assert_refused(peer, peer:read(), "unavailable", "stopping")
     assert.equal("false", stomp.connect(own:restart()):subscribe(queue):message().headers.redelivered)
+  end)
+end)
+
+describe("the host as a client of a slow STOMP broker", function()
+  local server
+
+  local function start(listener)
+    server = assert(socket.bind("127.0.0.1", 0))
+    system.defer(function() server:close() end)
+    server:settimeout(30)
+    local url = "tcp://127.0.0.1:" .. select(2, server:getsockname())
+    return Host.start({
+      config = { connections = { outside = { adapter = "stomp", url = url } } },
+      listeners = { orders = listener },
+    })
+  end
+
+  local function accept()
+    local broker = assert(server:accept())
+    system.defer(function() broker:close() end)
+    broker:settimeout(30)
+    broker:send(stomp.frame("CONNECTED", { version = "1.2" }))
+    return broker
+  end
+
+  -- The command that follows CONNECT, or nil if the host hangs up first.
+  local function first_command(broker)
+    repeat
+      local line = broker:receive("*l")
+      local command = line and line:match("^%z(%u+)$")
+      if command then return command end
+    until not line
+  end
+
+  it("writes no byte twice after a stall", function()
+    local host = start([[return {
+      activationConfig = { destinationLookup = "local" },
+      onMessage = function(_, ctx) ctx:send("far", ("\0"):rep(15 * 2 ^ 20), { connection = "outside" }) end,
+    }]])
+    host:send("local", "")
+    local broker = host:eventually(function()
+      local caller = accept()
+      return first_command(caller) == "SEND" and caller
+    end, 60)
+    host:eventually(function() return common.link(host, "outbound").inFlight == 0 end, 60)
+    local rest, _, partial = broker:receive("*a")
+    assert.is_nil(((rest or partial):find("SEND", 1, true)))
   end)
 end)

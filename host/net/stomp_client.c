@@ -19,13 +19,16 @@ struct stomp_client {
     int64_t last_read_ms, last_write_ms;
 };
 
+static void drop_front(buffer *b, size_t count) {
+    b->len -= count;
+    if (count)
+        memmove(b->ptr, b->ptr + count, b->len);
+}
+
 // Returns whether anything came.
 static bool fill(stomp_client *c) {
-    if (c->parsed) {
-        c->in.len -= c->parsed;
-        memmove(c->in.ptr, c->in.ptr + c->parsed, c->in.len);
-        c->parsed = 0;
-    }
+    drop_front(&c->in, c->parsed);
+    c->parsed = 0;
     ssize_t got = stream_read(&c->stream, buffer_extend(&c->in, READ_BYTES), READ_BYTES, &c->end);
     c->in.len -= READ_BYTES - (got > 0 ? (size_t)got : 0);
     c->ended |= got < 0;
@@ -63,12 +66,13 @@ frame_writer stomp_client_begin(stomp_client *c, bytes command) {
     return frame_begin(&c->out, c->parser.version, command);
 }
 
-bool stomp_client_flush(stomp_client *c, fault *f) {
-    for (bytes rest = buffer_bytes(&c->out); rest.len;) {
-        ssize_t put = stream_write(&c->stream, rest, f);
+// Leaves in `rest` what it could not write.
+static bool write_all(stomp_client *c, bytes *rest, fault *f) {
+    while (rest->len) {
+        ssize_t put = stream_write(&c->stream, *rest, f);
         if (put < 0)
             return explain_failure(c, f);
-        rest = bytes_after(rest, (size_t)put);
+        *rest = bytes_after(*rest, (size_t)put);
         c->last_write_ms = stream_now_ms();
         if (put)
             continue;
@@ -80,8 +84,14 @@ bool stomp_client_flush(stomp_client *c, fault *f) {
         if (wanted.revents & POLLIN)
             fill(c);
     }
-    c->out.len = 0;
     return true;
+}
+
+bool stomp_client_flush(stomp_client *c, fault *f) {
+    bytes rest = buffer_bytes(&c->out);
+    bool flushed = write_all(c, &rest, f);
+    drop_front(&c->out, c->out.len - rest.len);
+    return flushed;
 }
 
 static int64_t earlier(int64_t a, int64_t b) {

@@ -23,6 +23,7 @@ void stomp_client_close(stomp_client *c);
 const char *stomp_client_server(const stomp_client *c);
 // Begins a frame, to be ended with frame_end or frame_end_with. It leaves with the next flush.
 frame_writer stomp_client_begin(stomp_client *c, bytes command);
+// After a failure, the next flush goes on from the first byte that was not written.
 bool stomp_client_flush(stomp_client *c, fault *f);
 // The next frame, which lasts until the next flush or call of this. If none has been read yet, it
 // flushes and waits: FRAME_PARTIAL means that none came in time. FRAME_BAD ends the connection,
