@@ -497,4 +497,17 @@ describe("the host as a client of a slow STOMP broker", function()
     local rest, _, partial = broker:receive("*a")
     assert.is_nil(((rest or partial):find("SEND", 1, true)))
   end)
+
+  it("gives it a second to confirm acknowledgements at SIGTERM", function()
+    local host = start(common.listener({ destinationLookup = "orders" }))
+    local links = { accept(), accept() }
+    stomp.connect(host) -- closing this takes a moment, so the inbound link is woken while it waits
+    local began = system.now()
+    host:signal("TERM")
+    for _, broker in ipairs(links) do
+      if first_command(broker) == "DISCONNECT" then broker:close() end -- the outbound one
+    end
+    assert.equal(0, host.process:wait())
+    assert.is_true(system.now() - began > 0.9)
+  end)
 end)

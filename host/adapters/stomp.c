@@ -1,12 +1,14 @@
 // ActiveMQ, Artemis, RabbitMQ and other STOMP brokers. A message's lease is the connection itself.
 #include "adapters/inbound.h"
 #include "adapters/outbound.h"
+#include "base/clock.h"
 #include "net/stomp_client.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
 
 #define TIMEOUT_MS 5000
+#define FAREWELL_MS 1000
 #define MOST_FRAMES_AT_ONCE 512
 #define MOST_SUBSCRIPTIONS 64
 
@@ -19,18 +21,31 @@ typedef struct {
     buffer scratch;
 } session;
 
+// Waits for as long as frames keep coming. A wake must not cut it short.
+static void await_last_receipt(session *s) {
+    frame reply;
+    fault ignored;
+    int64_t heard_ns = clock_monotonic_ns();
+    for (int64_t left_ms = FAREWELL_MS; left_ms > 0;
+         left_ms = FAREWELL_MS - (clock_monotonic_ns() - heard_ns) / NS_PER_MS) {
+        link_rearm(s->link);
+        frame_status status = stomp_client_next(s->client, (int)left_ms, &reply, &ignored);
+        if (status == FRAME_PARTIAL)
+            continue;
+        if (status == FRAME_BAD ||
+            bytes_equal(frame_get(&reply, BYTES("receipt-id")), BYTES("end")))
+            return;
+        heard_ns = clock_monotonic_ns();
+    }
+}
+
 static void close_session(void *self) {
     session *s = self;
     // The receipt shows that the acknowledgements before it were read.
     frame_writer w = stomp_client_begin(s->client, BYTES("DISCONNECT"));
     frame_put(w, BYTES("receipt"), BYTES("end"));
     frame_end(w);
-    frame reply;
-    fault ignored;
-    link_rearm(s->link);
-    while (stomp_client_next(s->client, TIMEOUT_MS / 5, &reply, &ignored) == FRAME_READY &&
-           !bytes_equal(frame_get(&reply, BYTES("receipt-id")), BYTES("end")))
-        ;
+    await_last_receipt(s);
     stomp_client_close(s->client);
     buffer_free(&s->scratch);
     free(s);
