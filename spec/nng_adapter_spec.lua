@@ -1,8 +1,11 @@
 local Host = require("spec.support.host")
 local common = require("spec.brokers.common")
+local socket = require("socket")
 local system = require("spec.support.system")
 
 local await_count, await_state, seen = common.await_count, common.await_state, common.seen
+
+local REQ_GREETING = "\0SP\0\0\x30\0\0"
 
 local SENDER = [[return {
   activationConfig = { destinationLookup = "local", maxSession = 1 },
@@ -63,9 +66,24 @@ describe("the nng adapter #concurrent", function()
     assert.same({ "price 2" }, host:column("SELECT DISTINCT body FROM seen"))
   end)
 
-  for socket, peer in pairs({ push = "--pull", pub = "--sub" }) do
-    it(("holds sends until a program is there, and %s sockets carry them in order"):format(socket), function()
-      local host = start({ socket = socket, listen = url }, SENDER)
+  it("still sends after a program with the wrong kind of socket has called", function()
+    local host = start({ socket = "push", listen = url }, SENDER)
+    host:send("local", "1")
+    for _ = 1, 2 do
+      local caller = host:eventually(function() return assert(socket.connect("127.0.0.1", url:match("%d+$"))) end)
+      caller:settimeout(30)
+      assert(caller:send(REQ_GREETING))
+      assert(caller:receive("*a"))
+      caller:close()
+    end
+    local receiver = system.spawn({ "nngcat", "--pull", "--dial", url, "--quoted", "--count", "1" })
+    assert.equal(0, receiver:wait())
+    assert.equal('"n1"\n', receiver:stdout())
+  end)
+
+  for kind, peer in pairs({ push = "--pull", pub = "--sub" }) do
+    it(("holds sends until a program is there, and %s sockets carry them in order"):format(kind), function()
+      local host = start({ socket = kind, listen = url }, SENDER)
       host:send("local", "100")
       host:eventually(function() return host:depth("/outbound/outside") == 100 end)
       local receiver, expected = system.spawn({ "nngcat", peer, "--dial", url, "--quoted", "--count", "100" }), ""

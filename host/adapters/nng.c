@@ -24,10 +24,17 @@
 #define RECONNECT_MS 1000
 
 typedef struct {
+    int id;
+    bool is_peer; // its protocol suits the socket
+} caller;
+
+typedef struct {
     adapter_link *link;
     nng_socket socket;
     bool listening, publishing;
-    int ready_fd; // readable while the socket can receive, or send
+    int ready_fd;         // readable while the socket can receive, or send
+    pthread_mutex_t lock; // protects `callers`, which only NNG's callbacks use
+    ARRAY(caller) callers;
     atomic_int peers;
     struct {
         nng_msg *body;
@@ -37,10 +44,23 @@ typedef struct {
     int64_t opened_ns, sent_ns;
 } session;
 
+// A pipe that the protocol refuses has no ADD_POST, and one that ends at once may have it last.
 static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
-    (void)pipe;
     session *s = user;
-    s->peers += event == NNG_PIPE_EV_ADD_POST ? 1 : -1;
+    pthread_mutex_lock(&s->lock);
+    size_t i = 0;
+    while (i < s->callers.count && s->callers.items[i].id != nng_pipe_id(pipe))
+        i++;
+    if (event == NNG_PIPE_EV_ADD_PRE) {
+        ARRAY_PUSH(s->callers, (caller){.id = nng_pipe_id(pipe)});
+    } else if (i < s->callers.count && event == NNG_PIPE_EV_ADD_POST) {
+        s->callers.items[i].is_peer = true;
+        s->peers++;
+    } else if (i < s->callers.count) {
+        s->peers -= s->callers.items[i].is_peer;
+        ARRAY_REMOVE(s->callers, i);
+    }
+    pthread_mutex_unlock(&s->lock);
     link_wake(s->link);
 }
 
@@ -67,6 +87,8 @@ static void close_session(void *self) {
     nng_close(s->socket);
     for (size_t i = 0; i < s->waiting_count; i++)
         nng_msg_free(s->waiting[i].body);
+    pthread_mutex_destroy(&s->lock);
+    free(s->callers.items);
     free(s);
 }
 
@@ -141,14 +163,15 @@ static int start_endpoint(session *s, const char *url) {
 static void *open_session(adapter_link *l, fault *f) {
     session *s = NEW(session);
     s->link = l;
+    pthread_mutex_init(&s->lock, NULL);
     s->listening = link_text(l, "listen") != NULL;
     s->opened_ns = clock_monotonic_ns();
     const char *url = link_text(l, s->listening ? "listen" : "url");
     int error = open_socket(s, link_text(l, "socket"));
     error = error ? error : nng_socket_set_size(s->socket, NNG_OPT_RECVMAXSZ, limits.body_bytes);
     error = error ? error : nng_socket_set_ms(s->socket, NNG_OPT_RECONNMAXT, RECONNECT_MS);
-    error = error ? error : nng_pipe_notify(s->socket, NNG_PIPE_EV_ADD_POST, on_pipe, s);
-    error = error ? error : nng_pipe_notify(s->socket, NNG_PIPE_EV_REM_POST, on_pipe, s);
+    for (nng_pipe_ev event = 0; !error && event < NNG_PIPE_EV_NUM; event++)
+        error = nng_pipe_notify(s->socket, event, on_pipe, s);
     const char *readiness = l->in ? NNG_OPT_RECVFD : NNG_OPT_SENDFD;
     error = error ? error : nng_socket_get_int(s->socket, readiness, &s->ready_fd);
     error = error ? error : start_endpoint(s, url);
