@@ -105,6 +105,15 @@ bytes destination_name(bytes canonical) {
     return bytes_start_with(canonical, prefix) ? bytes_after(canonical, prefix.len) : canonical;
 }
 
+const char *destination_find_hash(bytes pattern) {
+    while (pattern.ptr) {
+        bytes word = next_word(&pattern);
+        if (bytes_equal(word, BYTES("#")))
+            return word.ptr;
+    }
+    return NULL;
+}
+
 bool destination_matches(bytes pattern, bytes name) {
     // Only the latest # ever needs to take more words, so there is one place to go back to.
     bytes retry_pattern = NO_BYTES, retry_name = NO_BYTES;

@@ -29,5 +29,7 @@ bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE],
 destination_kind destination_kind_of(bytes canonical);
 // What follows the prefix.
 bytes destination_name(bytes canonical);
+// The first `#` that is a whole word, and so a wildcard; or NULL.
+const char *destination_find_hash(bytes pattern);
 // Matches names without their prefixes: `*` is one word and `#` any number, split on dots.
 bool destination_matches(bytes pattern, bytes name);

@@ -140,14 +140,14 @@ bool access_valid(access_pass *pass, fault *f) {
 
 // A subscription's own `#` stands for any number of words, so a pattern's `*` must not admit it.
 static bool covers(bytes allowed, bytes name) {
-    const char *hash = memchr(name.ptr, '#', name.len);
+    const char *hash = destination_find_hash(name);
     if (!hash)
         return destination_matches(allowed, name);
     if (bytes_equal(allowed, name) || bytes_equal(allowed, BYTES("#")))
         return true;
-    const char *dot = memrchr(name.ptr, '.', (size_t)(hash - name.ptr));
-    return dot && allowed.len > 2 && memcmp(allowed.ptr + allowed.len - 2, ".#", 2) == 0 &&
-           destination_matches(allowed, (bytes){name.ptr, (size_t)(dot - name.ptr)});
+    return hash > name.ptr && allowed.len > 2 &&
+           memcmp(allowed.ptr + allowed.len - 2, ".#", 2) == 0 &&
+           destination_matches(allowed, (bytes){name.ptr, (size_t)(hash - 1 - name.ptr)});
 }
 
 static bool reaches(const user *u, bytes destination) {
