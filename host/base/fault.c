@@ -18,3 +18,10 @@ const char *fault_name(fault_code code) {
                                         "unavailable", "system"};
     return names[code];
 }
+
+fault_code fault_named(bytes name, fault_code otherwise) {
+    for (fault_code code = FAULT_INVALID; code <= FAULT_SYSTEM; code++)
+        if (bytes_equal(name, bytes_of(fault_name(code))))
+            return code;
+    return otherwise;
+}

@@ -1,7 +1,7 @@
 // Why an operation failed, in storage that the caller owns.
 #pragma once
 
-#include <stdbool.h>
+#include "base/bytes.h"
 
 typedef enum {
     FAULT_NONE,
@@ -26,3 +26,5 @@ bool fault_set(fault *f, fault_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 // "invalid", "too_large", ...: the code as Lua and the HTTP API spell it.
 const char *fault_name(fault_code code);
+// The failure that has this name, which may be absent.
+fault_code fault_named(bytes name, fault_code otherwise);

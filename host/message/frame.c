@@ -265,10 +265,7 @@ message *frame_to_message(const frame *fr, draft *d, fault *f) {
 }
 
 bool frame_read_error(const frame *fr, fault *f) {
-    fault_code code = FAULT_INVALID;
-    for (fault_code known = FAULT_INVALID; known <= FAULT_SYSTEM; known++)
-        if (bytes_equal(frame_get(fr, BYTES("code")), bytes_of(fault_name(known))))
-            code = known;
+    fault_code code = fault_named(frame_get(fr, BYTES("code")), FAULT_INVALID);
     bytes text = frame_get(fr, BYTES("message")), detail = fr->body;
     if (!text.ptr)
         text = BYTES("the peer sent an ERROR frame");

@@ -98,11 +98,8 @@ static void push_request(lua_State *L, job *j) {
 static void read_response(lua_State *L, int index, job *j) {
     const char *error = runtime_field_string(L, index, "error", NULL);
     if (error) {
-        const char *name = runtime_field_string(L, index, "code", "");
-        fault_code code = FAULT_INVALID;
-        while (code < FAULT_SYSTEM && strcmp(fault_name(code), name) != 0)
-            code++;
-        fault_set(&j->failure, code, "%s", error);
+        bytes name = bytes_of(runtime_field_string(L, index, "code", NULL));
+        fault_set(&j->failure, fault_named(name, FAULT_SYSTEM), "%s", error);
     }
     j->allow = memory_text(bytes_of(runtime_field_string(L, index, "allow", NULL)));
     j->content_type = memory_text(bytes_of(runtime_field_string(L, index, "type", NULL)));

@@ -2,6 +2,7 @@
 
 #include "base/decimal.h"
 #include "base/limit.h"
+#include "base/position.h"
 #include "net/http_reply.h"
 #include "net/loop.h"
 
@@ -189,10 +190,8 @@ static bool check_first_line(bytes line, fault *f) {
 static bool split_lines(bytes text, draft *d, message_list *list, fault *f) {
     size_t total_bytes = 0;
     for (size_t number = 1; text.len; number++) {
-        bytes line = http_take_until(&text, '\n');
         // Files that were joined each bring their own byte order mark.
-        if (bytes_start_with(line, BYTES("\xEF\xBB\xBF")))
-            line = bytes_after(line, 3);
+        bytes line = position_skip_bom(http_take_until(&text, '\n'));
         while (line.len && line.ptr[line.len - 1] == '\r')
             line.len--;
         if (is_made_of(line, BYTES(" \t")))

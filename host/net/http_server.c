@@ -5,7 +5,6 @@
 #include "net/http_head.h"
 #include "net/loop.h"
 #include "net/stream.h"
-#include "net/tls.h"
 
 #include <event2/util.h>
 #include <limits.h>
@@ -430,17 +429,13 @@ static void accept_connection(void *user, int socket) {
     http_server *s = user;
     connection *c = NEW(connection);
     c->server = s;
-    c->stream.fd = socket;
+    c->stream = stream_accept(socket, port_uses_tls(s->port));
     c->readable = event_new(loop_base(), socket, EV_READ | EV_PERSIST, on_socket, c);
     c->writable = event_new(loop_base(), socket, EV_WRITE | EV_PERSIST, on_socket, c);
     c->timer = evtimer_new(loop_base(), on_timeout, c);
     c->parser.data = c;
     http_parser_init(&c->parser, HTTP_REQUEST);
     DL_APPEND(s->connections, c);
-    if (port_uses_tls(s->port)) {
-        c->stream.tls = tls_accepting();
-        c->ended = !c->stream.tls || !SSL_set_fd(c->stream.tls, socket);
-    }
     allow_stalls(c, 1);
     drive(c);
 }

@@ -1,9 +1,8 @@
 #include "net/nng_request.h"
 
 #include "base/limit.h"
+#include "base/position.h"
 #include "net/access.h"
-
-#define BYTE_ORDER_MARK BYTES("\xEF\xBB\xBF")
 
 static bool too_large(fault *f) {
     return fault_set(f, FAULT_TOO_LARGE, "the request is larger than the limit of %zu bytes",
@@ -66,8 +65,7 @@ bool nng_request_read(nng_request *r, bytes text, fault *f) {
     r->messages.count = r->dedup_id.len = 0;
     r->admitted = false;
     buffer_free(&r->receipt);
-    if (bytes_start_with(text, BYTE_ORDER_MARK))
-        text = bytes_after(text, BYTE_ORDER_MARK.len);
+    text = position_skip_bom(text);
     if (text.len > limits.batch_bytes ? too_large(f) : read_frames(r, text, f))
         return true;
     nng_request_discard(r);

@@ -1,7 +1,8 @@
 #include "net/port.h"
 
+#include "base/decimal.h"
 #include "base/log.h"
-#include "message/frame.h"
+#include "base/memory.h"
 #include "net/access.h"
 #include "net/loop.h"
 #include "net/tls.h"
@@ -11,6 +12,7 @@
 #include <event2/listener.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <strings.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -54,7 +56,7 @@ bool port_parse(const char *url, const char *scheme, const char *tls_scheme, por
     bytes digits = colon ? bytes_of(colon + 1) : NO_BYTES;
     digits.len -= digits.len && digits.ptr[digits.len - 1] == '/';
     uint64_t number;
-    if (!colon || !frame_number(digits, &number) || number > UINT16_MAX ||
+    if (!colon || !decimal_read_digits(digits, &number) || number > UINT16_MAX ||
         (size_t)(colon - rest) >= sizeof out->host)
         return fault_set(f, FAULT_INVALID, "'%s' is neither %s://HOST:PORT nor %s://HOST:PORT", url,
                          scheme, tls_scheme);
@@ -124,9 +126,6 @@ bool port_admit(port_address *address, bool anonymous, fault *f) {
 
 size_t port_connection_cap(size_t wanted) {
     struct rlimit limit;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
     getrlimit(RLIMIT_NOFILE, &limit);
     size_t half = limit.rlim_cur / 2;
     size_t spare = half > RESERVED_DESCRIPTORS ? limit.rlim_cur - RESERVED_DESCRIPTORS : half;

@@ -28,7 +28,6 @@ struct addrinfo *port_resolve(const port_address *address, fault *f);
 // needs a certificate. The address's host becomes the numeric one to bind.
 bool port_admit(port_address *address, bool anonymous, fault *f);
 // The cap on one port's connections: `wanted`, or less if descriptors would run out first.
-// The first call raises the soft descriptor limit to the hard one.
 size_t port_connection_cap(size_t wanted);
 
 typedef struct port port;
