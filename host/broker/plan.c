@@ -7,6 +7,7 @@
 
 #define PROMOTIONS_MAX 1024
 #define SHRINK_FACTOR 4
+#define POSTPONEMENTS_MAX 8
 
 static int64_t count_of(uint64_t slots) {
     return __builtin_popcountll(slots);
@@ -18,6 +19,39 @@ static void involve(queue *q) {
     q->in_commit = true;
     q->saving = q->saved;
     ARRAY_PUSH(q->broker->plan.queues, q);
+}
+
+// Nothing rests on storing a lent message: it only frees the memory. So a run of them that no
+// consumer has reached waits out a few commits, by when it has usually been handled.
+static bool may_postpone(const broker *b, const run *r) {
+    const segment *s = r->segment;
+    return r->queue->feed && !s->owned && !r->taken && s->postponements < POSTPONEMENTS_MAX &&
+           !b->congested && !b->store_first_until_ns;
+}
+
+static void postpone_lent_runs(broker *b) {
+    batch *sealed = &b->writing;
+    size_t runs = 0, segments = 0;
+    for (size_t i = 0; i < sealed->runs.count; i++) {
+        run *r = sealed->runs.items[i];
+        r->segment->postponed = may_postpone(b, r);
+        if (r->segment->postponed) {
+            r->segment->postponements++;
+            ARRAY_PUSH(b->open.runs, r);
+            pending_queue(r->queue);
+        } else {
+            sealed->runs.items[runs++] = r;
+        }
+    }
+    for (size_t i = 0; i < sealed->segments.count; i++) {
+        segment *s = sealed->segments.items[i];
+        if (s->postponed)
+            ARRAY_PUSH(b->open.segments, s);
+        else
+            sealed->segments.items[segments++] = s;
+    }
+    sealed->runs.count = runs;
+    sealed->segments.count = segments;
 }
 
 // Routes the settlements' sends, and closes the batch to further arrivals.
@@ -79,7 +113,7 @@ static void add_run(broker *b, const run *r, int64_t gained) {
 static void note_stored(queue *q, int64_t key) {
     if ((key & POSITION_MASK) > q->saving.position)
         q->saving.position = key & POSITION_MASK;
-    if (LANE_OF(key) < LANE_COUNT)
+    if (LANE_OF(key) < LANE_COUNT && key > q->last_stored[LANE_OF(key)])
         q->last_stored[LANE_OF(key)] = key;
 }
 
@@ -147,6 +181,7 @@ static void plan_queue(broker *b, queue *q) {
 
 void plan_make(broker *b, int64_t now_ms) {
     seal(b);
+    postpone_lent_runs(b);
     for (const flight *fl = b->writing.settled; fl; fl = fl->next)
         plan_settlement(b, fl, now_ms);
     plan_runs(b);

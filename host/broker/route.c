@@ -143,6 +143,7 @@ static segment *pack(broker *b, segment **open, message *m) {
     segment *s = open_segment(b, open, m);
     s->messages[s->count++] = m;
     s->size += m->size;
+    s->owned |= !message_has(m, FIELD_SOURCE);
     b->fresh_bytes += m->size;
     if (b->fresh_bytes > CONGESTED_BYTES)
         b->congested = true;

@@ -16,6 +16,9 @@ typedef struct segment {
     size_t size;
     int64_t due_ms;           // when its messages' delay ends, on the steady clock; 0 for none
     uint64_t wanted;          // the slots that the commit in progress stores
+    bool owned;               // not all of its messages are on loan
+    unsigned postponements;   // how many commits have left it for the next
+    bool postponed;           // the commit in progress does
     struct segment **open_at; // what points at it while it takes more messages
     char *blob;               // owns the messages of a decoded segment; otherwise each owns itself
     message *messages[SEGMENT_SLOTS];
