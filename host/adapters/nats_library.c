@@ -60,6 +60,9 @@ static natsStatus set_security(natsOptions *options, const adapter_link *l) {
 }
 
 natsConnection *nats_library_connect(const adapter_link *l, bool unbuffered, fault *f) {
+    // libnats's threads inherit this. They signal each other for every message, and on a busy
+    // machine each signal would otherwise take the processor from whoever had it.
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     natsOptions *options = NULL;
     natsConnection *connection = NULL;
     natsStatus s = libnats.natsOptions_Create(&options);
