@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "broker/flight.h"
 #include "broker/queue.h"
+#include "broker/run.h"
 #include "broker/view.h"
 
 #include <inttypes.h>
@@ -124,15 +125,14 @@ void consumer_detach(consumer *c) {
 static bool screen_lent(flight *fl) {
     queue *q = fl->run->queue;
     const message *m = fl->delivery.message;
-    bytes identity = message_field(m, FIELD_IDENTITY);
+    const dedup_entry *identity = run_identity(fl->run, fl->slot);
     feed_source source;
     if (!flight_lent(q, m, &source)) {
         flight_finish(fl, FATE_FORGET);
-    } else if (identity.ptr && !flight_claim_identity(fl)) {
+    } else if (identity && !flight_claim_identity(fl, identity)) {
         // An earlier feed's copy is still in flight, and may yet commit.
         flight_settle(fl, &(verdict){OUTCOME_SNOOZED, .delay_ms = TWIN_DELAY_MS});
-    } else if (identity.ptr &&
-               dedup_seen(q->broker->dedup, queue_name(q), identity, clock_steady_ms(), false)) {
+    } else if (identity && dedup_seen(q->broker->dedup, identity, clock_steady_ms())) {
         flight_finish(fl, FATE_DUPLICATE);
     } else if (source.defective) {
         value reason = message_property(m, BYTES("deadLetterReason"));

@@ -58,14 +58,14 @@ bool flight_stale(const flight *fl) {
            (fl->follows && fl->undo_count != fl->run->queue->broker->undo_count);
 }
 
-bool flight_claim_identity(flight *fl) {
+bool flight_claim_identity(flight *fl, const dedup_entry *identity) {
     queue *q = fl->run->queue;
-    bytes identity = message_field(fl->delivery.message, FIELD_IDENTITY);
     flight *other;
-    HASH_FIND(by_identity, q->active_identities, identity.ptr, identity.len, other);
+    HASH_FIND(by_identity, q->active_identities, identity->hash, sizeof identity->hash, other);
     fl->active = !other;
     if (fl->active)
-        HASH_ADD_KEYPTR(by_identity, q->active_identities, identity.ptr, identity.len, fl);
+        HASH_ADD_KEYPTR(by_identity, q->active_identities, identity->hash, sizeof identity->hash,
+                        fl);
     return fl->active;
 }
 

@@ -14,7 +14,7 @@ flight *flight_begin(run *r, unsigned slot, consumer *c);
 // Whether work on it must be thrown away: its message was refused, or what it follows was undone.
 bool flight_stale(const flight *fl);
 // Notes a lent message's identity as in use. False if another flight has it.
-bool flight_claim_identity(flight *fl);
+bool flight_claim_identity(flight *fl, const dedup_entry *identity);
 // Whether the message is on loan from the queue's present feed.
 bool flight_lent(const queue *q, const message *m, feed_source *source);
 

@@ -97,9 +97,11 @@ static void plan_settlement(broker *b, const flight *fl, int64_t now_ms) {
         ARRAY_PUSH(b->plan.changed, r);
     r->finishing |= BIT(fl->slot);
     q->saving.expired += fl->fate == FATE_EXPIRE;
-    const message *m = fl->delivery.message;
-    if (message_has(m, FIELD_IDENTITY) && fl->fate != FATE_FORGET && fl->fate != FATE_DUPLICATE)
-        dedup_seen(b->dedup, queue_name(q), message_field(m, FIELD_IDENTITY), now_ms, true);
+    const dedup_entry *identity = run_identity(r, fl->slot);
+    // An active one was looked up when it was taken.
+    if (identity && fl->fate != FATE_FORGET && fl->fate != FATE_DUPLICATE &&
+        (fl->active || !dedup_seen(b->dedup, identity, now_ms)))
+        dedup_remember(b->dedup, *identity, now_ms);
 }
 
 static void add_run(broker *b, const run *r, int64_t gained) {

@@ -39,7 +39,12 @@ bool route_seen(broker *b, const message *m, bytes id, bool remember) {
         buffer_append(&b->text, scope);
         scope = buffer_bytes(&b->text);
     }
-    return dedup_seen(b->dedup, scope, id, clock_steady_ms(), remember);
+    dedup_entry entry = dedup_prepare(b->dedup, scope, id);
+    int64_t now_ms = clock_steady_ms();
+    bool seen = dedup_seen(b->dedup, &entry, now_ms);
+    if (remember && !seen)
+        dedup_remember(b->dedup, entry, now_ms);
+    return seen;
 }
 
 static bool repeated(broker *b, const message *m, bool remember) {

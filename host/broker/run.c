@@ -122,6 +122,7 @@ void run_unpin(run *r) {
     ARRAY_REMOVE(r->queue->runs, index);
     segment_release(r->segment);
     free(r->notes);
+    free(r->identities);
     free(r);
 }
 
@@ -133,6 +134,21 @@ retry_note *run_note(run *r, unsigned slot) {
 
 unsigned run_attempts(const run *r, unsigned slot) {
     return r->noted & BIT(slot) ? r->notes[slot].attempts : 0;
+}
+
+const dedup_entry *run_identity(run *r, unsigned slot) {
+    if (!message_has(r->segment->messages[slot], FIELD_IDENTITY))
+        return NULL;
+    if (!r->identities)
+        r->identities = memory_alloc(SEGMENT_SLOTS * sizeof *r->identities);
+    // The whole run at once, so that the cache misses of its lookups overlap.
+    for (uint64_t left = r->present & ~r->identified; left; left &= left - 1) {
+        bytes identity = message_field(r->segment->messages[FIRST_SLOT(left)], FIELD_IDENTITY);
+        r->identities[FIRST_SLOT(left)] =
+            dedup_prepare(r->queue->broker->dedup, queue_name(r->queue), identity);
+    }
+    r->identified |= r->present;
+    return &r->identities[slot];
 }
 
 ledger_run run_row(const run *r) {

@@ -12,5 +12,7 @@ bool run_find(queue *q, int64_t first, int64_t end, run **found);
 void run_unpin(run *r);
 retry_note *run_note(run *r, unsigned slot);
 unsigned run_attempts(const run *r, unsigned slot);
+// What dedup knows a lent message by, or NULL if it has no identity. It lasts as long as the run.
+const dedup_entry *run_identity(run *r, unsigned slot);
 // Its row, once the commit in progress is done.
 ledger_run run_row(const run *r);

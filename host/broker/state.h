@@ -62,12 +62,14 @@ typedef struct {
     run_state state;
     unsigned pins;
     // Sets of slots. Each of the others is a subset of `present`.
-    uint64_t present;   // not finished by a commit
-    uint64_t taken;     // in flight, or settled but not committed
-    uint64_t waiting;   // awaiting a retry
-    uint64_t finishing; // finished by the commit in progress
-    uint64_t noted;     // having a retry row
-    retry_note *notes;  // by slot, once any is noted
+    uint64_t present;    // not finished by a commit
+    uint64_t taken;      // in flight, or settled but not committed
+    uint64_t waiting;    // awaiting a retry
+    uint64_t finishing;  // finished by the commit in progress
+    uint64_t noted;      // having a retry row
+    retry_note *notes;   // by slot, once any is noted
+    uint64_t identified; // the slots that run_identity has worked out
+    dedup_entry *identities;
 } run;
 
 // What the next commit does with a settled message.

@@ -9,7 +9,6 @@
 #include "store/dedup.h"
 
 #include "base/memory.h"
-#include "store/dedup_set.h"
 #include "store/query.h"
 
 #include <assert.h>
@@ -258,7 +257,7 @@ void dedup_close(dedup *d) {
     free(d);
 }
 
-static dedup_entry hash_id(dedup *d, bytes scope, bytes id) {
+dedup_entry dedup_prepare(dedup *d, bytes scope, bytes id) {
     d->scratch.len = 0;
     buffer_append(&d->scratch, (bytes){(const char *)&scope.len, sizeof scope.len});
     buffer_append(&d->scratch, scope);
@@ -267,6 +266,11 @@ static dedup_entry hash_id(dedup *d, bytes scope, bytes id) {
         XXH3_128bits_withSecret(d->scratch.ptr, d->scratch.len, d->secret, sizeof d->secret);
     dedup_entry e = {.stamp = STAMP_EMPTY};
     memcpy(e.hash, &hash, sizeof e.hash);
+    const generation *all = d->generations.items;
+    for (size_t i = d->generations.count; i-- > 0;)
+        __builtin_prefetch(i < d->sealed
+                               ? (void *)dedup_filter_block(&all[i].filter, &e)
+                               : &all[i].set.slots[dedup_part(&e, all[i].set.slot_count)]);
     return e;
 }
 
@@ -287,20 +291,15 @@ static uint32_t find_sealed(dedup *d, const generation *g, dedup_entry wanted) {
     return wanted.stamp;
 }
 
-static bool find(dedup *d, const dedup_entry *e, int64_t now_ms) {
-    const generation *all = d->generations.items;
-    // Each of these misses the cache, so let them overlap.
-    for (size_t i = d->generations.count; i-- > 0;)
-        __builtin_prefetch(i < d->sealed ? (void *)dedup_filter_block(&all[i].filter, e)
-                                         : &all[i].set.slots[dedup_part(e, all[i].set.slot_count)]);
-    dedup_block bits = dedup_block_of(e);
+bool dedup_seen(dedup *d, const dedup_entry *id, int64_t now_ms) {
+    dedup_block bits = dedup_block_of(id);
     for (size_t i = d->generations.count; i-- > 0;) {
-        const generation *g = &all[i];
+        const generation *g = &d->generations.items[i];
         uint32_t stamp = STAMP_EMPTY;
         if (i >= d->sealed)
-            stamp = dedup_set_find(&g->set, e);
-        else if (dedup_block_has(dedup_filter_block(&g->filter, e), &bits))
-            stamp = find_sealed(d, g, *e);
+            stamp = dedup_set_find(&g->set, id);
+        else if (dedup_block_has(dedup_filter_block(&g->filter, id), &bits))
+            stamp = find_sealed(d, g, *id);
         if (stamp >= STAMP_START)
             return now_ms - time_of(g, stamp) < d->window_ms;
     }
@@ -320,17 +319,11 @@ static generation *generation_for_new_id(dedup *d, int64_t now_ms) {
     return g;
 }
 
-bool dedup_seen(dedup *d, bytes scope, bytes id, int64_t now_ms, bool remember) {
-    dedup_entry e = hash_id(d, scope, id);
-    if (find(d, &e, now_ms))
-        return true;
-    if (remember) {
-        generation *g = generation_for_new_id(d, now_ms);
-        e.stamp = STAMP_START + (uint32_t)(now_ms > g->started_ms ? now_ms - g->started_ms : 0);
-        put(g, &e);
-        ARRAY_PUSH(g->uncommitted, e);
-    }
-    return false;
+void dedup_remember(dedup *d, dedup_entry id, int64_t now_ms) {
+    generation *g = generation_for_new_id(d, now_ms);
+    id.stamp = STAMP_START + (uint32_t)(now_ms > g->started_ms ? now_ms - g->started_ms : 0);
+    put(g, &id);
+    ARRAY_PUSH(g->uncommitted, id);
 }
 
 static bool oldest_is_expired(const dedup *d, int64_t now_ms) {

@@ -2,6 +2,7 @@
 // connection of their own; only dedup_write needs the writer.
 #pragma once
 
+#include "store/dedup_set.h"
 #include "store/store.h"
 
 typedef struct dedup dedup;
@@ -10,9 +11,12 @@ extern const char dedup_schema[];
 
 dedup *dedup_open(store *s, int64_t window_ms, fault *f);
 void dedup_close(dedup *d);
-// Whether the id is known in this scope, committed or not. Times are on the steady clock.
-// With `remember`, an unknown id is known from now on.
-bool dedup_seen(dedup *d, bytes scope, bytes id, int64_t now_ms, bool remember);
+// What stands for an id in its scope. This also starts to fetch the memory that its lookup reads.
+dedup_entry dedup_prepare(dedup *d, bytes scope, bytes id);
+// Whether the id is known, committed or not. Times are on the steady clock.
+bool dedup_seen(dedup *d, const dedup_entry *id, int64_t now_ms);
+// Makes an id known that is not.
+void dedup_remember(dedup *d, dedup_entry id, int64_t now_ms);
 // Whether dedup_write has something to do: new ids, or upkeep.
 bool dedup_dirty(const dedup *d, int64_t now_ms);
 // Writes the new ids into the open transaction, with a bounded amount of upkeep. Lookups, and more

@@ -5,10 +5,12 @@
 
 // From the heap, sets that come and go between long-lived filters would leave it twice the size.
 static void *map_zeroed(size_t size) {
-    void *pages =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         abort();
+    // Lookups land anywhere, and with small pages each would miss the TLB as well as the cache.
+    madvise(pages, size, MADV_HUGEPAGE);
+    madvise(pages, size, MADV_POPULATE_WRITE);
     return pages;
 }
 

@@ -52,8 +52,8 @@ typedef bool ledger_retry_visitor(const ledger_retry *row, void *user);
 ledger *ledger_open(store *s, fault *f);
 void ledger_close(ledger *l);
 sqlite3 *ledger_reader(ledger *l);
-// Until ledger_return_writer, reads use the writer's connection, if store_borrow allows it. They see
-// the same rows. Deleting a segment visits each of its pages, and then finds them in the cache.
+// Until ledger_return_writer, reads use the writer's connection, if store_borrow allows it. They
+// see the same rows. Deleting a segment visits each of its pages, and then finds them in the cache.
 void ledger_borrow_writer(ledger *l);
 void ledger_return_writer(ledger *l);
 

@@ -39,12 +39,14 @@ static void require(bool ok) {
 static void look_up(size_t id, bool remember) {
     size_t pair = id / 2;
     bool expected = seen_ms[id] != NEVER && now_ms - seen_ms[id] < window_ms;
-    bool seen = dedup_seen(ids, id % 2 ? BYTES("a") : BYTES("b"),
-                           (bytes){(const char *)&pair, sizeof pair}, now_ms, remember);
+    dedup_entry entry = dedup_prepare(ids, id % 2 ? BYTES("a") : BYTES("b"),
+                                      (bytes){(const char *)&pair, sizeof pair});
+    bool seen = dedup_seen(ids, &entry, now_ms);
     require(seen == expected ||
             fault_set(&failure, FAULT_SYSTEM, "id %zu of %zu: seen is %d", id, next_id, seen));
     if (seen || !remember)
         return;
+    dedup_remember(ids, entry, now_ms);
     ARRAY_PUSH(uncommitted, (change){id, seen_ms[id]});
     seen_ms[id] = now_ms;
 }
