@@ -15,13 +15,19 @@ option(MOONBEAN_SHARED "Link SQLite, LuaJIT and yajl as shared libraries, at som
 set(MOONBEAN_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra $<$<BOOL:${MOONBEAN_WERROR}>:-Werror>)
+# Messages are read in place from blocks of bytes.
+add_compile_options(-fno-strict-aliasing)
+add_compile_options(-fno-plt -Wall -Wextra $<$<BOOL:${MOONBEAN_WERROR}>:-Werror>)
 if(MOONBEAN_SANITIZE)
   add_compile_options(-fsanitize=${MOONBEAN_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   # Lua's errors unwind C frames, and ThreadSanitizer must see those frames end.
   add_compile_options(-fexceptions)
   add_link_options(-fsanitize=${MOONBEAN_SANITIZE})
+else()
+  # A message passes through many small functions in many files.
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
 endif()
 
 find_package(PkgConfig REQUIRED)

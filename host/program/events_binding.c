@@ -64,7 +64,8 @@ static int events_watch(lua_State *L) {
 static int events_wait(lua_State *L) {
     struct pollfd descriptors[4];
     int count = lua_gettop(L) - 1;
-    luaL_argcheck(L, count >= 0 && count <= (int)COUNT_OF(descriptors), 2, "too many descriptors");
+    if (count < 0 || count > (int)COUNT_OF(descriptors))
+        return luaL_argerror(L, 2, "too many descriptors");
     for (int i = 0; i < count; i++)
         descriptors[i] = (struct pollfd){.fd = luaL_optint(L, i + 2, -1), .events = POLLIN};
     if (poll(descriptors, (nfds_t)count, luaL_optint(L, 1, -1)) < 0 && errno != EINTR)
