@@ -59,7 +59,7 @@ int api_excuse_call(lua_State *L, runner *r, const fault *f) {
 void api_take_writer(lua_State *L, runner *r) {
     if (r->unit.writing)
         return;
-    if (!r->call.first_write_ns)
+    if (r->times_first_write && !r->call.first_write_ns)
         r->call.first_write_ns = clock_monotonic_ns();
     fault f;
     watch_mark(&r->watch, WATCH_QUEUED, 0);

@@ -14,7 +14,8 @@ typedef struct {
     tally tally;
 } slice;
 
-// Returns how long the call ran before it asked for the writer; for ever, if it blocked.
+// Returns how long the call ran before it asked for the writer, or in all if the runner does not
+// time that; for ever, if it blocked.
 int64_t dispatch(slice *s, delivery *d);
 // Adds the slice's tally to the listener's. Needs the pool's lock.
 void dispatch_report(const slice *s);

@@ -39,12 +39,13 @@ typedef struct {
     bool exhausted, too_deep; // the allocator has stopped it
     sql *statement;           // whose statement is in use
     int64_t last_rowid;
-    int64_t first_write_ns; // when it asked for the writer
+    int64_t first_write_ns; // when it asked for the writer, if `times_first_write`
 } call_state;
 
 struct runner {
     services *services;        // NULL where scripts are only loaded
     void (*blocks)(runner *r); // optional: the call is about to wait
+    bool times_first_write;
     watch watch;
     witness witness;
     unit unit;

@@ -157,6 +157,8 @@ static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
             return false;
         if (s->shared)
             scheduler_ready(l);
+        // A listener whose whole calls are quick can do without this reading of the clock.
+        w->runner.times_first_write = *mean_ns > QUICK_NS / 4;
         *mean_ns = next_mean_ns(*mean_ns, dispatch(s, d));
         if (w->has_baton && broker_overdue(b, s->now_ns)) {
             broker_commit(b);
