@@ -162,6 +162,16 @@ describe("a handler's limits", function()
       for i = 1, 2000 do local _ = live[1] .. i end]])
   end)
 
+  it("do not let large strings pile up as garbage", function()
+    assert.is_true(listeners.run(start({}), "p", [[
+      local body, most_kib = ("x"):rep(2 ^ 20), 0
+      for i = 1, 200 do
+        local _ = body:sub(i)
+        most_kib = math.max(most_kib, collectgarbage("count"))
+      end
+      return most_kib]]) < 16384)
+  end)
+
   it("survive a finalizer that uses ctx in the middle of a statement", function()
     local host = start({})
     assert.is_true(listeners.run(host, "p", ([[

@@ -7,6 +7,8 @@
 // About what one cycle of the collector frees in a small state.
 #define SPARE_BYTES (256 << 10)
 #define SMALL_BYTES ((HEAP_CLASSES - 1) * 16 + 8)
+#define LARGE_BYTES (64 << 10)
+#define TOLERATED_BYTES (4 << 20)
 // Lua stacks grow by doubling, so the C stack may reach twice this depth before it is checked.
 #define C_STACK_BYTES (2 << 20)
 
@@ -41,9 +43,15 @@ static bool may_grow(heap *h, size_t more_bytes) {
     // LuaJIT lets garbage grow as large as what is live, and does not collect when it is refused.
     bool was_crowded = h->crowded;
     h->crowded = wanted > h->limit_bytes / 8 * (was_crowded ? 6 : 7);
-    if (h->crowded && !was_crowded)
+    // Its collector takes the same small step for a block of any size, so large ones outrun it.
+    bool outrun = more_bytes >= LARGE_BYTES && wanted > 2 * h->live_bytes + TOLERATED_BYTES;
+    if (outrun || (h->crowded && !was_crowded))
         h->alarm(h, HEAP_CROWDED);
     return true;
+}
+
+void heap_collected(heap *h) {
+    h->live_bytes = h->used_bytes - h->spare_bytes;
 }
 
 __attribute__((noinline)) static void *resize(heap *h, void *block, size_t old_size,

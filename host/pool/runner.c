@@ -48,6 +48,7 @@ static void on_hook(lua_State *L, lua_Debug *where) {
     if (!is_stopped(r)) {
         lua_sethook(L, NULL, 0, 0);
         lua_gc(L, LUA_GCCOLLECT, 0);
+        heap_collected(&instance_of(L)->heap);
         return;
     }
     if (!r->call.instance->spoiled) {
