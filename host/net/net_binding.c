@@ -116,18 +116,11 @@ static int close_server(lua_State *L) {
     return 0;
 }
 
-static int count_connections(lua_State *L) {
-    const server *s = runtime_check_handle(L, 1);
-    lua_pushnumber(L, (double)s->connections);
-    return 1;
-}
-
 int luaopen_net(lua_State *L) {
     static const luaL_Reg functions[] = {{"configure", configure},
                                          {"open", open_server},
                                          {"stop", stop_server},
                                          {"close", close_server},
-                                         {"connections", count_connections},
                                          {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;

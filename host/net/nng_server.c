@@ -48,6 +48,7 @@ struct nng_server {
     broker *broker;
     port_address address; // unless it listens on IPC
     size_t cap;
+    _Atomic size_t connections;
     int64_t stall_ms;
     buffer pem; // what it serves, if it uses TLS
     nng_socket socket;
@@ -210,7 +211,7 @@ static void on_aio(void *argument) {
 
 static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *argument) {
     nng_server *n = argument;
-    if (event == NNG_PIPE_EV_ADD_PRE && ++n->server.connections > n->cap) {
+    if (event == NNG_PIPE_EV_ADD_PRE && ++n->connections > n->cap) {
         log_warn("%s has reached its limit of %zu connections", n->server.url, n->cap);
         nng_pipe_close(pipe);
         return;
@@ -222,7 +223,7 @@ static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *argument) {
         HASH_ADD(hh, n->strangers, pipe, sizeof pipe, s);
     } else {
         forget_stranger(n, find_stranger(n, pipe));
-        n->server.connections--;
+        n->connections--;
     }
     pthread_mutex_unlock(&n->lock);
 }
@@ -325,7 +326,7 @@ static void close_socket(nng_server *n) {
         pthread_cond_wait(&n->quiet, &n->lock);
     int64_t linger_ms = n->replied_ms + LINGER_MS - stream_now_ms();
     pthread_mutex_unlock(&n->lock);
-    if (linger_ms > 0 && n->server.connections)
+    if (linger_ms > 0 && n->connections)
         clock_sleep_ns(linger_ms * NS_PER_MS);
     loop_call(nothing, NULL); // the last send_reply has returned
     for (exchange *e = n->made; e; e = e->next_made)

@@ -23,8 +23,7 @@ struct server {
     // Acts on new users or a new certificate.
     void (*refresh)(server *self);
     char url[PORT_URL_SIZE]; // as bound
-    _Atomic size_t connections;
-    server *next; // the owner's
+    server *next;            // the owner's
 };
 
 server *stomp_server_open(broker *b, const server_options *options, fault *f);

@@ -92,7 +92,6 @@ static void on_closed(peer *p) {
     free(s->client_id);
     free(s);
     port_forget(owner->port);
-    owner->server.connections--;
     if (owner->closing && !owner->sessions)
         sem_post(&owner->emptied);
 }
@@ -107,7 +106,6 @@ static void accept_session(void *user, int socket) {
               owner->options.stall_ms);
     s->peer.expires_ms = stream_now_ms() + owner->options.stall_ms;
     DL_APPEND(owner->sessions, s);
-    owner->server.connections++;
 }
 
 static void open_port(void *argument) {

@@ -294,6 +294,5 @@ int luaopen_pool(lua_State *L) {
         {NULL, NULL},
     };
     luaL_newlib(L, functions);
-    runtime_set_bytes(L, "FUNCTION", BYTES("\0function"));
     return 1;
 }

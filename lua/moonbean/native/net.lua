@@ -43,8 +43,4 @@ function net.stop(server) end
 ---@param server moonbean.Server
 function net.close(server) end
 
----@param server moonbean.Server
----@return number
-function net.connections(server) end
-
 return net

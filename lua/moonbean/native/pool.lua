@@ -62,9 +62,8 @@
 
 local pool = {}
 
---- What stands for a function in a script's description. Other values that are not plain data
---- are "\0userdata", "\0thread" and "\0cdata"; a table met inside itself is "\0cycle".
-pool.FUNCTION = "\0function"
+-- In a script's description, values that are not plain data are "\0function", "\0userdata",
+-- "\0thread" and "\0cdata". A table met inside itself is "\0cycle".
 
 --- With `options.http` the pool is a test pool: `ctx:sleep` advances the clocks instead of waiting,
 --- and `ctx.http:request` is answered by that function, which gets the request as it would be sent, and
