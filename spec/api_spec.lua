@@ -194,6 +194,11 @@ describe("the API for dead letters #concurrent", function()
   it("retries or drops those that are chosen, and no other message", function()
     assert_refused(host, 400, "choose the dead letters", "dlq/drop")
     assert_refused(host, 400, "choose the dead letters", "dlq/drop", { all = true, selector = "a = 1" })
+    for _, name in ipairs({ "ids", "selector", "limit", "dryRun" }) do
+      local status, body = host:request("POST", "/api/purge?destination=problems", ('{"%s":null}'):format(name))
+      assert.equal(400, status)
+      assert.matches(name .. ": is null", body)
+    end
     assert_refused(host, 400, "column 5", "dlq/drop", { selector = "TRUE) OR (TRUE" })
     assert.equal(12, api(host, "dlq/drop", { all = true, dryRun = true }).count)
     assert.equal(2, api(host, "dlq/drop", { selector = "deadLetterReason LIKE 'bad%'" }).count)

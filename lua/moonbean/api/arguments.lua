@@ -47,6 +47,9 @@ local function gather(request)
     local decoded, problem = json.decode(request.body)
     if problem then reply.refuse("invalid", "the body is not JSON: %s", problem) end
     if not request.body:find("}%s*$") then reply.refuse("invalid", "the body is not a JSON object") end
+    -- Taken for absent, a null ids or selector would choose every message.
+    local null = next((getmetatable(decoded) or {}).__nulls or {})
+    if null then reply.refuse("invalid", "%s: is null; leave it out, or give it a value", null) end
     given = decoded
   end
   local ids = {}
