@@ -36,7 +36,7 @@ static message_state state_of(const run *r, unsigned slot) {
 }
 
 // A dead letter whose subscription or temporary queue is gone has nowhere to go, and stays.
-static bool revive(run *r, unsigned slot) {
+static bool revive(const scan *s, run *r, unsigned slot) {
     broker *b = r->queue->broker;
     const message *m = r->segment->messages[slot];
     bytes origin = message_field(m, FIELD_ORIGIN);
@@ -47,6 +47,10 @@ static bool revive(run *r, unsigned slot) {
     message *revived = dead_letter_revive(&b->draft, m);
     if (!revived)
         return false;
+    if (s->dry) {
+        free(revived);
+        return true;
+    }
     flight *fl = flight_begin(r, slot, NULL);
     flight_output(b, fl, revived, true);
     flight_finish(fl, FATE_REMOVE);
@@ -62,9 +66,10 @@ static bool act(const scan *s, run *r, unsigned slot) {
     if (r->taken & BIT(slot) || (s->action == SCAN_RECALL && !message_has(m, FIELD_SOURCE)))
         return false;
     if (s->action == SCAN_RETRY)
-        return revive(r, slot);
-    flight_finish(flight_begin(r, slot, NULL),
-                  s->action == SCAN_RECALL ? FATE_FORGET : FATE_REMOVE);
+        return revive(s, r, slot);
+    if (!s->dry)
+        flight_finish(flight_begin(r, slot, NULL),
+                      s->action == SCAN_RECALL ? FATE_FORGET : FATE_REMOVE);
     return true;
 }
 
@@ -106,7 +111,7 @@ static bool walk(broker *b, scan *s, fault *f) {
 
 bool scan_step(broker *b, scan *s, fault *f) {
     // Holding the writer keeps delayed runs from moving to their lanes under the scan.
-    bool changes = s->action != SCAN_BROWSE;
+    bool changes = s->action != SCAN_BROWSE && !s->dry;
     s->matched = 0;
     if (changes)
         store_acquire(b->store);

@@ -20,6 +20,7 @@ typedef struct {
     const bytes *ids;         // or NULL; sorted by scan_compare_ids
     size_t id_count;
     size_t limit; // the most messages to match in one step
+    bool dry;     // only count what the action would change
     // For SCAN_BROWSE. It is a broker callback, and the message is only lent to it.
     void (*visit)(void *user, const message *m, unsigned attempts, message_state state);
     void *user;
@@ -30,6 +31,6 @@ typedef struct {
     bool finished;
 } scan;
 
-// All but SCAN_BROWSE skip messages in flight, and wait for their commit.
+// All but SCAN_BROWSE skip messages in flight, and wait for the commit of what they change.
 bool scan_step(broker *b, scan *s, fault *f);
 int scan_compare_ids(const void *left, const void *right);

@@ -280,6 +280,7 @@ static bool read_scan(lua_State *L, holdings *h, scan *s, fault *f) {
     *s = (scan){bytes_of(runtime_field_string(L, 2, "queue", "")),
                 (scan_action)luaL_checkoption(L, -1, NULL, actions), .limit = read_size(L, "limit"),
                 .visit = sight, .user = h};
+    s->dry = runtime_field_boolean(L, 2, "dryRun", false);
     h->body_limit = read_size(L, "bodyLimit");
     char *rest;
     s->next_place = strtoll(runtime_field_string(L, 2, "cursor", "0:0"), &rest, 10);

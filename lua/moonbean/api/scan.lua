@@ -18,6 +18,7 @@ local PAGE_BYTES = 4 * 1024 * 1024
 ---@class moonbean.Walk
 ---@field action "browse"|"remove"|"retry"
 ---@field limit number? the most messages to match in all
+---@field dryRun boolean?
 ---@field bodyLimit number?
 ---@field start { queue: string, cursor: string? }?
 
@@ -44,6 +45,7 @@ function scan.walk(request, selection, walk, visit)
         selector = selection.selector,
         ids = selection.ids,
         limit = walk.limit and walk.limit - count,
+        dryRun = walk.dryRun,
         bodyLimit = walk.bodyLimit,
         cursor = cursor,
       }))
@@ -120,14 +122,14 @@ function scan.page(request, selection, args)
   return { messages = page, cursor = rest and crypto.hex(rest.queue .. "\n" .. (rest.cursor or "")) }
 end
 
---- Calls `visit` with each selected message, less its body, until it returns true.
+--- Calls `visit` with each selected message, less its body.
 ---@param request moonbean.ApiRequest
 ---@param selection moonbean.Selection
----@param visit fun(message: moonbean.StoredMessage, queue: string): boolean?
+---@param visit fun(message: moonbean.StoredMessage, queue: string)
 function scan.each(request, selection, visit)
   scan.walk(request, selection, { action = "browse", bodyLimit = 0 }, function(messages, queue)
     for _, message in ipairs(messages) do
-      if visit(message, queue) then return true end
+      visit(message, queue)
     end
   end)
 end
@@ -153,16 +155,9 @@ end
 ---@param args { limit: number?, dryRun: boolean? }
 ---@return { count: number, dryRun: boolean, missing: string[] }
 function scan.apply(request, selection, action, args)
-  local result = { count = 0, dryRun = args.dryRun == true, missing = missing_ids(request, selection) }
-  if args.dryRun then
-    scan.each(request, selection, function(message)
-      if message.state ~= "in flight" then result.count = result.count + 1 end
-      return result.count == args.limit
-    end)
-  else
-    result.count = scan.walk(request, selection, { action = action, limit = args.limit }, function() end)
-  end
-  return result
+  local missing = missing_ids(request, selection)
+  local walk = { action = action, limit = args.limit, dryRun = args.dryRun == true }
+  return { count = scan.walk(request, selection, walk, function() end), dryRun = walk.dryRun, missing = missing }
 end
 
 return scan

@@ -76,6 +76,7 @@
 ---@field selector string?
 ---@field ids string[]?
 ---@field limit number? the most messages to match in this step
+---@field dryRun boolean? only counts what the action would change
 ---@field bodyLimit number? bodies are cut to this length
 ---@field cursor string? from the step before
 
