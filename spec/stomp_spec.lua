@@ -325,6 +325,14 @@ describe("the STOMP port #concurrent", function()
       assert.is_nil(own:destination("/subscription/app.audit"))
     end)
 
+    it("refuses a subscription's name that could not be shown, or typed to unsubscribe it", function()
+      for _, name in ipairs({ "a\255", "a\nb" }) do
+        assert.error_matches(function()
+          stomp.connect(host):subscribe("/topic/kept", { ["durable-subscription-name"] = name })
+        end, "control character or invalid UTF%-8")
+      end
+    end)
+
     it("divides a shared subscription between its consumers", function()
       local shared = { ["subscription-name"] = "team", shared = "true", ack = "client", ["prefetch-count"] = 1 }
       local other = stomp.connect(host):subscribe("/topic/work", shared)

@@ -29,7 +29,7 @@ static bytes next_word(bytes *name) {
     return word;
 }
 
-static const char *name_error(bytes name, bool wildcards) {
+const char *destination_name_error(bytes name, bool wildcards) {
     if (name.len == 0)
         return "has no name";
     if (name.len > DESTINATION_NAME_MAX)
@@ -81,7 +81,7 @@ bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE],
         return fault_set(f, FAULT_INVALID,
                          "destination '%.*s' must start with /queue/, /topic/ or /temp-queue/",
                          BYTES_QUOTE(text));
-    const char *error = name_error(name, pattern && kind == DESTINATION_TOPIC);
+    const char *error = destination_name_error(name, pattern && kind == DESTINATION_TOPIC);
     if (error)
         return fault_set(f, FAULT_INVALID, "destination '%.*s' %s", BYTES_QUOTE(text), error);
     *canonical = text;

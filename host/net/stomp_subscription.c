@@ -97,10 +97,12 @@ static bool write_identity(session *s, bytes name, buffer *out, fault *f) {
     if (s->client_id && s->client_id[0])
         buffer_printf(out, "%s.", s->client_id);
     buffer_append(out, name);
+    if (out->len > DESTINATION_NAME_MAX)
+        return fault_set(f, FAULT_TOO_LARGE, "a subscription's full name can have at most %d bytes",
+                         DESTINATION_NAME_MAX);
+    const char *error = destination_name_error(buffer_bytes(out), true);
     buffer_put(out, '\0');
-    return out->len <= DESTINATION_NAME_MAX + 1 ||
-           fault_set(f, FAULT_TOO_LARGE, "a subscription's full name can have at most %d bytes",
-                     DESTINATION_NAME_MAX);
+    return !error || fault_set(f, FAULT_INVALID, "the subscription %s", error);
 }
 
 static consumer *attach(session *s, subscription *sub, const frame *fr, fault *f) {
