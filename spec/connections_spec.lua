@@ -53,7 +53,8 @@ describe("connections", function()
       listeners = { forwarder = [[return {
         activationConfig = { destinationLookup = "local", maxSession = 1 },
         onMessage = function(message, ctx)
-          ctx:send("orders", message.body, { connection = "outside" })
+          -- These properties must not become the broker's settings.
+          ctx:send("orders", message.body, { connection = "outside", properties = { delay = 3600000, ttl = 1 } })
           ctx:send("copies", message.body)
         end,
       }]] },

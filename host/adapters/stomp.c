@@ -15,7 +15,7 @@
 typedef struct {
     adapter_link *link;
     stomp_client *client;
-    bool rabbit;
+    bool rabbit, moonbean;
     bool selects; // the broker applies selectors, where others would ignore them
     size_t prefetch, subscriptions;
     buffer scratch;
@@ -105,7 +105,8 @@ static void *open_session(adapter_link *l, fault *f) {
     s->link = l;
     s->client = client;
     s->rabbit = strcasestr(server, "RabbitMQ") != NULL;
-    s->selects = strcasestr(server, "ActiveMQ") || strcasestr(server, "moonbean");
+    s->moonbean = strcasestr(server, "moonbean") != NULL;
+    s->selects = strcasestr(server, "ActiveMQ") || s->moonbean;
     s->prefetch = (size_t)link_number(l, "prefetch");
     if (l->options.selector && !s->selects && !link_text(l, "topic")) {
         fault_set(f, FAULT_INVALID,
@@ -227,6 +228,11 @@ static bool is_rabbit_destination(bytes destination) {
     return false;
 }
 
+// A property with such a name would delay the message, or make it expire.
+static bool would_steer(const session *s, bytes name) {
+    return s->moonbean && (bytes_equal(name, BYTES("ttl")) || bytes_equal(name, BYTES("delay")));
+}
+
 static bool send_message(void *self, const departure *d, fault *f) {
     (void)f;
     session *s = self;
@@ -243,7 +249,8 @@ static bool send_message(void *self, const departure *d, fault *f) {
     frame_put_number(w, BYTES("receipt"), d->serial);
     frame_put(w, s->rabbit ? BYTES("amqp-message-id") : BYTES("_AMQ_DUPL_ID"), d->dedup_id);
     for (size_t i = 0; i < d->header_count; i++)
-        frame_put(w, d->headers[i].name, d->headers[i].value);
+        if (!would_steer(s, d->headers[i].name))
+            frame_put(w, d->headers[i].name, d->headers[i].value);
     frame_end_with(w, message_body(d->message));
     return true;
 }
