@@ -188,11 +188,19 @@ static bool is_in_place(session *s, const claim *c, struct stat *st) {
            is_same_file(st, &named);
 }
 
-static bool read_body(session *s, int fd, size_t size) {
+static void note_unreadable(session *s, const char *name) {
+    if (errno != ENOENT && !s->unreadable.code)
+        failed(&s->unreadable, "read", name);
+}
+
+// A file that has shrunk is being written, and the next scan finds it again.
+static bool read_body(session *s, const claim *c, size_t size) {
     s->body.len = 0;
     char *body = buffer_extend(&s->body, size);
     for (size_t done = 0; done < size;) {
-        ssize_t count = read(fd, body + done, size - done);
+        ssize_t count = read(c->fd, body + done, size - done);
+        if (count < 0)
+            note_unreadable(s, c->name);
         if (count <= 0)
             return false;
         done += (size_t)count;
@@ -205,8 +213,7 @@ static size_t take(session *s, const char *name) {
     claim c = {
         .fd = openat(dirfd(s->directory), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
     if (c.fd < 0) {
-        if (errno != ENOENT && !s->unreadable.code)
-            failed(&s->unreadable, "read", name);
+        note_unreadable(s, name);
         return 0;
     }
     snprintf(c.name, sizeof c.name, "%s", name);
@@ -214,7 +221,7 @@ static size_t take(session *s, const char *name) {
     bool ours = (flock(c.fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
                 is_in_place(s, &c, &st) && has_settled(s, &st) && !is_being_written(c.fd);
     bool oversize = ours && (size_t)st.st_size > limits.body_bytes;
-    if (!ours || !read_body(s, c.fd, oversize ? 0 : (size_t)st.st_size)) {
+    if (!ours || !read_body(s, &c, oversize ? 0 : (size_t)st.st_size)) {
         close(c.fd);
         return 0;
     }
