@@ -20,6 +20,15 @@ local function bodies(host, queue)
   return list
 end
 
+describe("a command", function()
+  it("finds a port that is on another loopback address than HTTP", function()
+    local host = Host.new()
+    host.http_url = "http://127.0.0.2:" .. host.http_port
+    output(host:restart():command({ "send", "q", "found" }))
+    assert.same({ "found" }, bodies(host, "q"))
+  end)
+end)
+
 describe("the command line", function()
   local function run(...)
     return system.run({ Host.executable, ... }, { cwd = "/", env = { LUA_PATH = "", LUA_CPATH = "" } })

@@ -128,7 +128,9 @@ local function discover(self, way)
   local scheme, host, rest = split(bound)
   local _, reached = split(self.url)
   local here = reached == "localhost" or reached == "[::1]" or reached:find("^127%.")
-  if scheme == "ipc://" or (here and not EVERYWHERE[host] and host ~= "127.0.0.1") then return bound end
+  local same = EVERYWHERE[host] or host == select(2, split(info.urls.http))
+    or (reached == "localhost" and host == "127.0.0.1")
+  if scheme == "ipc://" or (here and not same) then return bound end
   return scheme .. reached .. rest
 end
 
