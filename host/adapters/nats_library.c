@@ -1,6 +1,9 @@
 #ifdef MOONBEAN_HAS_NATS
 #include "adapters/nats_library.h"
 
+#include <errno.h>
+#include <stdio.h>
+
 #define MOST_SERVERS 32
 #define PING_INTERVAL_MS 5000
 #define WRITE_DEADLINE_MS 10000
@@ -38,17 +41,52 @@ static natsStatus set_servers(natsOptions *options, const char *urls) {
     return status;
 }
 
-static natsStatus set_security(natsOptions *options, const adapter_link *l) {
+// What a .creds file holds. libnats's own reader fails on one that was saved with CRLF.
+typedef struct {
+    char *jwt, *seed;
+} credentials;
+
+// It is read for each connection, so that a renewed file needs no reload.
+static bool read_credentials(const char *path, credentials *c, fault *f) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return fault_set(f, FAULT_UNAVAILABLE, "cannot read %s: %s", path, strerror(errno));
+    for (char *word; fscanf(file, "%ms", &word) == 1;) {
+        if (!c->jwt && bytes_start_with(bytes_of(word), BYTES("eyJ")))
+            c->jwt = word;
+        else if (!c->seed && bytes_start_with(bytes_of(word), BYTES("SU")))
+            c->seed = word;
+        else
+            free(word);
+    }
+    fclose(file);
+    return (c->jwt && c->seed) ||
+           fault_set(f, FAULT_INVALID, "%s must hold a user's JWT and seed, as UTF-8 text", path);
+}
+
+static natsStatus give_jwt(char **jwt, char **error, void *text) {
+    (void)error;
+    *jwt = memory_text(bytes_of(text));
+    return NATS_OK;
+}
+
+static natsStatus sign(char **error, unsigned char **signature, int *length, const char *nonce,
+                       void *seed) {
+    (void)error;
+    return libnats.nats_Sign(seed, nonce, signature, length);
+}
+
+static natsStatus set_security(natsOptions *options, const adapter_link *l, const credentials *c) {
     const char *user = link_text(l, "user"), *token = link_text(l, "token");
-    const char *credentials = link_text(l, "credentials");
     const char *ca = link_text(l, "tls.ca"), *certificate = link_text(l, "tls.certificate");
     natsStatus s = NATS_OK;
     if (user)
         s = libnats.natsOptions_SetUserInfo(options, user, link_text(l, "password"));
     if (!s && token)
         s = libnats.natsOptions_SetToken(options, token);
-    if (!s && credentials)
-        s = libnats.natsOptions_SetUserCredentialsFromFiles(options, credentials, NULL);
+    if (!s && c->jwt)
+        s = libnats.natsOptions_SetUserCredentialsCallbacks(options, give_jwt, c->jwt, sign,
+                                                            c->seed);
     if (!s && link_text(l, "tls"))
         s = libnats.natsOptions_SetSecure(options, true);
     if (!s && ca)
@@ -59,7 +97,8 @@ static natsStatus set_security(natsOptions *options, const adapter_link *l) {
     return s;
 }
 
-natsConnection *nats_library_connect(const adapter_link *l, bool unbuffered, fault *f) {
+static natsConnection *connect_as(const adapter_link *l, const credentials *c, bool unbuffered,
+                                  fault *f) {
     // libnats's threads inherit this. They signal each other for every message, and on a busy
     // machine each signal would otherwise take the processor from whoever had it.
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
@@ -67,7 +106,7 @@ natsConnection *nats_library_connect(const adapter_link *l, bool unbuffered, fau
     natsConnection *connection = NULL;
     natsStatus s = libnats.natsOptions_Create(&options);
     s = s ? s : set_servers(options, link_text(l, "url"));
-    s = s ? s : set_security(options, l);
+    s = s ? s : set_security(options, l, c);
     s = s ? s : libnats.natsOptions_SetName(options, "moonbean");
     s = s ? s : libnats.natsOptions_SetAllowReconnect(options, false);
     s = s ? s : libnats.natsOptions_SetPingInterval(options, PING_INTERVAL_MS);
@@ -76,6 +115,16 @@ natsConnection *nats_library_connect(const adapter_link *l, bool unbuffered, fau
     s = s ? s : libnats.natsConnection_Connect(&connection, options);
     nats_library_check(s, "cannot connect", f);
     libnats.natsOptions_Destroy(options);
+    return connection;
+}
+
+natsConnection *nats_library_connect(const adapter_link *l, bool unbuffered, fault *f) {
+    const char *path = link_text(l, "credentials");
+    credentials c = {0};
+    natsConnection *connection =
+        !path || read_credentials(path, &c, f) ? connect_as(l, &c, unbuffered, f) : NULL;
+    free(c.jwt);
+    free(c.seed);
     return connection;
 }
 #endif

@@ -21,11 +21,11 @@
     X(natsOptions_Create) X(natsOptions_Destroy) X(natsOptions_LoadCATrustedCertificates)          \
     X(natsOptions_LoadCertificatesChain) X(natsOptions_SetAllowReconnect) X(natsOptions_SetName)   \
     X(natsOptions_SetPingInterval) X(natsOptions_SetSecure) X(natsOptions_SetSendAsap)             \
-    X(natsOptions_SetServers) X(natsOptions_SetToken) X(natsOptions_SetUserCredentialsFromFiles)   \
+    X(natsOptions_SetServers) X(natsOptions_SetToken) X(natsOptions_SetUserCredentialsCallbacks)   \
     X(natsOptions_SetUserInfo) X(natsOptions_SetWriteDeadline) X(natsStatus_GetText)               \
     X(natsSubscription_Destroy) X(natsSubscription_Drain) X(natsSubscription_SetOnCompleteCB)      \
     X(natsSubscription_SetPendingLimits) X(natsSubscription_WaitForDrainCompletion)                \
-    X(nats_GetLastError) X(nats_ReleaseThreadMemory)
+    X(nats_GetLastError) X(nats_ReleaseThreadMemory) X(nats_Sign)
 // clang-format on
 
 typedef struct {

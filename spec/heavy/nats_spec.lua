@@ -2,6 +2,7 @@
 local Host = require("spec.support.host")
 local Nats = require("spec.brokers.nats")
 local common = require("spec.brokers.common")
+local operator = require("spec.brokers.nats_operator")
 local system = require("spec.support.system")
 
 local numbers, await_count, await_state = common.numbers, common.await_count, common.await_state
@@ -151,6 +152,24 @@ describe("the nats adapter #concurrent", function()
     assert.equal(20000, host:value("SELECT count(DISTINCT body) FROM seen"))
   end)
 
+  it("handles each message once while retried dead letters join a backlog of lent ones", function()
+    local total = 20000
+    server:create(name)
+    server:publish(name, numbers(1, total, function(number) return { priority = number % 3 } end))
+    local host = listen({}, { after = [[
+      assert(body % 97 > 0 or message.deliveryCount > 1, "once")
+      if body % 101 == 0 and math.random(2) == 1 then ctx:reject("for now") end
+    ]] })
+    host:eventually(function()
+      host:request("POST", "/api/dlq/retry?all=true", "")
+      return host:value("SELECT count(*) FROM seen") >= total
+    end, 90)
+    assert.same({ { rows = total, bodies = total } },
+      host:query("SELECT count(*) rows, count(DISTINCT body) bodies FROM seen"))
+    host:eventually(function() return host:value("SELECT count(*) FROM moonbean_segments") == 0 end)
+    assert.equal(0, host:depth("/inbound/orders"))
+  end)
+
   it("dead-letters a message that kills the host, and no other", function()
     server:create(name)
     server:publish(name, numbers(1, 50))
@@ -203,6 +222,17 @@ describe("a secured NATS server", function()
     url = Nats.new('authorization { token: "open-sesame" }'):start().url
     assert.equal("connected", state_with({ adapter = "nats", url = url, token = "open-sesame" }))
     assert.matches("Auth", state_with({ adapter = "nats", url = url, token = "shut-sesame" }))
+  end)
+
+  it("takes a .creds file, however its lines end", function()
+    local settings, credentials = operator.new()
+    local url = Nats.new(settings):start().url
+    assert.equal("connected", state_with({ adapter = "nats", url = url, credentials = credentials }))
+    system.write(credentials, "\239\187\191" .. system.read(credentials):gsub("\n", "\r\n"))
+    assert.equal("connected", state_with({ adapter = "nats", url = url, credentials = credentials }))
+    assert.matches("Auth", state_with({ adapter = "nats", url = url, credentials = select(2, operator.new()) }))
+    system.write(credentials, "open-sesame")
+    assert.matches("JWT and seed", state_with({ adapter = "nats", url = url, credentials = credentials }))
   end)
 
   it("is checked by its certificate and name, and checks the host's", function()
