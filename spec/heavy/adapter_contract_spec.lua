@@ -257,10 +257,13 @@ for _, entry in ipairs(BROKERS) do
       common.await_state(host, "inbound", "connected")
       host:write("go", "")
       assert_each_once(host, 1)
-      assert.equal(host:listener("orders").failed + 1, host:value("SELECT attempt FROM seen"))
+      -- The outage may have cost the host its place in a Kafka group. It then hands the message back,
+      -- and the count starts again when it comes a second time.
+      local attempt, all = host:value("SELECT attempt FROM seen"), host:listener("orders").failed + 1
+      local handed_back = kind == "kafka" and common.link(host, "inbound").received > 1
+      assert.is_true(attempt == all or (handed_back and attempt < all), ("attempt %d of %d"):format(attempt, all))
       if kind == "kafka" then
-        -- The outage may have cost the host its place in the group, and so its right to commit the
-        -- offset. Once it has a place again, it acknowledges the repeat without handling it.
+        -- Nor could it then commit the offset. With a place again, it acknowledges the repeat unhandled.
         host:restart()
         broker:publish(name, { { "later" } })
         assert_each_once(host, 2)

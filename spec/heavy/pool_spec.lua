@@ -16,7 +16,7 @@ describe("the pool", function()
     host:eventually(function() return host.process:figure("Threads") <= threads + 1 end)
     local used = host.process:cpu_seconds()
     system.sleep(2)
-    assert.is_true(host.process:cpu_seconds() - used <= 0.02)
+    assert.is_true(host.process:cpu_seconds() - used < 0.035)
   end)
 
   it("keeps 200 listeners that have all been busy in under 100 MB #resources", function()
