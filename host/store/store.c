@@ -19,12 +19,12 @@
 #include <utlist.h>
 
 // Other programs poll for the write lock, at worst every 100 ms. While one has the file open the
-// host leaves a gap this often, on a period that slides past theirs by less than the gap's length.
+// host leaves gaps on a fixed grid, which slides past their polls by less than a gap's length.
 #define GAP_NS (6 * NS_PER_MS)
 #define LONGEST_GAP_NS (30 * NS_PER_MS)
-#define GAP_EVERY_NS (96 * NS_PER_MS)
+#define GAP_EVERY_NS (95 * NS_PER_MS)
 // For a while after one has written, the gaps come more often.
-#define GAP_EVERY_WHEN_WRITING_NS (27 * NS_PER_MS)
+#define GAP_EVERY_WHEN_WRITING_NS (GAP_EVERY_NS / 3)
 #define WRITING_REMEMBERED_NS (5000 * NS_PER_MS)
 #define BUSY_WARNING_TRIES 5000
 #define SAVEPOINT_MEMORY_BYTES (1 << 20)
@@ -247,10 +247,10 @@ sql *store_sql(store *s) {
 static bool leave_gap(store *s) {
     int64_t now_ns = clock_monotonic_ns();
     bool writing = s->outside_write_ns && now_ns - s->outside_write_ns < WRITING_REMEMBERED_NS;
+    int64_t every_ns = writing ? GAP_EVERY_WHEN_WRITING_NS : GAP_EVERY_NS;
     if (now_ns - s->ended_ns >= GAP_NS)
         s->last_gap_ns = now_ns;
-    if (now_ns - s->last_gap_ns < (writing ? GAP_EVERY_WHEN_WRITING_NS : GAP_EVERY_NS) ||
-        !guard_shared_with_others(&s->guard))
+    if (now_ns / every_ns == s->last_gap_ns / every_ns || !guard_shared_with_others(&s->guard))
         return false;
     // Long transactions make the period irregular, and then only a longer gap is sure to be found.
     int64_t gap_ns = MIN(MAX(GAP_NS, s->ended_ns - s->began_ns), LONGEST_GAP_NS);
