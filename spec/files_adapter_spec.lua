@@ -1,5 +1,6 @@
 local Host = require("spec.support.host")
 local common = require("spec.brokers.common")
+local disk = require("spec.torture.disk")
 local system = require("spec.support.system")
 local uv = require("luv")
 
@@ -21,6 +22,7 @@ describe("the files adapter #concurrent", function()
     return Host.start({
       listeners = { orders = common.listener(activation, more) },
       config = { connections = { outside = connection }, limits = settings.limits },
+      wrapper = settings.wrapper,
     })
   end
 
@@ -158,6 +160,19 @@ describe("the files adapter #concurrent", function()
       listeners = { orders = common.listener({ destinationLookup = "orders" }) },
       args = { "--conf", root .. "/host.lua" },
     }), 1)
+  end)
+
+  it("shows a file that cannot be read in the status, and delivers it once it can be", function()
+    local host = start({}, nil, { wrapper = disk.wrapper() })
+    disk.set(host, "rotten", true)
+    drop("order", "whole")
+    host:eventually(function()
+      assert.matches("order: Input/output error", common.link(host, "inbound").lastError, 1, true)
+    end)
+    assert.same({ "order" }, list(inbox))
+    disk.set(host, "rotten", false)
+    await_left(host, {})
+    assert.same({ "whole" }, seen(host))
   end)
 
   it("shows a missing directory in the status, and recovers", function()

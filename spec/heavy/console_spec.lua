@@ -134,6 +134,20 @@ describe("the console", function()
     browser:await('echo {"id": 1}')
   end)
 
+  it("refuses a destination that would become the name of a new queue", function()
+    start()
+    for _, spelling in ipairs({ "java:/jms/queue/orders", "topic://prices", "/queues/orders" }) do
+      browser:visit(host.http_url)
+      browser:click("Send")
+      browser:type("destination", spelling)
+      browser:click("Send", "//form")
+      browser:await("Write the destination as NAME")
+    end
+    for _, destination in ipairs(host:status().destinations) do
+      assert.equal(0, destination.depth)
+    end
+  end)
+
   it("asks for a token, and says when the host is gone", function()
     start({ listeners = LISTENERS, env = { MOONBEAN_TOKEN = TOKEN } })
     browser:type("token", "not-the-token-of-anybody")
