@@ -215,7 +215,18 @@ bool json_scan_text(json_scan *scan, bytes source) {
     r->nesting = scan->nesting;
     r->value_end = r->depth = 0;
     bool parsed = parse(scan, r, source);
+    scan->token_count = (size_t)(r->next - r->first);
     if (!parsed || source.len > REUSE_MAX_BYTES)
         close_handle(r);
     return parsed;
+}
+
+void json_scan_pack(const json_scan *scan, size_t text_len, buffer *out) {
+    size_t token_bytes = scan->token_count * sizeof(json_token);
+    // At least one space of the padding comes along, to end a number that ends the text.
+    size_t text_bytes = (text_len / _Alignof(json_packed) + 1) * _Alignof(json_packed);
+    json_packed *packed = (void *)buffer_extend(out, sizeof *packed + token_bytes + text_bytes);
+    packed->token_count = (uint32_t)scan->token_count;
+    memcpy(packed->tokens, scan->tokens, token_bytes);
+    memcpy(packed->tokens + packed->token_count, scan->text, text_bytes);
 }

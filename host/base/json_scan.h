@@ -2,7 +2,7 @@
 // no Lua error ever crosses the parser.
 #pragma once
 
-#include "base/bytes.h"
+#include "base/buffer.h"
 
 #include <stdint.h>
 
@@ -25,6 +25,7 @@ typedef struct {
     size_t nesting;
     const char *error; // NULL if the nesting is too deep; it lasts until the thread's next scan
     size_t error_offset;
+    size_t token_count;
 } json_scan;
 
 // Every token takes two bytes, but for the last one and for brackets that are never closed.
@@ -32,4 +33,25 @@ static inline size_t json_scan_capacity(size_t text_len, size_t nesting) {
     return (text_len + (text_len < nesting ? text_len : nesting)) / 2 + 2;
 }
 
+// The bytes that a text's tokens and its copy need, in that order.
+static inline size_t json_scan_room(size_t text_len, size_t nesting) {
+    return json_scan_capacity(text_len, nesting) * sizeof(json_token) + text_len +
+           JSON_SCAN_PADDING;
+}
+
+static inline json_scan json_scan_in(void *room, size_t text_len, size_t nesting) {
+    json_token *tokens = room;
+    return (json_scan){
+        .text = (char *)(tokens + json_scan_capacity(text_len, nesting)), tokens, nesting};
+}
+
 bool json_scan_text(json_scan *scan, bytes source);
+
+// A finished scan in one block: its tokens, and then the text that they point into.
+typedef struct {
+    uint32_t token_count;
+    json_token tokens[];
+} json_packed;
+
+// Appends a json_packed to `out`, which must hold nothing else.
+void json_scan_pack(const json_scan *scan, size_t text_len, buffer *out);

@@ -14,6 +14,9 @@
 #include <inttypes.h>
 #include <semaphore.h>
 
+// A smaller submission is not worth a block of scans.
+#define FEWEST_SCANNED 16
+
 broker *broker_open(const broker_options *options, fault *f) {
     broker *b = NEW(broker);
     // The lock is held for well under a microsecond at a time, so spinning beats sleeping.
@@ -28,6 +31,7 @@ broker *broker_open(const broker_options *options, fault *f) {
     if (b->store) {
         b->scratch = scratch_open(store_path(b->store));
         b->ledger = ledger_open(b->store, f);
+        b->scout = scout_open(b->store);
     }
     if (b->ledger && keeper_restore_clock(b, f))
         b->dedup = dedup_open(b->store, options->dedup_window_ms, f);
@@ -62,6 +66,7 @@ void broker_close(broker *b) {
     if (b->dedup)
         dedup_close(b->dedup);
     scratch_close(b->scratch);
+    scout_close(b->scout);
     ledger_close(b->ledger);
     store_close(b->store);
     pthread_cond_destroy(&b->keeper_wake);
@@ -132,7 +137,7 @@ static bool needs_no_commit(const submission *s) {
     return s->message_count > 0 && s->settlement_count == 0;
 }
 
-static bool send_all(broker *b, const submission *s, fault *f) {
+static bool send_all(broker *b, const submission *s, prescan *scans, fault *f) {
     if (s->earlier_failure && s->earlier_failure->code) {
         *f = *s->earlier_failure;
         return false;
@@ -146,15 +151,30 @@ static bool send_all(broker *b, const submission *s, fault *f) {
         return false;
     if (s->dedup_id.ptr)
         route_seen(b, s->messages[0], s->dedup_id, true);
-    for (size_t i = 0; i < s->message_count; i++)
-        route_message(b, s->messages[i], true);
+    for (size_t i = 0; i < s->message_count; i++) {
+        segment *home = route_message(b, s->messages[i], true);
+        b->gauge.waiting += home ? b->targets.count : 0;
+        if (home && scans)
+            segment_add_scan(home, home->count - 1, scans, i);
+    }
     return true;
+}
+
+static prescan *scan_arrivals(broker *b, const submission *s) {
+    if (s->message_count < FEWEST_SCANNED)
+        return NULL;
+    broker_lock(b);
+    bool pays = prescan_spend(&b->gauge, s->message_count);
+    broker_unlock(b);
+    return pays ? prescan_make(s->messages, s->message_count) : NULL;
 }
 
 bool broker_submit(broker *b, const submission *s, fault *f) {
     bool unconfirmed = needs_no_commit(s) && !b->congested;
+    prescan *scans = scan_arrivals(b, s);
     broker_lock(b);
-    bool accepted = s->message_count == 0 || send_all(b, s, f);
+    bool accepted = s->message_count == 0 || send_all(b, s, scans, f);
+    prescan_release(scans);
     if (accepted) {
         for (size_t i = 0; i < s->settlement_count; i++)
             flight_settle(FLIGHT_OF(s->settlements[i].delivery), &s->settlements[i].verdict);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/fault.h"
+#include "base/json_scan.h"
 #include "message/message.h"
 
 typedef struct broker broker;
@@ -33,9 +34,11 @@ void broker_declare(broker *b, const destination_policy *policies, size_t count)
 // A message in flight to a consumer. It and its message live until it is settled.
 typedef struct {
     const message *message;
-    unsigned count; // which delivery this is, from 1
-    int64_t queue;  // with the message's id, names this delivery across restarts
-    bool alone;     // it may undo its neighbours' work, so call broker_commit before handling it
+    unsigned count;    // which delivery this is, from 1
+    int64_t queue;     // with the message's id, names this delivery across restarts
+    bool alone;        // it may undo its neighbours' work, so call broker_commit before handling it
+    bool decoded;      // the consumer sets it if it reads the body as JSON
+    json_packed *scan; // of the body, if that has been made ahead of time
 } delivery;
 
 typedef enum {

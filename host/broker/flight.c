@@ -32,7 +32,8 @@ flight *flight_begin(run *r, unsigned slot, consumer *c) {
     }
     memset(fl, 0, offsetof(flight, by_group));
     const message *m = r->segment->messages[slot];
-    fl->delivery = (delivery){m, run_attempts(r, slot) + 1, q->id, false};
+    fl->delivery =
+        (delivery){m, run_attempts(r, slot) + 1, q->id, .scan = segment_scan_of(r->segment, slot)};
     fl->run = r;
     fl->slot = slot;
     fl->consumer = c;
@@ -81,6 +82,10 @@ bool flight_lent(const queue *q, const message *m, feed_source *source) {
 static void land(flight *fl) {
     queue *q = fl->run->queue;
     q->in_flight--;
+    if (fl->delivery.decoded && fl->run->segment->blob)
+        fl->consumer->view->decoded++;
+    else if (fl->delivery.decoded && !q->feed)
+        prescan_note_decoded(&q->broker->gauge);
     fl->consumer = NULL;
     if (fl->busy)
         HASH_DELETE(by_group, q->busy_groups, fl);

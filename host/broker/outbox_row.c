@@ -50,17 +50,13 @@ static bool read_headers(draft *d, bytes json, fault *f) {
     if (json.len > limits.header_bytes * JSON_BYTES_PER_BYTE || json.len > JSON_SCAN_MAX_BYTES)
         return fault_set(f, FAULT_TOO_LARGE, "the headers are larger than the limit of %zu bytes",
                          limits.header_bytes);
-    json_scan scan = {
-        .text = memory_alloc(json.len + JSON_SCAN_PADDING),
-        .tokens = memory_alloc(json_scan_capacity(json.len, limits.nesting) * sizeof(json_token)),
-        .nesting = limits.nesting,
-    };
+    void *room = memory_alloc(json_scan_room(json.len, limits.nesting));
+    json_scan scan = json_scan_in(room, json.len, limits.nesting);
     bool ok = json_scan_text(&scan, json)
                   ? apply_headers(d, &scan, f)
                   : fault_set(f, FAULT_INVALID, "headers: not JSON: %s at byte %zu",
                               scan.error ? scan.error : "nested too deeply", scan.error_offset + 1);
-    free(scan.text);
-    free(scan.tokens);
+    free(room);
     return ok;
 }
 

@@ -76,6 +76,7 @@ static void seal(broker *b) {
     *open = empty;
     b->pending_since_ns = 0;
     b->awaited = false;
+    b->gauge.waiting = 0;
 }
 
 static void plan_settlement(broker *b, const flight *fl, int64_t now_ms) {

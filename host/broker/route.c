@@ -164,10 +164,10 @@ void route_drop_duplicate(broker *b, message *m) {
     free(m);
 }
 
-void route_message(broker *b, message *m, bool dedup) {
+segment *route_message(broker *b, message *m, bool dedup) {
     if (dedup && repeated(b, m, true)) {
         route_drop_duplicate(b, m);
-        return;
+        return NULL;
     }
     queue *destination = resolve(b, m);
     if (b->targets.count == 0) {
@@ -175,13 +175,12 @@ void route_message(broker *b, message *m, bool dedup) {
         destination->unwanted++;
         pending_queue(destination);
         free(m);
-    } else if (destination->kind == DESTINATION_TOPIC) {
-        destination->enqueued++;
-        // What one subscription alone wants goes with its other messages, and not among others'.
-        segment *s = pack(b, b->targets.count == 1 ? b->targets.items[0]->open : b->open_topics, m);
-        for (size_t i = 0; i < b->targets.count; i++)
-            enqueue(b->targets.items[i], s);
-    } else {
-        route_to(destination, m);
+        return NULL;
     }
+    destination->enqueued += destination->kind == DESTINATION_TOPIC;
+    // What one subscription alone wants goes with its other messages, and not among others'.
+    segment *s = pack(b, b->targets.count == 1 ? b->targets.items[0]->open : b->open_topics, m);
+    for (size_t i = 0; i < b->targets.count; i++)
+        enqueue(b->targets.items[i], s);
+    return s;
 }

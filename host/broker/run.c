@@ -60,11 +60,9 @@ typedef struct {
 static bool load(const ledger_run *row, void *user) {
     loading *l = user;
     queue *q = l->queue;
-    char *blob;
-    size_t size;
-    if (!ledger_read_segment(q->broker->ledger, row->segment, &blob, &size, &l->fault))
+    segment *s = scout_take(q->broker->scout, row);
+    if (!s && !segment_read(q->broker->ledger, row, &s, &l->fault))
         return false;
-    segment *s = segment_decode(row->segment, blob, size, row->present);
     if (!s) {
         log_error("%s: segment %" PRId64
                   " is damaged; its messages stay in the database, undelivered",

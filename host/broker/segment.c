@@ -34,6 +34,15 @@ segment *segment_decode(int64_t id, char *blob, size_t size, uint64_t needed) {
     return NULL;
 }
 
+bool segment_read(ledger *l, const ledger_run *row, segment **out, fault *f) {
+    char *blob;
+    size_t size;
+    if (!ledger_read_segment(l, row->segment, &blob, &size, f))
+        return false;
+    *out = segment_decode(row->segment, blob, size, row->present);
+    return true;
+}
+
 bytes segment_encode(const segment *s, buffer *scratch) {
     if (s->wanted == 1)
         return (bytes){(const char *)s->messages[0], s->messages[0]->size};
@@ -52,5 +61,22 @@ void segment_release(segment *s) {
     for (unsigned slot = 0; !s->blob && slot < s->count; slot++)
         free(s->messages[slot]);
     free(s->blob);
+    for (size_t i = 0; i < s->prescans.count; i++)
+        prescan_release(s->prescans.items[i]);
+    free(s->prescans.items);
+    free(s->scans);
     free(s);
+}
+
+void segment_add_scan(segment *s, unsigned slot, prescan *p, size_t index) {
+    json_packed *scan = prescan_of(p, index);
+    if (!scan)
+        return;
+    if (!s->scans)
+        s->scans = memory_zeroed(SEGMENT_SLOTS * sizeof(json_packed *));
+    s->scans[slot] = scan;
+    if (s->prescans.count && s->prescans.items[s->prescans.count - 1] == p)
+        return;
+    p->references++;
+    ARRAY_PUSH(s->prescans, p);
 }

@@ -15,6 +15,7 @@
 #include "base/memory.h"
 #include "broker/consumer.h"
 #include "broker/feed.h"
+#include "broker/scout.h"
 #include "broker/segment.h"
 #include "message/destination.h"
 #include "message/draft.h"
@@ -124,8 +125,9 @@ struct view {
     unsigned unread;          // a bit for each lane that may have runs from there on
     ARRAY(lead) leads;        // behind `next`, in order
     size_t parked;
-    consumer *consumers; // the one served longest ago first
-    size_t armed;        // how many of them wait for `ready`
+    unsigned offered, decoded; // the messages of the last run that it read; those decoded since
+    consumer *consumers;       // the one served longest ago first
+    size_t armed;              // how many of them wait for `ready`
     view *prev, *sibling;
 };
 
@@ -250,6 +252,7 @@ struct broker {
     pthread_mutex_t lock;
     store *store;
     ledger *ledger;
+    scout *scout;
     dedup *dedup;
     scratch *scratch;
     draft draft;
@@ -270,6 +273,7 @@ struct broker {
     batch open, writing;
     plan plan;
     size_t fresh_bytes;
+    prescan_gauge gauge;
     uint64_t undo_count;
     size_t careful_countdown; // takes until the one that is handled alone
 

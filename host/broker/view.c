@@ -8,6 +8,7 @@
 #define READ_COST 16
 #define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES 512
+#define SCOUTED_BYTES_MIN 4096
 
 view *view_open(queue *q, const char *selector_text, selector *compiled, bool remote) {
     for (view *v = q->views; v; v = v->sibling) {
@@ -149,6 +150,19 @@ static bool eligible(view *v, run *r, unsigned slot) {
     return false;
 }
 
+// The scout pays only where most messages are decoded. A small segment costs more to hand over than
+// to read, and a single large message would be held twice.
+static void guide_scout(view *v, const run *r) {
+    const queue *q = v->queue;
+    const segment *s = r->segment;
+    if (v->decoded * 2 > v->offered && s->blob && s->size >= SCOUTED_BYTES_MIN &&
+        s->size <= SEGMENT_BYTES)
+        scout_follow(q->broker->scout,
+                     (itinerary){v->id, q->id, r->key + 1, q->last_stored[LANE_OF(r->key)] + 1});
+    v->offered = (unsigned)__builtin_popcountll(r->present);
+    v->decoded = 0;
+}
+
 // Makes the lane's next run the first lead.
 static bool read_on(view *v, int lane) {
     run *r;
@@ -162,6 +176,7 @@ static bool read_on(view *v, int lane) {
     if (r) {
         ARRAY_INSERT(v->leads, 0, (lead){r->key, ALL_SLOTS, r});
         v->next[lane] = r->key + 1;
+        guide_scout(v, r);
     } else {
         v->unread &= ~(1U << lane);
     }
@@ -176,9 +191,13 @@ static bool stored_only(const view *v) {
 }
 
 // It was written on another core, and can cross over while the one before it is handled.
-static void prefetch(const message *m) {
+static void prefetch(const segment *s, unsigned slot) {
+    const char *m = (const char *)s->messages[slot], *scan = (const char *)segment_scan_of(s, slot);
+    __builtin_prefetch(m);
+    __builtin_prefetch(m + CACHE_LINE_BYTES);
+    const char *body = scan ? scan : m + CACHE_LINE_BYTES;
     for (size_t offset = 0; offset < PREFETCH_BYTES; offset += CACHE_LINE_BYTES)
-        __builtin_prefetch((const char *)m + offset);
+        __builtin_prefetch(body + offset);
 }
 
 view_result view_next(view *v, int *budget, run **found, unsigned *slot) {
@@ -208,7 +227,7 @@ view_result view_next(view *v, int *budget, run **found, unsigned *slot) {
         *slot = FIRST_SLOT(l->slots);
         l->slots &= l->slots - 1;
         if (l->slots)
-            prefetch(r->segment->messages[FIRST_SLOT(l->slots)]);
+            prefetch(r->segment, FIRST_SLOT(l->slots));
         if (eligible(v, r, *slot))
             return VIEW_FOUND;
         *budget -= 1;

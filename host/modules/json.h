@@ -6,11 +6,14 @@
 
 #include "base/buffer.h"
 #include "base/fault.h"
+#include "base/json_scan.h"
 
 #include <lua.h>
 
 // Pushes one value, or pushes nothing and returns false. A document of `null` is json.null.
 bool json_decode(lua_State *L, bytes text, fault *f);
+// The same, for a text that has been scanned already.
+bool json_decode_packed(lua_State *L, json_packed *packed, bytes text, fault *f);
 // Appends the value at `index`, and refuses to append more than `max_bytes`. On a fault the buffer
 // keeps its old length. Something other than the C stack must own `out`, in case this raises.
 bool json_encode(lua_State *L, int index, buffer *out, size_t max_bytes, fault *f);

@@ -146,13 +146,23 @@ static bool report(const json_scan *scan, bytes text, fault *f) {
                      scan->error);
 }
 
-static bool decode_in(lua_State *L, bytes text, json_token *room, size_t capacity, fault *f) {
-    decoder d = {L, {.text = (char *)(room + capacity), room, limits.nesting}, room};
+static bool push_document(lua_State *L, json_scan scan, bytes text, fault *f) {
+    decoder d = {L, scan, scan.tokens};
     int top = lua_gettop(L);
-    if (json_scan_text(&d.scan, text) && push_value(&d))
+    if (push_value(&d))
         return true;
     lua_settop(L, top);
     return report(&d.scan, text, f);
+}
+
+static bool decode_in(lua_State *L, bytes text, void *room, fault *f) {
+    json_scan scan = json_scan_in(room, text.len, limits.nesting);
+    return json_scan_text(&scan, text) ? push_document(L, scan, text, f) : report(&scan, text, f);
+}
+
+bool json_decode_packed(lua_State *L, json_packed *packed, bytes text, fault *f) {
+    json_scan scan = {.text = (char *)(packed->tokens + packed->token_count), packed->tokens};
+    return push_document(L, scan, text, f);
 }
 
 bool json_decode(lua_State *L, bytes text, fault *f) {
@@ -161,14 +171,13 @@ bool json_decode(lua_State *L, bytes text, fault *f) {
     if (text.len > JSON_SCAN_MAX_BYTES)
         return fault_set(f, FAULT_TOO_LARGE, "JSON of 512 MiB or more cannot be decoded");
     text = position_skip_bom(text);
-    size_t capacity = json_scan_capacity(text.len, limits.nesting);
-    size_t size = capacity * sizeof(json_token) + text.len + JSON_SCAN_PADDING;
+    size_t size = json_scan_room(text.len, limits.nesting);
     if (size <= STACK_BYTES) {
         json_token room[STACK_BYTES / sizeof(json_token)];
-        return decode_in(L, text, room, capacity, f);
+        return decode_in(L, text, room, f);
     }
     buffer *room = scratch_push(L);
-    bool decoded = decode_in(L, text, (json_token *)buffer_extend(room, size), capacity, f);
+    bool decoded = decode_in(L, text, buffer_extend(room, size), f);
     buffer_free(room);
     lua_remove(L, decoded ? -2 : -1);
     return decoded;

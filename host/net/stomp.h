@@ -89,7 +89,7 @@ void command_abort_all(session *s);
 // There is one open batch, which must be submitted before the loop turns to anything else.
 // Takes the message, and adds the receipt, which may be absent.
 void batch_send(session *s, message *m, bytes receipt);
-bool batch_has_messages(void);
+size_t batch_message_count(void);
 // The batch must have no messages yet, as a settlement may depend on their being accepted.
 void batch_settle(delivery *d, outcome result);
 // Where to append a reply that must follow the commit of everything before it.

@@ -182,8 +182,8 @@ void batch_send(session *s, message *m, bytes receipt) {
         frame_write_receipt(&open.replies, s->parser.version, receipt);
 }
 
-bool batch_has_messages(void) {
-    return open.messages.count > 0;
+size_t batch_message_count(void) {
+    return open.messages.count;
 }
 
 void batch_settle(delivery *d, outcome result) {

@@ -246,7 +246,7 @@ bool command_run(session *s, const frame *fr, fault *f) {
         if (!bytes_equal(fr->command, bytes_of(commands[i].name)))
             continue;
         // If a message before it is refused, this frame must have no effect.
-        if (commands[i].alone || batch_has_messages())
+        if (commands[i].alone || batch_message_count())
             batch_submit(s);
         return s->ending ||
                (commands[i].run(s, fr, f) && (commands[i].replies || add_receipt(s, fr)));

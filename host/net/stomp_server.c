@@ -10,6 +10,9 @@
 #define CLOSING_STALL_MS 1000
 #define CLOSING_LINGER_MS 50
 
+// Listeners start on these while the rest of a large read is being parsed.
+#define BATCH_MESSAGES 128
+
 struct stomp_server {
     server server;
     broker *broker;
@@ -55,10 +58,13 @@ static void on_input(peer *p, bytes *input) {
     session *s = CONTAINER_OF(p, session, peer);
     frame fr;
     fault f;
-    for (frame_status status;
-         !s->ending && (status = frame_parse(&s->parser, input, false, &fr, &f)) != FRAME_PARTIAL;)
+    for (frame_status status; !s->ending && (status = frame_parse(&s->parser, input, false, &fr,
+                                                                  &f)) != FRAME_PARTIAL;) {
         if (status == FRAME_BAD || !command_run(s, &fr, &f))
             session_fail(s, frame_get(&fr, BYTES("receipt")), &f);
+        else if (batch_message_count() >= BATCH_MESSAGES)
+            batch_submit(s);
+    }
     if (!s->connected && input->len > limits.header_bytes) {
         fault_set(&f, FAULT_INVALID, "the first frame must be CONNECT, with no body");
         session_fail(s, NO_BYTES, &f);

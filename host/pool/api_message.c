@@ -58,7 +58,10 @@ static void get_header(lua_State *L, runner *r, int header) {
 static int message_json(lua_State *L) {
     const runner *r = handle_check(L, HANDLE_MESSAGE);
     fault f;
-    if (json_decode(L, message_body(message_of(r)), &f))
+    delivery *d = r->unit.delivery;
+    bytes body = message_body(d->message);
+    d->decoded = true;
+    if (d->scan ? json_decode_packed(L, d->scan, body, &f) : json_decode(L, body, &f))
         return 1;
     return handle_raise(L, JSON_ERROR_CODE, lua_pushfstring(L, "the body is not JSON: %s", f.text));
 }

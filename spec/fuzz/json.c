@@ -1,14 +1,34 @@
-// Whatever decodes must encode, and come back the same.
+// Whatever decodes must encode, and come back the same. A packed scan must decode the same.
 #include "fuzz.h"
 
+#include "base/limit.h"
 #include "modules/json.h"
 #include "runtime/runtime.h"
+
+#include <stdlib.h>
 
 static void encode(lua_State *L, bool pretty, buffer *out) {
     fault f;
     out->len = 0;
     bool encoded = json_encode_styled(L, -1, (json_style){.pretty = pretty}, out, SIZE_MAX, &f);
     assert(encoded);
+}
+
+static void check_packed(lua_State *L, bytes text, bytes expected) {
+    buffer packed = {0}, actual = {0};
+    void *room = malloc(json_scan_room(text.len, limits.nesting));
+    json_scan scan = json_scan_in(room, text.len, limits.nesting);
+    if (json_scan_text(&scan, text)) {
+        json_scan_pack(&scan, text.len, &packed);
+        fault f;
+        bool decoded = json_decode_packed(L, (json_packed *)packed.ptr, text, &f);
+        assert(decoded);
+        encode(L, true, &actual);
+        assert(bytes_equal(expected, buffer_bytes(&actual)));
+    }
+    free(room);
+    buffer_free(&packed);
+    buffer_free(&actual);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -30,5 +50,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     assert(decoded && lua_gettop(L) == 2);
     encode(L, true, &after);
     assert(bytes_equal(buffer_bytes(&before), buffer_bytes(&after)));
+    check_packed(L, (bytes){(const char *)data, size}, buffer_bytes(&before));
     return 0;
 }
