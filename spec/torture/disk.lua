@@ -26,7 +26,7 @@ function disk.plan(host, kind, nth)
   assert(os.rename(host:write("disk.draft", kind .. " " .. nth), host.dir .. "/disk.fault"))
 end
 
---- `state` is "full", "low", "nosync" or "rotten".
+--- `state` is "full", "low" or "nosync".
 function disk.set(host, state, on)
   if on then host:write("disk." .. state, "") else os.remove(host.dir .. "/disk." .. state) end
 end

@@ -9,9 +9,7 @@
 //   disk.full    while it exists no file can grow
 //   disk.low     while it exists statvfs finds no free space
 //   disk.nosync  connections that open while it exists run with synchronous=OFF
-//   disk.rotten  while it exists read() fails on every regular file. SQLite does not use it
 #include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -21,7 +19,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -170,16 +167,6 @@ int statvfs(const char *path, struct statvfs *disk) {
     if (ordered("disk.low"))
         disk->f_bavail = disk->f_bfree = 0;
     return result;
-}
-
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-ssize_t read(int fd, void *data, size_t length) {
-    ssize_t (*real)(int, void *, size_t) = dlsym(RTLD_NEXT, "read");
-    struct stat file;
-    if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode) || !ordered("disk.rotten"))
-        return real(fd, data, length);
-    errno = EIO;
-    return -1;
 }
 
 __attribute__((constructor)) static void install(void) {
