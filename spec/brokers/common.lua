@@ -5,6 +5,14 @@
 --   :create(name)                  makes a destination
 --   :publish(name, messages)       `{ body, headers }` entries, confirmed when it returns
 --   :read(name, count)             `{ body = , headers = }` entries, in order
+--
+-- adapter_contract_spec.lua runs on a list of entries with these members:
+--
+--   name                           its tag
+--   new()                          returns a broker that is not started
+--   selects_on_topics              a selector needs a /topic/ there
+--   hopeless_destination           where a send can never go, if not "/no such/place"
+--   more(contract)                 declares further cases, with the contract's helpers
 local pretty = require("pl.pretty")
 local socket = require("socket")
 local system = require("spec.support.system")

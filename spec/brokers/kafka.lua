@@ -70,4 +70,6 @@ function Kafka:read(name, count)
   return messages
 end
 
+Kafka.contracts = { { name = "kafka", new = Kafka.new } }
+
 return Kafka

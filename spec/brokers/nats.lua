@@ -1,4 +1,4 @@
--- Debian's nats-server with JetStream, on loopback, and just enough of a client. See common.lua.
+-- Debian 12's or 13's nats-server with JetStream, on loopback, and just enough of a client. See common.lua.
 local common = require("spec.brokers.common")
 local json = require("dkjson")
 local socket = require("socket")
@@ -7,20 +7,21 @@ local system = require("spec.support.system")
 local Nats = {}
 Nats.__index = Nats
 
---- `settings` are more lines of the server's configuration.
-function Nats.new(settings)
+--- `settings` are more lines of the server's configuration. It is 2.9, or 2.10 with `current`.
+function Nats.new(settings, current)
   local self = setmetatable({ port = system.free_port(), directory = system.temporary_directory() }, Nats)
   self.url = "nats://127.0.0.1:" .. self.port
   self.connection = { adapter = "nats", url = self.url, lease = "3s" }
   self.spawn = common.keeper()
+  local prefix = current and common.run({ "scripts/trixie-prefix", "nats-server" }):match("[^\n]+") or ""
+  self.program = prefix .. "/usr/sbin/nats-server"
   system.write(self.directory .. "/nats.conf",
     ('listen: "127.0.0.1:%d"\njetstream { store_dir: "%s" }\n%s\n'):format(self.port, self.directory, settings or ""))
   return self
 end
 
 function Nats:start()
-  self.process = self.spawn({ "sh", "-c", 'PATH="$PATH:/usr/sbin" exec nats-server -c nats.conf' },
-    { cwd = self.directory })
+  self.process = self.spawn({ self.program, "-c", "nats.conf" }, { cwd = self.directory })
   common.await_port(self.port, self.process)
   return self
 end
@@ -97,5 +98,10 @@ function Nats:read(name, count)
   local consumer = self:api("CONSUMER.CREATE." .. name, { stream_name = name, config = { ack_policy = "none" } })
   return self:exchange(("$JS.API.CONSUMER.MSG.NEXT.%s.%s"):format(name, consumer.name), { { tostring(count) } }, count)
 end
+
+Nats.contracts = {
+  { name = "nats", new = Nats.new },
+  { name = "nats210", new = function() return Nats.new(nil, true) end },
+}
 
 return Nats

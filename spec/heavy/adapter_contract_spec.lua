@@ -2,16 +2,13 @@
 local Host = require("spec.support.host")
 local Kafka = require("spec.brokers.kafka")
 local Nats = require("spec.brokers.nats")
-local Stomp = require("spec.brokers.stomp")
 local common = require("spec.brokers.common")
-local system = require("spec.support.system")
 
-local BROKERS = {
-  { "nats", Nats.new },
-  { "activemq", Stomp.activemq },
-  { "rabbitmq", Stomp.rabbitmq },
-  { "kafka", Kafka.new },
-}
+-- common.lua describes an entry.
+local BROKERS = {}
+for _, list in ipairs({ Nats.contracts, require("spec.brokers.stomp_contracts"), Kafka.contracts }) do
+  table.move(list, 1, #list, #BROKERS + 1, BROKERS)
+end
 
 local numbers, seen, await_count = common.numbers, common.seen, common.await_count
 
@@ -33,14 +30,14 @@ local FORWARDER = [[return {
 }]]
 
 for _, entry in ipairs(BROKERS) do
-  local kind = entry[1]
+  local kind = entry.name
 
   -- ThreadSanitizer crashes in the C11 threads that librdkafka starts.
   describe("the adapter contract on #" .. kind .. (kind == "kafka" and "" or " #concurrent"), function()
     local broker, name
 
     setup(function()
-      broker = entry[2]():start()
+      broker = entry.new():start()
     end)
 
     before_each(function()
@@ -187,7 +184,7 @@ for _, entry in ipairs(BROKERS) do
     end)
 
     it("selects without discarding what another listener is owed", function()
-      local source = kind == "rabbitmq" and "/topic/" .. name or name
+      local source = entry.selects_on_topics and "/topic/" .. name or name
       local function listen(subscription, selector)
         local host = start({
           destinationLookup = source, subscriptionName = name .. subscription, messageSelector = selector })
@@ -216,7 +213,7 @@ for _, entry in ipairs(BROKERS) do
 
     it("dead-letters a send that the broker can never take, and goes on", function()
       local host = forwarder()
-      host:send("local", "lost", { to = kind == "activemq" and "/remote-temp-queue/ID:gone:1" or "/no such/place" })
+      host:send("local", "lost", { to = entry.hopeless_destination or "/no such/place" })
       forward(host, { "next" })
       assert.same({ "next" }, bodies(broker:read(name, 1)))
       host:eventually(function() return host:depth("DLQ.outside") == 1 end)
@@ -271,52 +268,9 @@ for _, entry in ipairs(BROKERS) do
       assert_all_acknowledged(host)
     end)
 
-    if kind == "activemq" or kind == "rabbitmq" then
-      it("keeps a durable topic subscription's messages while the host is down", function()
-        local host = start({ destinationLookup = "/topic/" .. name })
-        common.await_state(host, "inbound", "connected")
-        host:stop()
-        broker:publish("/topic/" .. name, numbers(1, 5))
-        await_count(host:restart(), 5)
-      end)
-
-      it("reports a wrong password without showing it", function()
-        local host = new_host()
-        host:configure({ connections = { outside = {
-          adapter = "stomp", url = broker.connection.url, user = "shop", password = "wrong-secret" } } })
-        common.await_state(host:restart(), "inbound", "disconnected", kind == "rabbitmq" and "refused" or "password")
-        assert.not_matches("wrong%-secret", host:log() .. select(2, host:request("GET", "/api/status")))
-      end)
-
-      it("speaks TLS, and checks the certificate", function()
-        local tls, port, host = common.certificate("localhost"), system.free_port(), new_host()
-        common.relay(port, "TCP:127.0.0.1:" .. broker.port, tls)
-        local connection = {
-          adapter = "stomp", url = "tls+tcp://localhost:" .. port, user = "shop", password = "open-sesame" }
-        host:configure({ connections = { outside = connection } })
-        common.await_state(host:restart(), "inbound", "disconnected", "certificate")
-        connection.tls = { ca = tls.certificate }
-        host:configure({ connections = { outside = connection } })
-        host:reload()
-        broker:publish(name, { { "secure" } })
-        await_count(host, 1)
-      end)
-    end
-
-    if kind == "rabbitmq" then
-      it("refuses a selector on a queue, which the broker would ignore", function()
-        broker:publish(name, { { "owed" } })
-        common.await_state(start({ messageSelector = "a = 1" }), "inbound", "disconnected", "has no selectors")
-        assert.same({ "owed" }, bodies(broker:read(name, 1)))
-      end)
-
-      it("handles equal messages that have no id, and warns of them", function()
-        local anonymous = { "same", { ["amqp-message-id"] = false } }
-        broker:publish(name, { anonymous, anonymous, anonymous })
-        local host = start()
-        await_count(host, 3)
-        host:await_log("have no id")
-      end)
+    if entry.more then
+      entry.more({ start = start, new_host = new_host, forwarder = forwarder, forward = forward, bodies = bodies,
+        current = function() return broker, name end })
     end
   end)
 end
