@@ -173,6 +173,8 @@ static void read_consumer(lua_State *L, int index, script *s) {
 static void read_deployment(lua_State *L, int index, script *s) {
     static const char *const modes[] = {"REQUIRED", "NOT_SUPPORTED", "BEAN", NULL};
     read_consumer(L, index, s);
+    const char *identity = keep_field(L, s, index, "identity").ptr;
+    s->identity = identity ? identity : s->consumer.name;
     lua_getfield(L, index, "transaction");
     s->transaction = (transaction_mode)luaL_checkoption(L, -1, NULL, modes);
     s->max_session = (unsigned)read_count(L, index, "maxSession", 0);

@@ -22,6 +22,7 @@ typedef struct script {
     size_t memory_limit_bytes;
     // The rest is set for deployment. Until then the name is the path.
     consumer_options consumer;
+    const char *identity; // what its once keys are stored under; it outlasts a change of name
     transaction_mode transaction;
     unsigned max_session;
     int64_t timeout_ms, writer_timeout_ms;
