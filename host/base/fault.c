@@ -1,9 +1,11 @@
 #include "base/fault.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 bool fault_set(fault *f, fault_code code, const char *format, ...) {
+    assert(code != FAULT_NONE);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(f->text, sizeof f->text, format, arguments);
@@ -13,9 +15,9 @@ bool fault_set(fault *f, fault_code code, const char *format, ...) {
 }
 
 const char *fault_name(fault_code code) {
-    static const char *const names[] = {"none",        "invalid",  "too_large", "denied",
-                                        "not_found",   "conflict", "full",      "no_space",
-                                        "unavailable", "system"};
+    static const char *const names[] = {"none",      "invalid",     "too_large", "denied",
+                                        "not_found", "conflict",    "full",      "over_quota",
+                                        "no_space",  "unavailable", "system"};
     return names[code];
 }
 

@@ -4,13 +4,14 @@
 #include "base/bytes.h"
 
 typedef enum {
-    FAULT_NONE,
+    FAULT_NONE,        // a zeroed fault. It says nothing about whether an operation succeeded
     FAULT_INVALID,     // the input is malformed
     FAULT_TOO_LARGE,   // the input is past a limit
     FAULT_DENIED,      // the caller may not do this
     FAULT_NOT_FOUND,   // no such destination, subscription or listener
     FAULT_CONFLICT,    // somebody else is using it
     FAULT_FULL,        // a destination is at its maxDepth
+    FAULT_OVER_QUOTA,  // a sender's messages take up all the room that it is allowed
     FAULT_NO_SPACE,    // the disk is full, or below the reserve
     FAULT_UNAVAILABLE, // worth trying again later
     FAULT_SYSTEM,      // the operating system or a library failed

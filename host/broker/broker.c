@@ -7,6 +7,7 @@
 #include "broker/pending.h"
 #include "broker/plan.h"
 #include "broker/queue.h"
+#include "broker/quota.h"
 #include "broker/route.h"
 #include "broker/timer.h"
 #include "broker/unit.h"
@@ -35,7 +36,7 @@ broker *broker_open(const broker_options *options, fault *f) {
     }
     if (b->ledger && keeper_restore_clock(b, f))
         b->dedup = dedup_open(b->store, options->dedup_window_ms, f);
-    if (b->dedup && queue_load_all(b, f) && timer_load(b, f) &&
+    if (b->dedup && queue_load_all(b, f) && quota_load(b, f) && timer_load(b, f) &&
         ledger_last_segment(b->ledger, &b->last_segment_id, f) && keeper_start(b, f))
         return b;
     broker_close(b);
@@ -54,6 +55,7 @@ void broker_close(broker *b) {
     keeper_stop(b);
     broker_commit(b);
     queue_free_all(b);
+    quota_free_all(b);
     for (flight *fl = b->spare_flights, *next; fl; fl = next) {
         next = fl->next;
         free(fl);
@@ -119,7 +121,7 @@ bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f) {
 static bool disk_accepts(const broker *b, fault *f) {
     // Just after a failure, taking more would only fail the next commit, and the handlers with it.
     if (b->stalled_until_ns) {
-        *f = b->last_failure;
+        *f = b->stall_cause;
         return false;
     }
     return !b->disk_low ||
@@ -147,7 +149,9 @@ static bool send_all(broker *b, const submission *s, prescan *scans, fault *f) {
             route_drop_duplicate(b, s->messages[i]);
         return true;
     }
-    if (!disk_accepts(b, f) || !route_admit(b, s->messages, s->message_count, NULL, false, f))
+    if (!disk_accepts(b, f) ||
+        (s->quota_bytes && !quota_admits(b, s->messages, s->message_count, s->quota_bytes, f)) ||
+        !route_admit(b, s->messages, s->message_count, NULL, false, f))
         return false;
     if (s->dedup_id.ptr)
         route_seen(b, s->messages[0], s->dedup_id, true);
@@ -179,7 +183,7 @@ bool broker_submit(broker *b, const submission *s, fault *f) {
         for (size_t i = 0; i < s->settlement_count; i++)
             flight_settle(FLIGHT_OF(s->settlements[i].delivery), &s->settlements[i].verdict);
         if (s->confirm && unconfirmed)
-            s->confirm->call(s->confirm, NULL);
+            commit_confirm(s->confirm);
         if (s->confirm && !unconfirmed)
             pending_confirm(b, s->confirm);
         else if (s->message_count)
@@ -193,14 +197,18 @@ typedef struct {
     confirm confirm;
     sem_t done;
     fault *fault;
-    bool failed;
+    const commit_proof *proof;
 } waiter;
 
-static void end_wait(confirm *c, const fault *failure) {
+static void wake_committed(confirm *c, const commit_proof *proof) {
     waiter *w = CONTAINER_OF(c, waiter, confirm);
-    w->failed = failure != NULL;
-    if (failure)
-        *w->fault = *failure;
+    w->proof = proof;
+    sem_post(&w->done);
+}
+
+static void wake_refused(confirm *c, const fault *why) {
+    waiter *w = CONTAINER_OF(c, waiter, confirm);
+    *w->fault = *why;
     sem_post(&w->done);
 }
 
@@ -210,7 +218,7 @@ static void free_messages(const submission *s, size_t first) {
 }
 
 bool broker_submit_and_wait(broker *b, const submission *s, fault *f) {
-    waiter w = {.confirm.call = end_wait, .fault = f};
+    waiter w = {.confirm = {.committed = wake_committed, .refused = wake_refused}, .fault = f};
     submission awaited = *s;
     awaited.confirm = &w.confirm;
     sem_init(&w.done, 0, 0);
@@ -218,11 +226,10 @@ bool broker_submit_and_wait(broker *b, const submission *s, fault *f) {
         while (sem_wait(&w.done) != 0) {
         }
     } else {
-        w.failed = true;
         free_messages(s, 0);
     }
     sem_destroy(&w.done);
-    return !w.failed;
+    return w.proof != NULL;
 }
 
 bool broker_remember(broker *b, const submission *s, const remembered *values, size_t count,

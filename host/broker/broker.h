@@ -61,10 +61,15 @@ typedef struct {
     verdict verdict;
 } settlement;
 
-// Embed this in whatever waits for a commit. `failure` is NULL once the work is durable; otherwise
-// none of it happened, and its settled deliveries will come again.
+// Only the broker can make one. Whatever answers a producer says yes only with one in hand, so no
+// empty fault, zeroed struct or forgotten branch can read as success.
+typedef struct commit_proof commit_proof;
+
+// Embed this in whatever waits for a commit. One of the two is called, once.
 typedef struct confirm {
-    void (*call)(struct confirm *self, const fault *failure);
+    void (*committed)(struct confirm *self, const commit_proof *proof);
+    // None of the work happened, and its settled deliveries will come again.
+    void (*refused)(struct confirm *self, const fault *why);
     struct confirm *next; // the broker's
 } confirm;
 
@@ -83,6 +88,9 @@ typedef struct {
     // messages are then refused for the same reason, and cannot overtake the ones that it must send
     // again.
     const fault *earlier_failure;
+    // Optional. The most that the messages of these ones' FIELD_QUOTA may take up, dead letters
+    // included. Past it they are refused with FAULT_OVER_QUOTA.
+    uint64_t quota_bytes;
 } submission;
 
 // Sends and settles, all in one commit, without blocking on the disk. On success the broker owns

@@ -6,6 +6,7 @@
 #include "broker/pending.h"
 #include "broker/plan.h"
 #include "broker/queue.h"
+#include "broker/quota.h"
 #include "broker/route.h"
 #include "broker/run.h"
 #include "broker/view.h"
@@ -13,22 +14,26 @@
 #define TURN_PER_COMMIT 3
 #define LONGEST_TURN_NS (25 * NS_PER_MS)
 
-// Calls back those who waited, and leaves the batch empty.
-static void close_batch(broker *b, batch *done, const fault *failure) {
+void commit_confirm(confirm *c) {
+    static const commit_proof proof;
+    c->committed(c, &proof);
+}
+
+// Leaves the batch empty, and returns those who waited for it.
+static confirm *close_batch(broker *b, batch *done) {
     for (size_t i = 0; i < done->runs.count; i++)
         run_unpin(done->runs.items[i]);
     for (size_t i = 0; i < done->segments.count; i++) {
         b->fresh_bytes -= done->segments.items[i]->size;
+        quota_leave(b, done->segments.items[i]);
         segment_release(done->segments.items[i]);
     }
     b->congested = b->fresh_bytes > CONGESTED_BYTES;
-    for (confirm *c = done->confirms, *next; c; c = next) {
-        next = c->next;
-        c->call(c, failure);
-    }
+    confirm *waiting = done->confirms;
     done->settled = NULL;
     done->confirms = NULL;
     done->runs.count = done->segments.count = 0;
+    return waiting;
 }
 
 static void apply_timers(broker *b) {
@@ -57,11 +62,12 @@ static void apply_timers(broker *b) {
 static void apply(broker *b) {
     batch *done = &b->writing;
     plan *p = &b->plan;
-    if (b->last_failure.code && (p->runs.count || done->settled)) {
+    if (b->failing && (p->runs.count || done->settled)) {
         log_info("the database works again");
-        b->last_failure.code = FAULT_NONE;
+        b->failing = false;
     }
     dedup_committed(b->dedup);
+    quota_committed(b);
     for (size_t i = 0; i < p->queues.count; i++) {
         queue *q = p->queues.items[i];
         q->saved = q->saving;
@@ -80,7 +86,10 @@ static void apply(broker *b) {
         flight_committed(fl);
     }
     apply_timers(b);
-    close_batch(b, done, NULL);
+    for (confirm *c = close_batch(b, done), *next; c; c = next) {
+        next = c->next;
+        commit_confirm(c);
+    }
     if (p->erased)
         queue_free(p->erasing);
 }
@@ -115,13 +124,17 @@ static void abandon_batch(broker *b, batch *failed, const fault *f) {
         next = fl->next;
         flight_undo(fl);
     }
-    close_batch(b, failed, f);
+    for (confirm *c = close_batch(b, failed), *next; c; c = next) {
+        next = c->next;
+        c->refused(c, f);
+    }
 }
 
 // What came in during the failed commit may rest on it, so that goes too.
 static void abandon(broker *b, const fault *f) {
     pending_stall(b, f);
     dedup_abandon(b->dedup);
+    ledger_end_charges(b->ledger, NULL, NULL);
     b->undo_count++;
     route_close_segments(b);
     abandon_batch(b, &b->writing, f);

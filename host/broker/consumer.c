@@ -160,6 +160,10 @@ static view_result search(consumer *c, flight **found) {
         view_result result = view_next(c->view, &budget, &r, &slot);
         if (result != VIEW_FOUND)
             return result;
+        if (r->segment->damaged & BIT(slot)) {
+            flight_set_aside_damaged(r);
+            continue;
+        }
         flight *fl = flight_begin(r, slot, c);
         const message *m = fl->delivery.message;
         if (message_has(m, FIELD_SOURCE) && screen_lent(fl))

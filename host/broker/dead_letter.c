@@ -8,7 +8,6 @@
 
 #define REASON_BYTES 2048
 #define TRACE_BYTES 8192
-#define PUBLIC_FIELDS (((1U << FIELD_ROUTE) - 1) & ~(1U << FIELD_DESTINATION))
 
 enum { REASON, TRACE, LISTENER, TIME, ORIGINAL_DESTINATION, ADDED_COUNT };
 
@@ -17,7 +16,7 @@ static const char *const added[ADDED_COUNT] = {"deadLetterReason", "deadLetterTr
                                                "originalDestination"};
 
 static void begin_copy(draft *d, const message *m) {
-    draft_begin_copy(d, m, PUBLIC_FIELDS);
+    draft_begin_copy(d, m, ~FIELDS_OF_A_COPY);
     bytes name;
     value v;
     for (size_t cursor = 0; message_next_property(m, &cursor, &name, &v);) {
@@ -68,6 +67,7 @@ message *dead_letter_make(draft *d, bytes origin, const message *m, const dead_l
     else if (!set_default_destination(d, original) && !set_default_destination(d, origin))
         draft_field(d, FIELD_DESTINATION, BYTES("/queue/DLQ"));
     draft_field(d, FIELD_ORIGIN, origin);
+    draft_letter_id(d);
     add_text(d, REASON, utf8_cut(letter->reason, REASON_BYTES));
     add_text(d, TRACE, utf8_cut(letter->trace, TRACE_BYTES));
     add_text(d, LISTENER, bytes_of(letter->listener));

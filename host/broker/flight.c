@@ -1,6 +1,7 @@
 #include "broker/flight.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/utf8.h"
 #include "broker/census.h"
 #include "broker/dead_letter.h"
@@ -9,7 +10,9 @@
 #include "broker/run.h"
 #include "broker/view.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #define SPARE_FLIGHTS_MAX 4096
 #define ERROR_BYTES 512
@@ -148,6 +151,26 @@ void flight_expire(flight *fl) {
              FATE_EXPIRE);
     else
         flight_finish(fl, FATE_EXPIRE);
+}
+
+void flight_set_aside_damaged(run *r) {
+    uint64_t slots = r->segment->damaged & r->present & ~r->taken;
+    if (!slots)
+        return;
+    queue *q = r->queue;
+    char reason[DESTINATION_SIZE + 64];
+    snprintf(reason, sizeof reason, "damaged on disk while it waited in %s", q->name);
+    log_error("%s: %d damaged message(s) in segment %" PRId64 " go to " DAMAGED_QUEUE, q->name,
+              __builtin_popcountll(slots), r->segment->id);
+    // With no origin it cannot be retried.
+    dead_letter letter = {DAMAGED_QUEUE, .reason = bytes_of(reason)};
+    for (; slots; slots &= slots - 1) {
+        flight *fl = flight_begin(r, FIRST_SLOT(slots), NULL);
+        flight_output(q->broker, fl,
+                      dead_letter_make(&q->broker->draft, BYTES(""), fl->delivery.message, &letter),
+                      true);
+        flight_finish(fl, FATE_DAMAGED);
+    }
 }
 
 static int64_t back_off_ms(broker *b, const retry_policy *policy, unsigned attempts) {

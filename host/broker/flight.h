@@ -23,6 +23,8 @@ outcome flight_settle(flight *fl, const verdict *v);
 // Settles it with a fate other than FATE_RETRY.
 void flight_finish(flight *fl, fate end);
 void flight_expire(flight *fl);
+// Makes dead letters of the run's damaged messages.
+void flight_set_aside_damaged(run *r);
 // Sends the message when the settlement commits. `cause` is NULL for work that commits at once.
 void flight_output(broker *b, const flight *cause, message *m, bool copy);
 

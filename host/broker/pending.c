@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 
+#include <assert.h>
+
 #define STALL_NS (250 * NS_PER_MS)
 
 void pending_note(broker *b) {
@@ -40,9 +42,11 @@ void pending_deadline(broker *b, ledger_timer timer, int64_t due_ms) {
 }
 
 void pending_stall(broker *b, const fault *f) {
-    if (!b->last_failure.code)
+    if (!b->failing)
         log_error("the database is failing, and the host will keep trying: %s", f->text);
-    b->last_failure = *f;
+    assert(f->code != FAULT_NONE);
+    b->failing = true;
+    b->stall_cause = *f;
     b->stalled_until_ns = clock_monotonic_ns() + STALL_NS;
     pthread_cond_signal(&b->keeper_wake);
 }

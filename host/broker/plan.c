@@ -2,6 +2,7 @@
 
 #include "broker/pending.h"
 #include "broker/queue.h"
+#include "broker/quota.h"
 #include "broker/route.h"
 #include "broker/run.h"
 
@@ -98,6 +99,7 @@ static void plan_settlement(broker *b, const flight *fl, int64_t now_ms) {
         ARRAY_PUSH(b->plan.changed, r);
     r->finishing |= BIT(fl->slot);
     q->saving.expired += fl->fate == FATE_EXPIRE;
+    q->saving.damaged += fl->fate == FATE_DAMAGED;
     const dedup_entry *identity = run_identity(r, fl->slot);
     // An active one was looked up when it was taken.
     if (identity && fl->fate != FATE_FORGET && fl->fate != FATE_DUPLICATE &&
@@ -128,7 +130,7 @@ static void consider_shrinking(broker *b, const run *r) {
     size_t left_bytes = 0;
     for (uint64_t slots = left; slots; slots &= slots - 1)
         left_bytes += s->messages[FIRST_SLOT(slots)]->size;
-    if (!left || left_bytes * SHRINK_FACTOR > s->size)
+    if (!left || left & s->damaged || left_bytes * SHRINK_FACTOR > s->size)
         return;
     s->wanted = left;
     s->size = left_bytes;
@@ -203,13 +205,18 @@ bool plan_write(broker *b, fault *f) {
     bool written = true;
     for (size_t i = 0; written && i < b->writing.segments.count; i++) {
         const segment *s = b->writing.segments.items[i];
-        written = !s->wanted || ledger_put_segment(l, s->id, segment_encode(s, &p->blob), f);
+        written =
+            !s->wanted || (ledger_put_segment(l, segment_encode(s, &p->slots, &p->messages), f) &&
+                           quota_charge(l, s, f));
     }
     for (size_t i = 0; written && i < p->runs.count; i++)
         written = ledger_put_run(l, &p->runs.items[i], f);
     for (size_t i = 0; written && i < p->shrunk.count; i++) {
         const segment *s = p->shrunk.items[i];
-        written = ledger_shrink_segment(l, s->id, segment_encode(s, &p->blob), f);
+        bool shrunk = false;
+        written =
+            ledger_shrink_segment(l, segment_encode(s, &p->slots, &p->messages), &shrunk, f) &&
+            (!shrunk || quota_charge(l, s, f));
     }
     for (size_t i = 0; written && i < p->retries.count; i++) {
         const ledger_retry *row = &p->retries.items[i];
@@ -241,5 +248,6 @@ void plan_free(plan *p) {
                       p->queue_rows.items, p->queues.items, p->promotions.items};
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         free(blocks[i]);
-    buffer_free(&p->blob);
+    buffer_free(&p->slots);
+    buffer_free(&p->messages);
 }

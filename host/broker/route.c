@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "broker/pending.h"
 #include "broker/queue.h"
+#include "broker/quota.h"
 #include "broker/run.h"
 #include "broker/topic.h"
 #include "broker/view.h"
@@ -149,6 +150,7 @@ static segment *pack(broker *b, segment **open, message *m) {
     s->messages[s->count++] = m;
     s->size += m->size;
     s->owned |= !message_has(m, FIELD_SOURCE);
+    quota_arrive(b, s, m);
     b->fresh_bytes += m->size;
     if (b->fresh_bytes > CONGESTED_BYTES)
         b->congested = true;

@@ -1,9 +1,6 @@
 #include "broker/run.h"
 
-#include "base/log.h"
 #include "broker/pending.h"
-
-#include <inttypes.h>
 
 // The index of the first resident run at or after the key.
 static size_t lower_bound(const queue *q, int64_t key) {
@@ -61,14 +58,8 @@ static bool load(const ledger_run *row, void *user) {
     loading *l = user;
     queue *q = l->queue;
     segment *s = scout_take(q->broker->scout, row);
-    if (!s && !segment_read(q->broker->ledger, row, &s, &l->fault))
+    if (!s && !(s = segment_read(q->broker->ledger, row, &l->fault)))
         return false;
-    if (!s) {
-        log_error("%s: segment %" PRId64
-                  " is damaged; its messages stay in the database, undelivered",
-                  q->name, row->segment);
-        return true;
-    }
     l->run = make_resident(q, row->key, s);
     l->run->state = RUN_STORED;
     l->run->present = row->present;

@@ -16,6 +16,10 @@ int scan_compare_ids(const void *left, const void *right) {
                             : memcmp(a->ptr, b->ptr, a->len);
 }
 
+static bool listed(const scan *s, bytes id) {
+    return id.ptr && bsearch(&id, s->ids, s->id_count, sizeof id, scan_compare_ids);
+}
+
 static bool wanted(const scan *s, const run *r, unsigned slot) {
     const message *m = r->segment->messages[slot];
     if (s->selector && !selector_matches(s->selector, m, run_attempts(r, slot) + 1))
@@ -23,8 +27,7 @@ static bool wanted(const scan *s, const run *r, unsigned slot) {
     if (!s->ids)
         return true;
     char text[MESSAGE_ID_SIZE];
-    bytes id = message_id_text(m, text);
-    return bsearch(&id, s->ids, s->id_count, sizeof id, scan_compare_ids) != NULL;
+    return listed(s, message_id_text(m, text)) || listed(s, message_letter_id_text(m, text));
 }
 
 static message_state state_of(const run *r, unsigned slot) {
@@ -74,7 +77,8 @@ static bool act(const scan *s, run *r, unsigned slot) {
 }
 
 static void scan_run(scan *s, run *r) {
-    uint64_t slots = r->present;
+    flight_set_aside_damaged(r);
+    uint64_t slots = r->present & ~r->segment->damaged;
     if (r->key == KEY_OF(s->next_place))
         slots &= ALL_SLOTS << SLOT_OF(s->next_place);
     for (; slots && s->matched < s->limit; slots &= slots - 1)
@@ -93,7 +97,7 @@ static bool walk(broker *b, scan *s, fault *f) {
          runs++) {
         run *r;
         if (!run_find(q, KEY_OF(s->next_place), KEYS_END, &r)) {
-            *f = b->last_failure;
+            *f = b->stall_cause;
             return false;
         }
         s->finished = !r;

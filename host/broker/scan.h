@@ -17,7 +17,7 @@ typedef struct {
     bytes queue;
     scan_action action;
     const selector *selector; // or NULL
-    const bytes *ids;         // or NULL; sorted by scan_compare_ids
+    const bytes *ids;         // of messages or letters, or NULL; sorted by scan_compare_ids
     size_t id_count;
     size_t limit; // the most messages to match in one step
     bool dry;     // only count what the action would change

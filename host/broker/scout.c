@@ -73,7 +73,7 @@ static bool read_segment(const ledger_run *row, void *user) {
     reading *r = user;
     fault ignored;
     r->found.row = *row;
-    segment_read(r->ledger, row, &r->found.segment, &ignored);
+    r->found.segment = segment_read(r->ledger, row, &ignored);
     return false;
 }
 

@@ -1,8 +1,7 @@
 #include "broker/segment.h"
 
 #include "base/memory.h"
-
-#define EMPTY_SLOT BYTES("\0\0\0\0\0\0\0\0")
+#include "message/draft.h"
 
 segment *segment_new(int64_t id) {
     segment *s = memory_alloc(sizeof *s);
@@ -12,54 +11,72 @@ segment *segment_new(int64_t id) {
     return s;
 }
 
-segment *segment_decode(int64_t id, char *blob, size_t size, uint64_t needed) {
-    segment *s = segment_new(id);
-    s->blob = blob;
-    while (s->size < size && s->count < SEGMENT_SLOTS) {
-        char *slot = blob + s->size;
-        if (bytes_start_with((bytes){slot, size - s->size}, EMPTY_SLOT)) {
-            s->messages[s->count++] = NULL;
-            s->size += EMPTY_SLOT.len;
-        } else if (message_valid(slot, size - s->size)) {
-            needed &= ~(UINT64_C(1) << s->count);
-            s->messages[s->count] = (message *)slot;
-            s->size += s->messages[s->count++]->size;
-        } else {
-            break;
+static message *stand_in(bytes remains) {
+    draft d = {0};
+    fault impossible;
+    draft_begin(&d);
+    d.unlimited = true;
+    draft_field(&d, FIELD_DESTINATION, BYTES(DAMAGED_QUEUE));
+    draft_field(&d, FIELD_CONTENT_TYPE, BYTES("application/octet-stream"));
+    message *m = draft_finish(&d, remains, &impossible);
+    draft_free(&d);
+    return m;
+}
+
+segment *segment_decode(stored_segment stored, uint64_t needed) {
+    segment *s = segment_new(stored.id);
+    stored.messages.ptr = s->blob = memory_text(stored.messages.ptr ? stored.messages : BYTES(""));
+    s->size = stored.messages.len;
+    for (; s->count < SEGMENT_SLOTS && needed >> s->count; s->count++) {
+        unsigned slot = s->count;
+        message *m = needed >> slot & 1 ? slot_table_find(&stored, slot) : NULL;
+        if (!m && needed >> slot & 1) {
+            s->damaged |= UINT64_C(1) << slot;
+            m = stand_in(slot_table_remains(&stored, slot));
         }
+        s->charged |= m && message_has(m, FIELD_QUOTA);
+        s->messages[slot] = m;
     }
-    if (s->size == size && needed == 0)
-        return s;
-    segment_release(s);
-    return NULL;
+    return s;
 }
 
-bool segment_read(ledger *l, const ledger_run *row, segment **out, fault *f) {
-    char *blob;
-    size_t size;
-    if (!ledger_read_segment(l, row->segment, &blob, &size, f))
-        return false;
-    *out = segment_decode(row->segment, blob, size, row->present);
-    return true;
+typedef struct {
+    uint64_t needed;
+    segment *segment;
+} reading;
+
+static void decode(const stored_segment *row, void *user) {
+    reading *r = user;
+    r->segment = segment_decode(*row, r->needed);
 }
 
-bytes segment_encode(const segment *s, buffer *scratch) {
-    if (s->wanted == 1)
-        return (bytes){(const char *)s->messages[0], s->messages[0]->size};
-    scratch->len = 0;
-    for (unsigned slot = 0; slot < s->count && s->wanted >> slot; slot++) {
-        const message *m = s->messages[slot];
-        buffer_append(scratch,
-                      s->wanted >> slot & 1 ? (bytes){(const char *)m, m->size} : EMPTY_SLOT);
+segment *segment_read(ledger *l, const ledger_run *row, fault *f) {
+    reading r = {row->present, NULL};
+    if (!ledger_read_segment(l, row->segment, decode, &r, f))
+        return NULL;
+    return r.segment ? r.segment : segment_decode((stored_segment){.id = row->segment}, r.needed);
+}
+
+stored_segment segment_encode(const segment *s, buffer *slots, buffer *messages) {
+    bool single = !(s->wanted & (s->wanted - 1)); // and perhaps too large to copy lightly
+    bytes content = NO_BYTES;
+    slots->len = messages->len = 0;
+    for (uint64_t left = s->wanted; left; left &= left - 1) {
+        unsigned slot = (unsigned)__builtin_ctzll(left);
+        content = (bytes){(const char *)s->messages[slot], s->messages[slot]->size};
+        slot_table_add(slots, s->id, slot, messages->len, content);
+        if (!single)
+            buffer_append(messages, content);
     }
-    return buffer_bytes(scratch);
+    return (stored_segment){s->id, buffer_bytes(slots), single ? content : buffer_bytes(messages)};
 }
 
 void segment_release(segment *s) {
     if (--s->references > 0)
         return;
-    for (unsigned slot = 0; !s->blob && slot < s->count; slot++)
-        free(s->messages[slot]);
+    for (unsigned slot = 0; (!s->blob || s->damaged) && slot < s->count; slot++)
+        if (!s->blob || s->damaged >> slot & 1)
+            free(s->messages[slot]);
     free(s->blob);
     for (size_t i = 0; i < s->prescans.count; i++)
         prescan_release(s->prescans.items[i]);

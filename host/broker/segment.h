@@ -1,11 +1,13 @@
-// A segment: up to 64 messages that are stored as one blob. In the blob each slot is a whole
-// message, or eight zero bytes for one that was finished before it had to be stored.
+// A segment: up to 64 messages that are stored in one row. Those that were finished before they had
+// to be stored are left out.
 #pragma once
 
 #include "broker/prescan.h"
 #include "store/ledger.h"
 
 #define SEGMENT_SLOTS 64
+// Where damaged messages are set aside.
+#define DAMAGED_QUEUE "/queue/DLQ.moonbean_damaged"
 // A message starts a new segment rather than take one past this size.
 #define SEGMENT_BYTES ((size_t)96 << 10)
 
@@ -16,6 +18,8 @@ typedef struct segment {
     size_t size;
     int64_t due_ms;            // when its messages' delay ends, on the steady clock; 0 for none
     uint64_t wanted;           // the slots that the commit in progress stores
+    uint64_t damaged;          // the slots that were read back unsound, and hold stand-ins
+    bool charged;              // some of its messages have a FIELD_QUOTA
     bool owned;                // not all of its messages are on loan
     unsigned postponements;    // how many commits have left it for the next
     bool postponed;            // the commit in progress does
@@ -28,12 +32,13 @@ typedef struct segment {
 
 // Both constructors return one reference.
 segment *segment_new(int64_t id);
-// Takes the blob. NULL if it is malformed, or lacks one of the `needed` slots.
-segment *segment_decode(int64_t id, char *blob, size_t size, uint64_t needed);
-// Reads and decodes the run's segment. False if the read fails; `*out` is NULL if it is damaged.
-bool segment_read(ledger *l, const ledger_run *row, segment **out, fault *f);
-// Returns the blob of the wanted slots, which may be in `scratch`.
-bytes segment_encode(const segment *s, buffer *scratch);
+// Copies the `needed` slots' messages. One that is damaged gets a stand-in, whose body is what lay
+// in its place.
+segment *segment_decode(stored_segment stored, uint64_t needed);
+// Reads and decodes the run's segment. NULL if the read fails.
+segment *segment_read(ledger *l, const ledger_run *row, fault *f);
+// The wanted slots as they are stored, which may be in the two buffers.
+stored_segment segment_encode(const segment *s, buffer *slots, buffer *messages);
 void segment_release(segment *s);
 // Gives the slot the scan at this index of `p`, if there is one.
 void segment_add_scan(segment *s, unsigned slot, prescan *p, size_t index);

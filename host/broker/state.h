@@ -78,6 +78,7 @@ typedef enum {
     FATE_ACKNOWLEDGE,
     FATE_DEAD_LETTER,
     FATE_EXPIRE,
+    FATE_DAMAGED,
     FATE_REMOVE,    // purged, or moved elsewhere
     FATE_DUPLICATE, // lent, and already finished
     FATE_FORGET,    // lent, and not ours any more
@@ -245,8 +246,18 @@ typedef struct {
     ARRAY(promotion) promotions;
     queue *erasing;
     bool promoting, erased;
-    buffer blob;
+    buffer slots, messages; // of the segment being written
 } plan;
+
+struct commit_proof {
+    char unused;
+};
+
+typedef struct {
+    int64_t id; // the hash of its name
+    int64_t used_bytes;
+    UT_hash_handle hh;
+} quota;
 
 struct broker {
     pthread_mutex_t lock;
@@ -273,6 +284,7 @@ struct broker {
     batch open, writing;
     plan plan;
     size_t fresh_bytes;
+    quota *quotas;
     prescan_gauge gauge;
     uint64_t undo_count;
     size_t careful_countdown; // takes until the one that is handled alone
@@ -290,7 +302,8 @@ struct broker {
     int64_t stalled_until_ns, store_first_until_ns;
     uint64_t disk_reserve_bytes;
     bool disk_low;
-    fault last_failure; // of the latest commit, if it failed
+    fault stall_cause; // of the latest stall, and never cleared
+    bool failing;      // nothing has been stored or finished since that stall began
 
     pthread_t keeper;
     pthread_cond_t keeper_wake;

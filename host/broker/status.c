@@ -78,7 +78,7 @@ void status_read(broker *b, broker_status *out) {
     if (b->disk_low)
         fault_set(&out->refusal, FAULT_NO_SPACE, "the database's disk is nearly full");
     else if (b->stalled_until_ns)
-        out->refusal = b->last_failure;
+        out->refusal = b->stall_cause;
     broker_unlock(b);
 }
 

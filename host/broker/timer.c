@@ -77,6 +77,7 @@ static bool expire(const ledger_run *row, void *user) {
     if (!r)
         return true;
     int done_before = s->done;
+    flight_set_aside_damaged(r);
     for (uint64_t slots = r->present & ~r->taken; slots; slots &= slots - 1) {
         int64_t expires_ms = expiry_ms(r->segment->messages[FIRST_SLOT(slots)]);
         if (expires_ms && expires_ms <= s->now_ms) {

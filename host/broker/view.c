@@ -141,6 +141,8 @@ static bool group_blocked(queue *q, int64_t group) {
 // Whether the view may take the message now. One that only its group keeps back is remembered.
 static bool eligible(view *v, run *r, unsigned slot) {
     const message *m = r->segment->messages[slot];
+    if (r->segment->damaged & BIT(slot))
+        return true; // to be set aside
     if (v->selector && !selector_matches(v->selector, m, run_attempts(r, slot) + 1))
         return false;
     int64_t group = group_hash(m);

@@ -57,6 +57,10 @@ __attribute__((constructor)) static void draw_process_id(void) {
         abort();
 }
 
+static message_id new_id(void) {
+    return (message_id){this_process, ++last_serial};
+}
+
 void draft_begin(draft *d) {
     buffer fields = {d->fields.ptr, 0, d->fields.capacity};
     *d = (draft){.priority = PRIORITY_DEFAULT, .persistent = true, .fields = fields};
@@ -68,6 +72,7 @@ void draft_begin_copy(draft *d, const message *original, unsigned kept) {
     d->unlimited = true;
     d->priority = original->priority;
     d->persistent = original->persistent;
+    d->body_type = original->body_type;
     for (field id = 0; id < FIELD_COUNT; id++)
         if (kept >> id & 1 && message_has(original, id))
             draft_field(d, id, message_field(original, id));
@@ -101,6 +106,11 @@ void draft_field(draft *d, field id, bytes text) {
     add_entry(d, (uint8_t)id, text, NULL);
 }
 
+void draft_letter_id(draft *d) {
+    message_id id = new_id();
+    draft_field(d, FIELD_LETTER_ID, (bytes){(const char *)&id, sizeof id});
+}
+
 void draft_property(draft *d, bytes name, value v) {
     bytes content = {(const char *)&v.integer, sizeof v.integer};
     if (v.type == VALUE_TEXT || v.type == VALUE_STRING)
@@ -108,7 +118,8 @@ void draft_property(draft *d, bytes name, value v) {
     else if (v.type == VALUE_BOOLEAN)
         content = v.boolean ? BYTES("\1") : BYTES("\0");
     if (v.type != VALUE_NULL)
-        add_entry(d, MESSAGE_PROPERTY_TAG + v.type, content, &name);
+        add_entry(d, MESSAGE_PROPERTY_TAG | v.declared << MESSAGE_DECLARED_SHIFT | v.type, content,
+                  &name);
 }
 
 bool draft_destination(draft *d, bytes text, fault *f) {
@@ -223,7 +234,8 @@ message *draft_finish(draft *d, bytes body, fault *f) {
         .fields_present = d->fields_present,
         .priority = (uint8_t)d->priority,
         .persistent = d->persistent,
-        .id = d->original ? d->original->id : (message_id){this_process, ++last_serial},
+        .body_type = (uint8_t)d->body_type,
+        .id = d->original ? d->original->id : new_id(),
         .timestamp_ms = sent_ms,
         .expiration_ms = expiration_ms,
         .delivery_time_ms = d->delay_ms ? due_ms : sent_ms,

@@ -8,24 +8,27 @@
 typedef struct {
     int priority;
     bool persistent;
+    body_type body_type;
     int64_t expiration_ms; // on the wall clock; 0 for never
     int64_t ttl_ms;        // 0 for none; the earlier of the two applies
     int64_t delay_ms;
     bool unlimited; // draft_finish lets it be larger than the limits
     // Private.
     buffer fields;
-    uint16_t fields_present;
+    uint32_t fields_present;
     uint32_t headers_seen;
     size_t header_bytes;
     const message *original;
 } draft;
 
 void draft_begin(draft *d);
-// Starts a copy that keeps the original's id, timestamp, priority and mode, and those of its fields
-// whose bits are in `kept`. Properties, expiry and delay are not copied.
+// Starts a copy that keeps the original's id, timestamp, priority, mode and body type, and those of
+// its fields whose bits are in `kept`. Properties, expiry and delay are not copied.
 void draft_begin_copy(draft *d, const message *original, unsigned kept);
 // The first value given for a field counts. The value is not checked.
 void draft_field(draft *d, field id, bytes text);
+// Gives it a new FIELD_LETTER_ID.
+void draft_letter_id(draft *d);
 void draft_property(draft *d, bytes name, value v);
 // Sets FIELD_DESTINATION from any accepted spelling.
 bool draft_destination(draft *d, bytes text, fault *f);

@@ -4,10 +4,11 @@
 
 #include <math.h>
 
-_Static_assert(sizeof(message) == 64 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+_Static_assert(sizeof(message) == 72 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "the stored format is this struct, little-endian");
 
 #define LENGTH_SIZE sizeof(uint32_t)
+#define VALUE_TYPE_MASK ((1U << MESSAGE_DECLARED_SHIFT) - 1)
 
 typedef struct {
     uint8_t tag;
@@ -31,7 +32,8 @@ static entry read_entry(const message *m, size_t *cursor) {
 }
 
 static value entry_value(entry e) {
-    value v = {.type = e.tag - MESSAGE_PROPERTY_TAG};
+    value v = {.type = e.tag & VALUE_TYPE_MASK,
+               .declared = (e.tag - MESSAGE_PROPERTY_TAG) >> MESSAGE_DECLARED_SHIFT};
     if (v.type == VALUE_TEXT || v.type == VALUE_STRING)
         v.text = e.content;
     else if (v.type == VALUE_BOOLEAN)
@@ -77,12 +79,25 @@ static char *write_hex(char *out, uint64_t number, int digits) {
     return out;
 }
 
-bytes message_id_text(const message *m, char out[MESSAGE_ID_SIZE]) {
-    char *end = write_hex(stpcpy(out, "ID:"), m->id.process, 16);
+static bytes id_text(const char *prefix, message_id id, char out[MESSAGE_ID_SIZE]) {
+    char *end = write_hex(stpcpy(out, prefix), id.process, 16);
     *end++ = '-';
-    end = write_hex(end, m->id.serial, (67 - __builtin_clzll(m->id.serial | 1)) / 4);
+    end = write_hex(end, id.serial, (67 - __builtin_clzll(id.serial | 1)) / 4);
     *end = '\0';
     return (bytes){out, (size_t)(end - out)};
+}
+
+bytes message_id_text(const message *m, char out[MESSAGE_ID_SIZE]) {
+    return id_text("ID:", m->id, out);
+}
+
+bytes message_letter_id_text(const message *m, char out[MESSAGE_ID_SIZE]) {
+    message_id id;
+    bytes stored = message_field(m, FIELD_LETTER_ID);
+    if (stored.len != sizeof id)
+        return NO_BYTES;
+    memcpy(&id, stored.ptr, sizeof id);
+    return id_text("DL:", id, out);
 }
 
 static bool string_fits(const message *m, size_t *cursor, bytes *text) {
@@ -92,7 +107,8 @@ static bool string_fits(const message *m, size_t *cursor, bytes *text) {
     return *cursor <= m->fields_len;
 }
 
-static bool property_valid(unsigned type, bytes content) {
+static bool property_valid(uint8_t tag, bytes content) {
+    unsigned type = tag & MESSAGE_PROPERTY_TAG ? tag & VALUE_TYPE_MASK : VALUE_NULL;
     if (type == VALUE_INTEGER || type == VALUE_DOUBLE)
         return content.len == sizeof(int64_t);
     return type == VALUE_TEXT || type == VALUE_STRING ||
@@ -102,7 +118,7 @@ static bool property_valid(unsigned type, bytes content) {
 bool message_valid(const void *block, size_t size) {
     const message *m = block;
     if (size < sizeof *m || m->size > size || m->size % 8 != 0 || m->priority >= PRIORITY_COUNT ||
-        sizeof *m + m->fields_len + m->body_len > m->size)
+        m->body_type >= BODY_TYPE_COUNT || sizeof *m + m->fields_len + m->body_len > m->size)
         return false;
     unsigned present = 0;
     for (size_t cursor = 0; cursor < m->fields_len;) {
@@ -112,8 +128,7 @@ bool message_valid(const void *block, size_t size) {
             return false;
         if (tag < FIELD_COUNT)
             present |= 1U << tag;
-        else if (!property_valid(tag - MESSAGE_PROPERTY_TAG, content) ||
-                 !string_fits(m, &cursor, &name))
+        else if (!property_valid(tag, content) || !string_fits(m, &cursor, &name))
             return false;
     }
     return present == m->fields_present && message_has(m, FIELD_DESTINATION);

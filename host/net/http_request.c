@@ -105,6 +105,7 @@ void http_refuse_fault(http_request *r, const fault *f) {
         [FAULT_NOT_FOUND] = {HTTP_STATUS_NOT_FOUND, false},
         [FAULT_CONFLICT] = {HTTP_STATUS_CONFLICT, false},
         [FAULT_FULL] = {HTTP_STATUS_TOO_MANY_REQUESTS, true},
+        [FAULT_OVER_QUOTA] = {HTTP_STATUS_TOO_MANY_REQUESTS, true},
         [FAULT_NO_SPACE] = {HTTP_STATUS_INSUFFICIENT_STORAGE, true},
         [FAULT_UNAVAILABLE] = {HTTP_STATUS_SERVICE_UNAVAILABLE, true},
         [FAULT_SYSTEM] = {HTTP_STATUS_INTERNAL_SERVER_ERROR, false},

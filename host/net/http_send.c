@@ -15,7 +15,8 @@ typedef struct {
     http_request *request;
     confirm confirm;
     loop_task answer;
-    fault *failure;
+    const commit_proof *proof;
+    fault *failure; // when there is no proof
     size_t count;
     char id[MESSAGE_ID_SIZE]; // empty for a batch, and for a message that may be a duplicate
     http_reply *reply;
@@ -64,7 +65,7 @@ bool http_send_admit(http_request *r, fault *f) {
 
 static void answer(loop_task *task) {
     sending *s = CONTAINER_OF(task, sending, answer);
-    if (s->failure) {
+    if (!s->proof) {
         http_reply_close(s->reply);
         http_refuse_fault(s->request, s->failure);
     } else if (s->reply) {
@@ -88,16 +89,23 @@ static void note_failure(sending *s, const fault *failure) {
     s->failure = memcpy(memory_alloc(sizeof *failure), failure, sizeof *failure);
 }
 
-static void confirmed(confirm *c, const fault *failure) {
+static void committed(confirm *c, const commit_proof *proof) {
     sending *s = CONTAINER_OF(c, sending, confirm);
-    if (failure)
-        note_failure(s, failure);
+    s->proof = proof;
+    loop_post(&s->answer);
+}
+
+static void refused(confirm *c, const fault *why) {
+    sending *s = CONTAINER_OF(c, sending, confirm);
+    note_failure(s, why);
     loop_post(&s->answer);
 }
 
 static sending *begin(http_request *r) {
     sending *s = NEW(sending);
-    *s = (sending){.request = r, .confirm.call = confirmed, .answer.run = answer};
+    *s = (sending){.request = r,
+                   .confirm = {.committed = committed, .refused = refused},
+                   .answer.run = answer};
     return s;
 }
 
@@ -113,9 +121,7 @@ static void submit(sending *s, broker *b, message **messages, size_t count, byte
     buffer_free(&s->request->body);
     submission work = {
         .messages = messages, .message_count = count, .dedup_id = dedup_id, .confirm = &s->confirm};
-    if (!count) {
-        answer(&s->answer);
-    } else if (!broker_submit(b, &work, &f)) {
+    if (!broker_submit(b, &work, &f)) {
         for (size_t i = 0; i < count; i++)
             free(messages[i]);
         fail(s, &f);

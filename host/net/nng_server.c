@@ -30,7 +30,8 @@ typedef struct exchange {
     nng_pipe pipe;
     bool replying;
     buffer receipt;
-    fault failure;
+    const commit_proof *proof;
+    fault failure; // when there is no proof
     confirm confirm;
     loop_task task;
 } exchange;
@@ -66,7 +67,8 @@ struct nng_server {
 
 static void on_aio(void *argument);
 static void send_reply(loop_task *task);
-static void confirmed(confirm *self, const fault *failure);
+static void committed(confirm *self, const commit_proof *proof);
+static void refused(confirm *self, const fault *why);
 
 static exchange *take_idle(nng_server *n) {
     exchange *e = n->idle;
@@ -75,8 +77,10 @@ static exchange *take_idle(nng_server *n) {
         return e;
     }
     e = NEW(exchange);
-    *e = (exchange){
-        .owner = n, .next_made = n->made, .confirm.call = confirmed, .task.run = send_reply};
+    *e = (exchange){.owner = n,
+                    .next_made = n->made,
+                    .confirm = {.committed = committed, .refused = refused},
+                    .task.run = send_reply};
     if (nng_aio_alloc(&e->aio, on_aio, e) != 0 || nng_ctx_open(&e->context, n->socket) != 0)
         abort(); // out of memory
     n->made = e;
@@ -114,10 +118,11 @@ static void send_reply(loop_task *task) {
     exchange *e = CONTAINER_OF(task, exchange, task);
     buffer text = {0};
     bytes receipt = {e->receipt.ptr, e->receipt.len};
-    if (e->failure.code)
-        frame_write_error(&text, STOMP_1_2, receipt, &e->failure);
-    else
+    if (e->proof)
         frame_write_receipt(&text, STOMP_1_2, receipt);
+    else
+        frame_write_error(&text, STOMP_1_2, receipt, &e->failure);
+    e->proof = NULL;
     nng_msg *reply;
     if (nng_msg_alloc(&reply, text.len) != 0)
         abort();
@@ -130,11 +135,15 @@ static void send_reply(loop_task *task) {
     nng_ctx_send(e->context, e->aio);
 }
 
-static void confirmed(confirm *self, const fault *failure) {
+static void committed(confirm *self, const commit_proof *proof) {
     exchange *e = CONTAINER_OF(self, exchange, confirm);
-    e->failure.code = FAULT_NONE;
-    if (failure)
-        e->failure = *failure;
+    e->proof = proof;
+    loop_post(&e->task);
+}
+
+static void refused(confirm *self, const fault *why) {
+    exchange *e = CONTAINER_OF(self, exchange, confirm);
+    e->failure = *why;
     loop_post(&e->task);
 }
 
@@ -185,7 +194,7 @@ static void take_request(exchange *e) {
             nng_request_discard(r);
             if (f.code == FAULT_DENIED)
                 log_warn("refused an NNG request: %s", f.text);
-            confirmed(&e->confirm, &f);
+            refused(&e->confirm, &f);
         }
     }
     pthread_mutex_lock(&n->lock);

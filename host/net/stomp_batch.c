@@ -12,8 +12,10 @@ struct batch {
     loop_task task;
     session *session;
     struct batch *prev, *next;
-    bool done;
-    fault *failure; // set by the confirm, before it posts the task
+    bool commits, done;
+    // The confirm sets one of these before it posts the task.
+    const commit_proof *proof;
+    fault *failure;
     size_t weight;
     size_t replies_len;
     char replies[];
@@ -65,7 +67,7 @@ static void reply_in_order(session *s) {
         DL_DELETE(s->batches, b);
         s->uncommitted_bytes -= b->weight;
         bytes replies = {b->replies, b->replies_len};
-        if (b->failure && !s->refused) {
+        if (b->commits && !b->proof && !s->refused) {
             write_refusal(s, &s->peer.out, replies, b->failure);
             s->refused = true;
         }
@@ -84,12 +86,16 @@ static void on_confirmed(loop_task *task) {
     reply_in_order(b->session);
 }
 
-static void confirmed(confirm *self, const fault *failure) {
+static void committed(confirm *self, const commit_proof *proof) {
     batch *b = CONTAINER_OF(self, batch, confirm);
-    if (failure) {
-        b->failure = memcpy(NEW(fault), failure, sizeof *failure);
-        b->session->commit_failure = *failure;
-    }
+    b->proof = proof;
+    loop_post(&b->task);
+}
+
+static void refused(confirm *self, const fault *why) {
+    batch *b = CONTAINER_OF(self, batch, confirm);
+    b->failure = memcpy(NEW(fault), why, sizeof *why);
+    b->session->commit_failure = *why;
     loop_post(&b->task);
 }
 
@@ -103,9 +109,10 @@ static bool submit(session *s, submission work, bytes replies, fault *f) {
     if (s->ending) // it may be closed before a confirm would come
         return broker_submit(s->broker, &work, f);
     batch *b = memory_alloc(sizeof *b + replies.len);
-    *b = (batch){.confirm.call = confirmed,
+    *b = (batch){.confirm = {.committed = committed, .refused = refused},
                  .task.run = on_confirmed,
                  .session = s,
+                 .commits = commits,
                  .done = !commits,
                  .weight = sizeof *b + replies.len,
                  .replies_len = replies.len};

@@ -170,9 +170,9 @@ int api_reply(lua_State *L) {
     if (r->call.instance->script->reply_connection)
         route_outside(&r->draft, r->call.instance->script->reply_connection);
     char id[MESSAGE_ID_SIZE];
-    draft_field(&r->draft, FIELD_CORRELATION_ID,
-                message_has(request, FIELD_CORRELATION_ID)
-                    ? message_field(request, FIELD_CORRELATION_ID)
-                    : message_id_text(request, id));
+    // The first of these that is present counts.
+    draft_field(&r->draft, FIELD_CORRELATION_ID, message_field(request, FIELD_CORRELATION_ID));
+    draft_field(&r->draft, FIELD_CORRELATION_ID, message_field(request, FIELD_PRODUCER_ID));
+    draft_field(&r->draft, FIELD_CORRELATION_ID, message_id_text(request, id));
     return finish_draft(L, r, message_field(request, FIELD_REPLY_TO), "ctx:reply");
 }

@@ -184,6 +184,7 @@ static void push_queue(lua_State *L, const queue_status *q, int64_t now_ms) {
         {"unmatched", q->unmatched},
         {"expired", q->counts.expired},
         {"unwanted", q->counts.unwanted},
+        {"damaged", q->counts.damaged},
         {"enqueued", (int64_t)q->enqueued},
         {"failed", (int64_t)q->failed},
         {"acknowledged", (int64_t)q->acknowledged},
@@ -256,6 +257,7 @@ static void push_sighting(lua_State *L, const sighting *seen) {
     for (field i = 0; i < COUNT_OF(fields); i++)
         runtime_set_bytes(L, fields[i], message_field(m, i));
     runtime_set_bytes(L, "id", message_id_text(m, id));
+    runtime_set_bytes(L, "letterId", message_letter_id_text(m, id));
     runtime_set_bytes(L, "body", message_body(m));
     runtime_set_bytes(L, "state", bytes_of(states[seen->state]));
     runtime_set_bytes(L, "deliveryMode", bytes_of(m->persistent ? "PERSISTENT" : "NON_PERSISTENT"));

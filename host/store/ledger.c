@@ -8,8 +8,10 @@
 const char ledger_schema[] =
     "CREATE TABLE moonbean_queues (id INTEGER PRIMARY KEY, name TEXT, topic TEXT, selector TEXT,"
     " depth INTEGER, delayed INTEGER, retrying INTEGER, expired INTEGER, unwanted INTEGER,"
-    " position INTEGER);"
-    "CREATE TABLE moonbean_segments (id INTEGER PRIMARY KEY, messages BLOB);"
+    " position INTEGER, damaged INTEGER);"
+    "CREATE TABLE moonbean_segments (id INTEGER PRIMARY KEY, slots BLOB, messages BLOB);"
+    "CREATE TABLE moonbean_charges (segment INTEGER, quota INTEGER, bytes INTEGER,"
+    " PRIMARY KEY (segment, quota)) WITHOUT ROWID;"
     "CREATE TABLE moonbean_runs (queue INTEGER, key INTEGER, segment INTEGER, present INTEGER,"
     " oldest INTEGER, expires INTEGER, due INTEGER, PRIMARY KEY (queue, key)) WITHOUT ROWID;"
     "CREATE INDEX moonbean_runs_segment ON moonbean_runs (segment);"
@@ -36,16 +38,19 @@ enum {
     NEXT_RETRY,
     LAST_SEGMENT,
     SEGMENT,
+    CHARGES,
     VALUE,
     PUT_QUEUE,
     PUT_SEGMENT,
     SHRINK_SEGMENT,
+    PUT_CHARGE,
     PUT_RUN,
     MOVE_RUN,
     PUT_RETRY,
     PUT_VALUE,
     DELETE_QUEUE,
     DELETE_SEGMENT,
+    DELETE_CHARGES,
     DELETE_RUN,
     DELETE_RETRY,
     DELETE_RETRIES,
@@ -75,12 +80,15 @@ static const char *const statements[] = {
     [NEXT_EXPIRY] = "SELECT expires FROM " BY_EXPIRY " AND expires > ? ORDER BY expires",
     [NEXT_RETRY] = "SELECT due FROM " BY_RETRY " ORDER BY due",
     [LAST_SEGMENT] = "SELECT max(id) FROM main.moonbean_segments",
-    [SEGMENT] = "SELECT messages FROM main.moonbean_segments WHERE id = ?",
+    [SEGMENT] = "SELECT * FROM main.moonbean_segments WHERE id = ?",
+    [CHARGES] = "SELECT quota, sum(bytes) FROM main.moonbean_charges GROUP BY quota",
     [VALUE] = "SELECT value FROM main.moonbean_values WHERE key = ?",
-    [PUT_QUEUE] = "REPLACE INTO main.moonbean_queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-    [PUT_SEGMENT] = "INSERT OR FAIL INTO main.moonbean_segments VALUES (?, ?)",
-    [SHRINK_SEGMENT] = "UPDATE OR FAIL main.moonbean_segments SET messages = ?2 WHERE id = ?1 AND"
-                       " (SELECT count(*) FROM " BY_SEGMENT ") = 1",
+    [PUT_QUEUE] = "REPLACE INTO main.moonbean_queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    [PUT_SEGMENT] = "INSERT OR FAIL INTO main.moonbean_segments VALUES (?, ?, ?)",
+    [SHRINK_SEGMENT] = "UPDATE OR FAIL main.moonbean_segments SET slots = ?2, messages = ?3"
+                       " WHERE id = ?1 AND (SELECT count(*) FROM " BY_SEGMENT ") = 1",
+    [PUT_CHARGE] = "INSERT INTO main.moonbean_charges VALUES (?1, ?2, ?3)"
+                   " ON CONFLICT DO UPDATE SET bytes = bytes + ?3",
     [PUT_RUN] = "REPLACE INTO main.moonbean_runs VALUES (?, ?, ?, ?, ?, ?, ?)",
     [MOVE_RUN] = "UPDATE OR FAIL main.moonbean_runs SET key = ?3, due = 0"
                  " WHERE queue = ?1 AND key = ?2",
@@ -89,6 +97,8 @@ static const char *const statements[] = {
     [DELETE_QUEUE] = "DELETE FROM main.moonbean_queues WHERE id = ?",
     [DELETE_SEGMENT] = "DELETE FROM main.moonbean_segments WHERE id = ?1 AND NOT EXISTS"
                        " (SELECT 1 FROM " BY_SEGMENT ")",
+    [DELETE_CHARGES] =
+        "DELETE FROM main.moonbean_charges WHERE segment = ? RETURNING quota, -bytes",
     [DELETE_RUN] = "DELETE FROM main.moonbean_runs WHERE queue = ? AND key = ?",
     [DELETE_RETRY] = "DELETE FROM main.moonbean_retries WHERE queue = ? AND place = ?",
     [DELETE_RETRIES] = "DELETE FROM main.moonbean_retries WHERE queue = ?1 AND place IN"
@@ -102,6 +112,9 @@ struct ledger {
     sqlite3 *reader;
     query_set *on_reader, *writes;
     query_set *reads; // one of those two
+    // These two belong to whoever holds the writer.
+    bool charged; // the table of charges may have rows
+    ARRAY(ledger_charge) uncommitted_charges;
 };
 
 typedef struct {
@@ -109,6 +122,7 @@ typedef struct {
         ledger_queue_visitor *queue;
         ledger_run_visitor *run;
         ledger_retry_visitor *retry;
+        ledger_segment_visitor *segment;
     };
     void *user;
 } visitor;
@@ -131,6 +145,7 @@ void ledger_close(ledger *l) {
     query_close(l->on_reader);
     query_close(l->writes);
     sqlite3_close(l->reader);
+    free(l->uncommitted_charges.items);
     free(l);
 }
 
@@ -157,7 +172,7 @@ static bool visit_queue(sqlite3_stmt *row, void *user) {
                                     query_bytes(row, 1),
                                     query_bytes(row, 2),
                                     query_bytes(row, 3),
-                                    {INT(4), INT(5), INT(6), INT(7), INT(8), INT(9)}},
+                                    {INT(4), INT(5), INT(6), INT(7), INT(8), INT(9), INT(10)}},
                     v->user);
 }
 
@@ -224,21 +239,59 @@ static bool copy_column(sqlite3_stmt *row, void *out) {
     return false;
 }
 
-static bool read_copy(ledger *l, int index, query_argument key, char **content, size_t *size,
-                      fault *f) {
+bool ledger_read_value(ledger *l, bytes key, char **content, size_t *size, fault *f) {
     bytes copy = NO_BYTES;
-    bool succeeded = query_each(l->reads, index, &key, copy_column, &copy, f);
+    bool succeeded = query_each(l->reads, VALUE, Q_ARGS(Q_TEXT(key)), copy_column, &copy, f);
     *content = (char *)copy.ptr;
     *size = copy.len;
     return succeeded;
 }
 
-bool ledger_read_segment(ledger *l, int64_t id, char **content, size_t *size, fault *f) {
-    return read_copy(l, SEGMENT, Q_INT(id), content, size, f);
+static bool visit_segment(sqlite3_stmt *row, void *user) {
+    visitor *v = user;
+    v->segment(&(stored_segment){INT(0), query_bytes(row, 1), query_bytes(row, 2)}, v->user);
+    return false;
 }
 
-bool ledger_read_value(ledger *l, bytes key, char **content, size_t *size, fault *f) {
-    return read_copy(l, VALUE, Q_TEXT(key), content, size, f);
+bool ledger_read_segment(ledger *l, int64_t id, ledger_segment_visitor *visit, void *user,
+                         fault *f) {
+    return query_each(l->reads, SEGMENT, Q_ARGS(Q_INT(id)), visit_segment,
+                      &(visitor){{.segment = visit}, user}, f);
+}
+
+static bool note_charge(sqlite3_stmt *row, void *user) {
+    ledger *l = user;
+    l->charged = true;
+    ARRAY_PUSH(l->uncommitted_charges, (ledger_charge){INT(0), INT(1)});
+    return true;
+}
+
+bool ledger_load_charges(ledger *l, ledger_charge_visitor *visit, void *user, fault *f) {
+    bool read = query_each(l->reads, CHARGES, NULL, note_charge, l, f);
+    ledger_end_charges(l, visit, user);
+    return read;
+}
+
+void ledger_end_charges(ledger *l, ledger_charge_visitor *visit, void *user) {
+    for (size_t i = 0; visit && i < l->uncommitted_charges.count; i++)
+        visit(&l->uncommitted_charges.items[i], user);
+    l->uncommitted_charges.count = 0;
+}
+
+bool ledger_put_charge(ledger *l, int64_t segment, ledger_charge charge, fault *f) {
+    l->charged = true;
+    ARRAY_PUSH(l->uncommitted_charges, charge);
+    return query_run(l->writes, PUT_CHARGE,
+                     Q_ARGS(Q_INT(segment), Q_INT(charge.quota), Q_INT(charge.bytes)), f);
+}
+
+static bool changed_a_row(ledger *l) {
+    return sqlite3_changes(store_db(l->store)) > 0;
+}
+
+static bool refund(ledger *l, int64_t segment, fault *f) {
+    return !l->charged ||
+           query_each(l->writes, DELETE_CHARGES, Q_ARGS(Q_INT(segment)), note_charge, l, f);
 }
 
 bool ledger_put_queue(ledger *l, const ledger_queue *row, fault *f) {
@@ -247,22 +300,31 @@ bool ledger_put_queue(ledger *l, const ledger_queue *row, fault *f) {
                      Q_ARGS(Q_INT(row->id), Q_TEXT(row->name), Q_TEXT(row->topic),
                             Q_TEXT(row->selector), Q_INT(c->depth), Q_INT(c->delayed),
                             Q_INT(c->retrying), Q_INT(c->expired), Q_INT(c->unwanted),
-                            Q_INT(c->position)),
+                            Q_INT(c->position), Q_INT(c->damaged)),
                      f);
 }
 
-bool ledger_put_segment(ledger *l, int64_t id, bytes content, fault *f) {
-    return query_run(l->writes, PUT_SEGMENT, Q_ARGS(Q_INT(id), Q_BLOB(content)), f);
+static bool write_segment(ledger *l, int statement, stored_segment row, fault *f) {
+    return query_run(l->writes, statement,
+                     Q_ARGS(Q_INT(row.id), Q_BLOB(row.slots), Q_BLOB(row.messages)), f);
 }
 
-bool ledger_shrink_segment(ledger *l, int64_t id, bytes content, fault *f) {
-    return query_run(l->writes, SHRINK_SEGMENT, Q_ARGS(Q_INT(id), Q_BLOB(content)), f);
+bool ledger_put_segment(ledger *l, stored_segment row, fault *f) {
+    return write_segment(l, PUT_SEGMENT, row, f);
+}
+
+bool ledger_shrink_segment(ledger *l, stored_segment row, bool *shrunk, fault *f) {
+    if (!write_segment(l, SHRINK_SEGMENT, row, f))
+        return false;
+    *shrunk = changed_a_row(l);
+    return !*shrunk || refund(l, row.id, f);
 }
 
 bool ledger_put_run(ledger *l, const ledger_run *row, fault *f) {
     if (!row->present)
         return query_run(l->writes, DELETE_RUN, Q_ARGS(Q_INT(row->queue), Q_INT(row->key)), f) &&
-               query_run(l->writes, DELETE_SEGMENT, Q_ARGS(Q_INT(row->segment)), f);
+               query_run(l->writes, DELETE_SEGMENT, Q_ARGS(Q_INT(row->segment)), f) &&
+               (!changed_a_row(l) || refund(l, row->segment, f));
     return query_run(l->writes, PUT_RUN,
                      Q_ARGS(Q_INT(row->queue), Q_INT(row->key), Q_INT(row->segment),
                             Q_INT(row->present), Q_INT(row->oldest_ms), Q_INT(row->expires_ms),

@@ -2,14 +2,15 @@
 // of a segment's messages, so a topic's subscriptions share the bodies, and a batch costs a few
 // rows.
 //
-//   queues 1--* runs *--1 segments        a run's key:       | lane | position |
-//                1--* retries             a message's place: | lane | position | slot |
+//   queues 1--* runs *--1 segments           a run's key:       | lane | position |
+//                1--* retries  1--* charges  a message's place: | lane | position | slot |
 //
 // Reads see committed data, on a connection of their own: the caller locks them. Writes need the
 // writer and an open transaction. Times are on the steady clock unless noted; 0 means none.
 #pragma once
 
 #include "base/memory.h"
+#include "message/slot_table.h"
 #include "store/store.h"
 
 typedef struct ledger ledger;
@@ -19,6 +20,7 @@ extern const char ledger_schema[];
 typedef struct {
     int64_t depth, delayed, retrying, expired, unwanted;
     int64_t position; // no run has a higher one
+    int64_t damaged;
 } ledger_counts;
 
 typedef struct {
@@ -42,12 +44,19 @@ typedef struct {
     bytes error;
 } ledger_retry;
 
+// Bytes that count against a quota.
+typedef struct {
+    int64_t quota, bytes;
+} ledger_charge;
+
 typedef enum { TIMER_DELAY, TIMER_EXPIRY, TIMER_RETRY, TIMER_COUNT } ledger_timer;
 
 // A visitor returns false to stop. It may read more through the ledger, by a different call.
 typedef bool ledger_queue_visitor(const ledger_queue *row, void *user);
 typedef bool ledger_run_visitor(const ledger_run *row, void *user);
 typedef bool ledger_retry_visitor(const ledger_retry *row, void *user);
+typedef void ledger_segment_visitor(const stored_segment *row, void *user);
+typedef void ledger_charge_visitor(const ledger_charge *row, void *user);
 
 ledger *ledger_open(store *s, fault *f);
 void ledger_close(ledger *l);
@@ -75,14 +84,23 @@ bool ledger_each_holding_retry(ledger *l, int64_t after_ms, ledger_retry_visitor
 // The timer's first deadline after this time, or INT64_MAX.
 bool ledger_next_due(ledger *l, ledger_timer timer, int64_t after_ms, int64_t *due_ms, fault *f);
 bool ledger_last_segment(ledger *l, int64_t *id, fault *f);
-// `*content` is the caller's to free, and NULL where there is no such segment or key.
-bool ledger_read_segment(ledger *l, int64_t id, char **content, size_t *size, fault *f);
+// Nothing is visited if there is no such segment.
+bool ledger_read_segment(ledger *l, int64_t id, ledger_segment_visitor *visit, void *user,
+                         fault *f);
+// Each quota's total. Call it once, before any write.
+bool ledger_load_charges(ledger *l, ledger_charge_visitor *visit, void *user, fault *f);
+// `*content` is the caller's to free, and NULL where there is no such key.
 bool ledger_read_value(ledger *l, bytes key, char **content, size_t *size, fault *f);
 
 bool ledger_put_queue(ledger *l, const ledger_queue *row, fault *f);
-bool ledger_put_segment(ledger *l, int64_t id, bytes content, fault *f);
+bool ledger_put_segment(ledger *l, stored_segment row, fault *f);
 // Replaces it, unless more than one run claims it.
-bool ledger_shrink_segment(ledger *l, int64_t id, bytes content, fault *f);
+bool ledger_shrink_segment(ledger *l, stored_segment row, bool *shrunk, fault *f);
+// The charge is refunded when its segment is deleted or replaced.
+bool ledger_put_charge(ledger *l, int64_t segment, ledger_charge charge, fault *f);
+// After a commit or a rollback: visits the charges and refunds since the last call, unless `visit`
+// is NULL.
+void ledger_end_charges(ledger *l, ledger_charge_visitor *visit, void *user);
 // Inserts or updates the run. One with nothing present is deleted, and its segment once unclaimed.
 bool ledger_put_run(ledger *l, const ledger_run *row, fault *f);
 // Gives a delayed run its place in a lane.

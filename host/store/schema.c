@@ -10,7 +10,7 @@
 
 #include <inttypes.h>
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define APPLICATION_ID 0x4D6F6F6E // "Moon"
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)

@@ -9,6 +9,7 @@
 ---| "not_found"
 ---| "conflict"
 ---| "full"
+---| "over_quota"
 ---| "no_space"
 ---| "unavailable"
 ---| "system"
@@ -41,6 +42,7 @@
 ---@field failed number
 ---@field deadLettered number
 ---@field duplicates number
+---@field damaged number found damaged on disk, and set aside
 
 ---@class moonbean.BrokerStatus
 ---@field destinations moonbean.QueueStatus[]
@@ -53,6 +55,7 @@
 --- A stored message: the fields of a listener's `message`, as a plain table.
 ---@class moonbean.StoredMessage
 ---@field id string
+---@field letterId string? a dead letter's own id: the letters of one published message share `id`
 ---@field body string
 ---@field bodyBytes number the whole body's length
 ---@field properties table<string, any>
@@ -74,7 +77,7 @@
 ---@field queue string a canonical name, as in the status
 ---@field action "browse"|"remove"|"retry" `retry` sends dead letters back and skips other messages
 ---@field selector string?
----@field ids string[]?
+---@field ids string[]? of messages or of letters
 ---@field limit number? the most messages to match in this step
 ---@field dryRun boolean? only counts what the action would change
 ---@field bodyLimit number? bodies are cut to this length
