@@ -79,7 +79,12 @@ static view *open_view(broker *b, const consumer_options *o, const char *text, s
     return view_open(q, NULL, NULL, o->remote);
 }
 
+int64_t consumer_holder(bytes name) {
+    return name_hash(name, HOLDER_SEED);
+}
+
 consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
+    int64_t holder = o->holder ? o->holder : consumer_holder(bytes_of(o->name));
     const char *text =
         o->selector && o->selector[strspn(o->selector, " \t\r\n\f")] ? o->selector : NULL;
     selector *compiled = text ? selector_compile(bytes_of(text), f) : NULL;
@@ -94,7 +99,7 @@ consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
                         .name = memory_text(bytes_of(o->name)),
                         .dead_letter_queue = memory_text(bytes_of(o->dead_letter_queue)),
                         .retry = o->retry,
-                        .holder = o->strict ? name_hash(bytes_of(o->name), HOLDER_SEED) : 0,
+                        .holder = o->strict ? holder : 0,
                         .shared = o->shared,
                         .ready = o->ready,
                         .user = o->user};

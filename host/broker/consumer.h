@@ -23,6 +23,7 @@ typedef struct {
     bool durable, shared;     // of that subscription
     bool remote;              // gets stored messages only, and outlives a listener's lost work
     bool strict;              // takes nothing while one of its messages awaits a retry
+    int64_t holder;           // names a strict consumer on disk; 0 for consumer_holder of its name
     retry_policy retry;
     const char *dead_letter_queue; // canonical, or NULL for DLQ.<destination name>
     consumer *replaces;            // its subscription may be taken over; detach it afterwards
@@ -32,6 +33,8 @@ typedef struct {
     void *user;
 } consumer_options;
 
+// What the retries that a strict consumer of this name waits for are marked with. Never 0.
+int64_t consumer_holder(bytes name);
 // A new durable subscription is on disk once a later submission is confirmed.
 // Call consumer_take first: `ready` is not called before that.
 consumer *consumer_attach(broker *b, const consumer_options *options, fault *f);

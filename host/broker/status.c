@@ -59,6 +59,15 @@ static queue_status describe(const queue *q) {
     return s;
 }
 
+void status_read_refusal(broker *b, fault *refusal) {
+    broker_lock(b);
+    if (b->disk_low)
+        fault_set(refusal, FAULT_NO_SPACE, "the database's disk is nearly full");
+    else if (b->stalled_until_ns)
+        *refusal = b->stall_cause;
+    broker_unlock(b);
+}
+
 void status_read(broker *b, broker_status *out) {
     store_read_status(b->store, &out->store);
     int64_t deadline_ns = clock_monotonic_ns() + CENSUS_WAIT_NS;
@@ -75,11 +84,8 @@ void status_read(broker *b, broker_status *out) {
         pthread_cond_signal(&b->keeper_wake);
     for (const queue *q = b->by_name; q; q = q->by_name.next)
         ARRAY_PUSH(out->queues, describe(q));
-    if (b->disk_low)
-        fault_set(&out->refusal, FAULT_NO_SPACE, "the database's disk is nearly full");
-    else if (b->stalled_until_ns)
-        out->refusal = b->stall_cause;
     broker_unlock(b);
+    status_read_refusal(b, &out->refusal);
 }
 
 void status_free(broker_status *s) {

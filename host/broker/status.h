@@ -25,4 +25,6 @@ typedef struct {
 
 // `out` starts zeroed.
 void status_read(broker *b, broker_status *out);
+// Only the status's `refusal`, which is cheap. It is left alone while producers are not refused.
+void status_read_refusal(broker *b, fault *refusal);
 void status_free(broker_status *s);

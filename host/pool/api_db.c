@@ -118,8 +118,8 @@ int api_once(lua_State *L) {
     prepare_writer(L, r);
     fault f;
     bool first;
-    if (!once_claim(r->services->once, bytes_of(r->call.instance->script->consumer.name), key,
-                    keep_ms, &first, &f)) {
+    if (!once_claim(r->services->once, bytes_of(r->call.instance->script->identity), key, keep_ms,
+                    &first, &f)) {
         return unit_lost(&r->unit) ? api_excuse_call(L, r, &f)
                                    : luaL_error(L, "ctx:once: %s", f.text);
     }

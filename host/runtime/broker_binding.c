@@ -238,6 +238,13 @@ static int status(lua_State *L) {
     return 1;
 }
 
+static int refusal(lua_State *L) {
+    fault f = {0};
+    status_read_refusal(runtime_check_handle(L, 1), &f);
+    runtime_push_bytes(L, f.code ? bytes_of(f.text) : NO_BYTES);
+    return 1;
+}
+
 static void sight(void *user, const message *m, unsigned attempts, message_state state) {
     holdings *h = user;
     size_t body_len = m->body_len < h->body_limit ? m->body_len : h->body_limit;
@@ -346,17 +353,11 @@ static int advance(lua_State *L) {
 }
 
 int luaopen_broker(lua_State *L) {
-    static const luaL_Reg functions[] = {{"open", open_broker},
-                                         {"close", close_broker},
-                                         {"declare", declare},
-                                         {"destination", destination},
-                                         {"commit", commit},
-                                         {"recall", recall},
-                                         {"status", status},
-                                         {"scan", scan_queue},
-                                         {"unsubscribe", unsubscribe},
-                                         {"advance", advance},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"open", open_broker},        {"close", close_broker}, {"declare", declare},
+        {"destination", destination}, {"commit", commit},      {"recall", recall},
+        {"status", status},           {"refusal", refusal},    {"scan", scan_queue},
+        {"unsubscribe", unsubscribe}, {"advance", advance},    {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -119,6 +119,11 @@ function broker.recall(handle, key) end
 ---@return moonbean.BrokerStatus
 function broker.status(handle) end
 
+--- Only the status's `refusing`, which is cheap.
+---@param handle moonbean.Broker
+---@return string?
+function broker.refusal(handle) end
+
 --- One bounded step through a queue, in delivery order, of the messages that were there at the
 --- first step. `remove` and `retry` skip messages in flight, and return once they are committed.
 --- `messages` is filled for `browse` alone; `cursor` is nil at the end.
