@@ -303,6 +303,9 @@ static XXH128_hash_t hash_content(inbound *in, bytes body) {
 
 void inbound_deliver(inbound *in, const arrival *a) {
     atomic_fetch_add_explicit(&in->link->counters.received, 1, memory_order_relaxed);
+    in->draft.body_type = a->body_type;
+    if (a->producer_id.len)
+        draft_field(&in->draft, FIELD_PRODUCER_ID, a->producer_id);
     if (in->driver->forgetful) {
         store_arrival(in, a);
         return;

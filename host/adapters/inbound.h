@@ -20,8 +20,10 @@ bool inbound_abandon(inbound *in);
 
 typedef struct {
     bytes body;
-    bytes receipt;        // copied, and handed to the driver's `acknowledge`
-    bytes identity;       // the same on each delivery, and never reused; absent if there is none
+    bytes receipt;     // copied, and handed to the driver's `acknowledge`
+    bytes identity;    // the same on each delivery, and never reused; absent if there is none
+    bytes producer_id; // what its producer calls it, which replies correlate by; or absent
+    body_type body_type;
     int64_t timestamp_ms; // when it was sent, or 0
     bool redelivered;
     bool selected;      // the listener's selector has been applied already
