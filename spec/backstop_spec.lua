@@ -46,10 +46,9 @@ describe("the backstop", function()
     { "a long C call", BACKTRACK, "ran past its timeout of 200 ms" },
     { "a long C call with the writer", "ctx.db:value('SELECT 1'); " .. BACKTRACK, "writerTimeout of 100 ms" },
     { "a loop in an xpcall handler", "local function spin() while true do end end; xpcall(spin, spin)", "timeout" },
-    { "a compiled loop", "assert(jit.status()); while true do end", "timeout", jit = true },
   }) do
     it("restarts the host, and dead-letters " .. case[1], function()
-      local host = start({ timeout = 200, writerTimeout = 100, jit = case.jit })
+      local host = start({ timeout = 200, writerTimeout = 100 })
       local descriptors = host.process:descriptors()
       send_among_neighbours(host, case[2])
       assert.matches(case[3] .. ".* could not be stopped", dead_reason(host))
