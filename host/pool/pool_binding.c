@@ -175,6 +175,7 @@ static void read_deployment(lua_State *L, int index, script *s) {
     read_consumer(L, index, s);
     const char *identity = keep_field(L, s, index, "identity").ptr;
     s->identity = identity ? identity : s->consumer.name;
+    s->consumer.holder = strtoll(runtime_field_string(L, index, "holder", "0"), NULL, 10);
     lua_getfield(L, index, "transaction");
     s->transaction = (transaction_mode)luaL_checkoption(L, -1, NULL, modes);
     s->max_session = (unsigned)read_count(L, index, "maxSession", 0);

@@ -7,19 +7,22 @@
 // Cleaning outruns claiming, so the table stops growing once keys expire.
 #define CLAIMS_PER_CLEANING 16
 #define ROWS_PER_CLEANING 64
+#define ROWS_PER_DROP 10000
 
 const char once_schema[] =
     "CREATE TABLE moonbean_once (listener TEXT NOT NULL, key BLOB NOT NULL, expires_ms INTEGER,"
     " PRIMARY KEY (listener, key)) WITHOUT ROWID;"
     "CREATE INDEX moonbean_once_expiry ON moonbean_once (expires_ms) WHERE expires_ms IS NOT NULL;";
 
-enum { CLAIM, CLEAN };
+enum { CLAIM, CLEAN, DROP };
 
 static const char *const statements[] = {
     [CLAIM] = "INSERT INTO main.moonbean_once VALUES (?1, ?2, ?3)"
               " ON CONFLICT DO UPDATE SET expires_ms = ?3 WHERE expires_ms <= ?4",
     [CLEAN] = "DELETE FROM main.moonbean_once WHERE (listener, key) IN"
               " (SELECT listener, key FROM main.moonbean_once WHERE expires_ms <= ? LIMIT ?)",
+    [DROP] = "DELETE FROM main.moonbean_once WHERE listener = ?1 AND key IN"
+             " (SELECT key FROM main.moonbean_once WHERE listener = ?1 LIMIT ?2)",
 };
 
 struct once {
@@ -50,4 +53,12 @@ bool once_claim(once *o, bytes listener, bytes key, int64_t keep_ms, bool *first
     *first = sqlite3_changes(o->db) > 0;
     return o->claims++ % CLAIMS_PER_CLEANING != 0 ||
            query_run(o->queries, CLEAN, Q_ARGS(Q_INT(now_ms), Q_INT(ROWS_PER_CLEANING)), f);
+}
+
+bool once_drop_some(store *s, bytes listener, int64_t *dropped, fault *f) {
+    once *o = once_open(s);
+    bool ran = query_run(o->queries, DROP, Q_ARGS(Q_TEXT(listener), Q_INT(ROWS_PER_DROP)), f);
+    *dropped = ran ? sqlite3_changes(o->db) : 0;
+    once_close(o);
+    return ran;
 }

@@ -15,3 +15,5 @@ void once_close(once *o);
 // Records the key in the caller's savepoint. `*first` is false if the listener already holds it.
 // After a failure, the transaction may be lost.
 bool once_claim(once *o, bytes listener, bytes key, int64_t keep_ms, bool *first, fault *f);
+// Deletes a bounded number of a listener's keys in the caller's savepoint, and says how many.
+bool once_drop_some(store *s, bytes listener, int64_t *dropped, fault *f);

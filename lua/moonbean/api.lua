@@ -39,6 +39,10 @@ local function switch(action)
   return { run = run, takes = { "listener" }, needs = "listener" }
 end
 
+local function forget(request, args)
+  return command(request, { action = "forget", listener = args.listener }).forgotten
+end
+
 local function reload(request)
   local answer = command(request, { action = "reload" })
   local listeners, errors = reply.list(answer.listeners), reply.list(answer.errors)
@@ -95,6 +99,7 @@ local ROUTES = {
   ["/api/dlq/drop"] = { run = dead_letters.drop, takes = SELECTION },
   ["/api/pause"] = switch("pause"),
   ["/api/resume"] = switch("resume"),
+  ["/api/forget"] = { run = forget, takes = { "listener" }, needs = "listener" },
   ["/api/reload"] = { run = reload },
   ["/api/unsubscribe"] = { run = queues.unsubscribe, takes = { "name" }, needs = "name" },
   ["/api/backup"] = { run = backup, takes = { "path" }, needs = "path" },

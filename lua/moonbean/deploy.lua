@@ -1,8 +1,11 @@
 -- Keeps the pool in step with the listeners directory.
 local adapters = require("moonbean.adapters")
 local broker = require("moonbean.native.broker")
+local identities = require("moonbean.identities")
 local links = require("moonbean.native.adapters")
 local listener = require("moonbean.listener")
+local native_identity = require("moonbean.native.identity")
+local planner = require("moonbean.deploy.plan")
 local pool = require("moonbean.native.pool")
 local spelling = require("moonbean.spelling")
 local tables = require("moonbean.tables")
@@ -15,6 +18,8 @@ local deploy = {}
 ---@field running table<string, moonbean.Listener> by name
 ---@field inputs table<string, table> by name: all that the running version was made from
 ---@field held string[] deployed, and waiting for `release`
+---@field records string? of moonbean.identities, as of the last deployment
+---@field unsaved table<string, string|false> values that are in force, and that the database has yet to take
 local Deployer = {}
 Deployer.__index = Deployer
 
@@ -22,17 +27,25 @@ Deployer.__index = Deployer
 ---@param pool_handle moonbean.Pool
 ---@return moonbean.Deployer
 function deploy.new(broker_handle, pool_handle)
-  return setmetatable({ broker = broker_handle, pool = pool_handle, running = {}, inputs = {}, held = {} }, Deployer)
+  local self = { broker = broker_handle, pool = pool_handle, running = {}, inputs = {}, held = {}, unsaved = {} }
+  return setmetatable(self, Deployer)
 end
 
-local function pause_key(name)
-  return "paused/" .. name
+--- Stores the pauses and identities that are not stored yet. After a failure, call it again later.
+---@return true?, string?, moonbean.FaultCode?
+function Deployer:save()
+  if not next(self.unsaved) then return true end
+  local ok, problem, code = broker.commit(self.broker, {}, self.unsaved)
+  if ok then self.unsaved = {} end
+  return ok, problem, code
 end
 
 ---@param each moonbean.Listener
 ---@return boolean
 function Deployer:is_paused(each)
-  local stored = broker.recall(self.broker, pause_key(each.name))
+  local key = identities.pause_key(each.identity)
+  local stored = self.unsaved[key]
+  if stored == nil then stored = broker.recall(self.broker, key) end
   if stored then return stored == "true" end
   return not each.activation.deliveryActive
 end
@@ -52,9 +65,10 @@ function Deployer:set_paused(name, paused)
   -- It takes effect first, as a slow or full disk may be the very reason for it.
   local switch = paused and pool.pause or pool.resume
   switch(self.pool, name)
-  links.pause(name, paused)
-  local ok, problem, code = broker.commit(self.broker, {}, { [pause_key(name)] = record })
-  return ok, problem and "done, but a reload or a restart may undo it: " .. problem, code
+  links.pause(each.identity, paused)
+  self.unsaved[identities.pause_key(each.identity)] = record
+  local ok, problem, code = self:save()
+  return ok, problem and "done, but until the database works again a restart would undo it: " .. problem, code
 end
 
 --- The running listeners, in the order of their names.
@@ -65,6 +79,35 @@ function Deployer:listeners()
     list[#list + 1] = each
   end
   return list
+end
+
+--- Drops the once keys, the pause and the record of a listener that is gone. Messages stay.
+---@param name string its identity, or its last name
+---@param failed table<string, string> see identities.awaits
+---@return { listener: string, onceKeys: number, subscription: string? }?, string?, moonbean.FaultCode?
+function Deployer:forget(name, failed)
+  local known, record, names = identities.read(self.broker, {}, self.records), nil, {}
+  for _, each in ipairs(known:absent(self:listeners(), failed)) do
+    if each.identity == name or each.name == name and not known.records[name] then record = each end
+    names[#names + 1] = each.identity
+  end
+  if not record and (self.running[name] or failed[name] or known.records[name]) then
+    return nil, ("the listener %s is not gone: remove its file and reload first"):format(name), "conflict"
+  elseif not record then
+    return nil, ("nothing is kept for a listener named %s%s"):format(name, spelling.hint(name, names)), "not_found"
+  end
+  local count = 0
+  repeat
+    local dropped, problem, code = native_identity.drop_once_keys(self.broker, record.identity)
+    if not dropped then return nil, problem, code end
+    count = count + dropped
+  until dropped == 0
+  known.records[record.identity] = nil
+  self.records = known:encode()
+  self.unsaved[identities.KEY], self.unsaved[identities.pause_key(record.identity)] = self.records, false
+  local ok, problem, code = self:save()
+  local subscription = record.subscription and known.state.queues["/subscription/" .. record.subscription]
+  return ok and { listener = name, onceKeys = count, subscription = subscription and record.subscription }, problem, code
 end
 
 local function inputs_of(name, script, libs, config)
@@ -80,56 +123,8 @@ end
 
 local function result_of(each, result)
   local warnings = result ~= "removed" and each.warnings[1] and each.warnings or nil
-  return { name = each.name, file = each.script.path, result = result, warnings = warnings }
-end
-
----@class moonbean.DeployPlan
----@field results moonbean.DeployResult[]
----@field changed moonbean.Listener[] to deploy
----@field before table<string, moonbean.Listener> by path: what ran when the plan was made
----@field staying table<string, boolean> names that are not to be removed
-
-local function fail(plan, script, name, problem, kept)
-  table.insert(plan.results, { name = name, file = script.path, result = "failed", error = problem, kept = kept })
-end
-
--- Loads what has changed. A file that ran before comes first, so that a copy cannot take its name.
----@return moonbean.DeployPlan
-local function make_plan(self, found, config)
-  local plan, accepted = { results = {}, changed = {}, before = {}, staying = {} }, {}
-  for _, each in pairs(self.running) do
-    plan.before[each.script.path] = each
-  end
-  local function accept(each)
-    accepted[#accepted + 1], plan.staying[each.name] = each, true
-  end
-  local edited, added = {}, {}
-  for _, script in ipairs(found.scripts) do
-    local old = plan.before[script.path]
-    if old and is_current(self, old, script, found.libs, config) then
-      accept(old)
-      table.insert(plan.results, result_of(old, "unchanged"))
-    else
-      table.insert(old and edited or added, script)
-    end
-  end
-  for _, script in ipairs(tables.joined(edited, added)) do
-    local old = plan.before[script.path]
-    local new, problem = listener.load(script, found.libs, config)
-    problem = problem or new and listener.clash(new, accepted)
-    if new and not problem then
-      accept(new)
-      table.insert(plan.changed, new)
-    else
-      if new then pool.discard(new.loaded) end
-      -- A file that was renamed and broken in one step is still that listener.
-      old = old or not plan.staying[script.name] and self.running[script.name] or nil
-      if old then accept(old) end
-      fail(plan, script, old and old.name or script.name, problem, old ~= nil)
-    end
-  end
-  listener.sort(plan.changed)
-  return plan
+  local formerly = (result == "added" or result == "replaced") and each.formerly or nil
+  return { name = each.name, file = each.script.path, result = result, warnings = warnings, formerly = formerly }
 end
 
 local function start(self, each, hold)
@@ -142,48 +137,97 @@ local function start(self, each, hold)
   return true
 end
 
--- Brings back a listener that was removed to make way for its own file under another name.
+-- Brings back a listener that was removed to make way for itself under another name.
 local function restore(self, old)
+  if listener.clash(old, self:listeners()) then return false end
   local script = old.script
   old.loaded = pool.load({ path = script.path, source = script.source, libs = old.libs })
   return old.loaded and start(self, old, true)
 end
 
---- Adds, replaces and removes listeners. If any is added, those that were deployed take no message
---- until `release`: one may publish to a topic, or use a table, that the next has yet to set up.
----@param found moonbean.Sources
----@param config moonbean.Config
----@return moonbean.DeployResult[] in the order of their names
-function Deployer:stage(found, config)
-  local plan, removed, hold = make_plan(self, found, config), {}, false
+-- Removes those that nothing replaces under both their name and their identity. Returns them by identity.
+local function remove_departed(self, plan)
+  local remaining, removed = {}, {}
+  for _, each in ipairs(tables.joined(plan.staying, plan.changed)) do
+    remaining[each.name] = each.identity
+  end
   for name, old in tables.sorted(self.running) do
-    if not plan.staying[name] then
-      pool.undeploy(self.pool, name)
-      removed[name], self.running[name] = old, nil
+    if remaining[name] ~= old.identity then
+      assert(pool.undeploy(self.pool, name))
+      removed[old.identity], self.running[name] = old, nil
     end
   end
+  return removed
+end
+
+-- Returns the results, and the listeners that failed with their problems.
+local function start_changed(self, plan, libs, config)
+  local results, failures, hold = {}, {}, false
   for _, new in ipairs(plan.changed) do
     hold = hold or not self.running[new.name]
   end
   for _, new in ipairs(plan.changed) do
-    local existed, old = self.running[new.name] ~= nil, plan.before[new.script.path]
     local ok, problem = start(self, new, hold)
     if ok then
-      self.inputs[new.name] = inputs_of(new.name, new.script, found.libs, config)
-      table.insert(plan.results, result_of(new, existed and "replaced" or "added"))
-    elseif old and removed[old.name] and restore(self, old) then
-      removed[old.name] = nil
-      fail(plan, new.script, old.name, problem, true)
+      self.inputs[new.name] = inputs_of(new.name, new.script, libs, config)
+      table.insert(results, result_of(new, plan.running[new.name] and "replaced" or "added"))
     else
-      fail(plan, new.script, new.name, problem, existed)
+      table.insert(failures, { listener = new, problem = problem })
     end
   end
-  for name, old in pairs(removed) do
-    self.inputs[name] = nil
-    table.insert(plan.results, result_of(old, "removed"))
+  return results, failures
+end
+
+local function record_identities(self, plan)
+  local known, listeners = plan.known, self:listeners()
+  known:record(listeners)
+  local lately = tables.joined(listeners)
+  for _, old in pairs(plan.running) do
+    lately[#lately + 1] = old
   end
-  table.sort(plan.results, function(a, b) return a.name .. "\0" .. a.file < b.name .. "\0" .. b.file end)
-  return plan.results
+  known:prune(lately, plan.failed)
+  self.records = known:encode()
+  self.unsaved[identities.KEY] = self.records ~= known.stored and self.records or nil
+  return known:warnings(listeners, plan.failed)
+end
+
+--- Adds, replaces and removes listeners. If any is added, those that were deployed take no message
+--- until `release`: one may publish to a topic, or use a table, that the next has yet to set up.
+--- Call `save` before that.
+---@param found moonbean.Sources
+---@param config moonbean.Config
+---@return moonbean.DeployResult[] in the order of their names
+---@return string[] warnings about listeners that are gone
+function Deployer:stage(found, config)
+  local plan = planner.make(found, config, {
+    database = self.broker,
+    records = self.records,
+    running = self.running,
+    is_current = function(old, script) return is_current(self, old, script, found.libs, config) end,
+  })
+  local removed = remove_departed(self, plan)
+  local results, failures = start_changed(self, plan, found.libs, config)
+  for _, failure in ipairs(failures) do
+    local new = failure.listener
+    local old = removed[new.identity] or plan.before[new.script.path]
+    local kept = self.running[new.name] or old and removed[old.identity] and restore(self, old) and old
+    local name = (kept or new).name
+    plan.failed[name] = new.script.path
+    table.insert(results, { name = name, file = new.script.path, result = "failed", error = failure.problem,
+      kept = kept and true or false })
+  end
+  for _, each in ipairs(plan.unchanged) do
+    table.insert(results, result_of(each, "unchanged"))
+  end
+  for _, old in pairs(removed) do
+    if not self.running[old.name] then
+      self.inputs[old.name] = nil
+      table.insert(results, result_of(old, "removed"))
+    end
+  end
+  results = tables.joined(results, plan.failures)
+  table.sort(results, function(a, b) return a.name .. "\0" .. a.file < b.name .. "\0" .. b.file end)
+  return results, record_identities(self, plan)
 end
 
 function Deployer:release()

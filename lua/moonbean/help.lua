@@ -8,7 +8,10 @@ local PURPOSE = "message-driven Lua listeners on durable queues"
 local GROUPS = {
   { title = "Run and write listeners", "run", "new", "check", "test", "schema" },
   { title = "Messages", "send", "request", "receive", "browse", "purge", "dlq" },
-  { title = "Operate a running host", "status", "health", "reload", "pause", "resume", "unsubscribe", "backup" },
+  {
+    title = "Operate a running host",
+    "status", "health", "reload", "pause", "resume", "forget", "unsubscribe", "backup",
+  },
   { title = "Help", "help" },
 }
 

@@ -12,6 +12,7 @@ local outbox = require("moonbean.native.outbox")
 local pool = require("moonbean.native.pool")
 local ports = require("moonbean.ports")
 local process = require("moonbean.native.process")
+local readiness = require("moonbean.readiness")
 local schedules = require("moonbean.schedules")
 local sources = require("moonbean.sources")
 local tables = require("moonbean.tables")
@@ -20,6 +21,8 @@ local watch = require("moonbean.watch")
 local host = {}
 
 local log, must = process.log, failure.must
+
+local SAVE_AGAIN_MS = 1000
 
 -- What a reload cannot change.
 local FIXED = { "db", "nng", "stomp", "http", "webhookUrl", "limits", "dedupWindow", "diskReserve", "watch" }
@@ -34,6 +37,8 @@ local FIXED = { "db", "nng", "stomp", "http", "webhookUrl", "limits", "dedupWind
 ---@field ports moonbean.Ports
 ---@field links table
 ---@field timetable table
+---@field readiness moonbean.Readiness
+---@field save_at_ms number? when to try again to store what the deployer could not
 ---@field outbox moonbean.Outbox?
 ---@field watch moonbean.Watch?
 ---@field warned table<string, boolean> so that a reload does not repeat a warning
@@ -64,7 +69,7 @@ function Host:log_result(result)
     log("info", "listener removed", "listener", result.name)
   elseif result.result ~= "unchanged" then
     local each = self.deployer.running[result.name]
-    log("info", "listener " .. result.result, "listener", result.name, "destination",
+    log("info", "listener " .. result.result, "listener", result.name, "formerly", result.formerly, "destination",
       each.activation.destinationLookup, "maxSession", each.activation.maxSession,
       "state", self.deployer:is_paused(each) and "paused")
     for _, warning in ipairs(each.warnings) do
@@ -84,25 +89,43 @@ end
 
 function Host:deploy(found)
   broker.declare(self.broker, self.config.destinations)
-  local results = self.deployer:stage(found, self.config)
-  local load_errors, failed, dead_letter_queues = {}, {}, {}
+  local results, warnings = self.deployer:stage(found, self.config)
+  local load_errors, dead_letter_queues, names = {}, {}, {}
   for _, result in ipairs(results) do
     self:log_result(result)
     if result.error then
-      failed[result.name] = true
       load_errors[#load_errors + 1] = { name = result.name, file = result.file, error = result.error }
     end
   end
   local listeners = self.deployer:listeners()
   for _, each in ipairs(listeners) do
     dead_letter_queues[#dead_letter_queues + 1] = each.deployment.deadLetterQueue
+    names[each.identity] = each.name
   end
-  self:warn(listener.review(listeners, self.config, failed))
-  self:publish({ loadErrors = load_errors, deadLetterQueues = dead_letter_queues })
+  self:publish({ loadErrors = load_errors, deadLetterQueues = dead_letter_queues, listenerNames = names })
+  self:warn(tables.joined(listener.review(listeners, self.config, self:failed()), warnings))
   return results
 end
 
+-- The paths of the scripts that failed to load, by name.
+function Host:failed()
+  local failed = {}
+  for _, entry in ipairs(self.state.loadErrors) do
+    failed[entry.name] = entry.file
+  end
+  return failed
+end
+
+function Host:save()
+  local ok, problem = self.deployer:save()
+  if not ok and not self.save_at_ms then
+    log("warn", "cannot store the listeners' pauses and identities, and will keep trying", "error", problem)
+  end
+  self.save_at_ms = not ok and process.monotonic_ms() + SAVE_AGAIN_MS or nil
+end
+
 function Host:release()
+  self:save()
   self.deployer:release()
   self.links:apply(self.config.connections, self.deployer:inbound())
   self.timetable = schedules.open(self.broker, self.config.schedules)
@@ -117,13 +140,27 @@ function Host:failed_names()
   return names[1] and table.concat(names, ", ")
 end
 
+function Host:show_readiness()
+  local refusing = self.state.refusing
+  local reason = refusing and readiness.REFUSING .. refusing
+    or not self.state.ready and "failed to load: " .. self:failed_names() or nil
+  http.set_ready(not reason, reason)
+end
+
+function Host:watch_database()
+  local refusing = self.readiness:refusal() or false
+  if refusing == self.state.refusing then return end
+  self:publish({ refusing = refusing })
+  self:show_readiness()
+end
+
 -- Readiness is never withdrawn by a reload: one bad script must not turn away everybody's messages.
 function Host:announce()
   if self.state.ready then return end
   local failed, urls = self:failed_names(), self.ports.urls
   local reason = failed and "failed to load: " .. failed
   self:publish({ ready = not reason })
-  http.set_ready(not reason, reason)
+  self:show_readiness()
   log(reason and "warn" or "info", reason and "moonbean is not ready" or "moonbean is ready", "reason", reason,
     "version", process.VERSION, "listeners", #self.deployer:listeners(),
     "nng", urls.nng, "stomp", urls.stomp, "http", urls.http, "webhooks", urls.webhooks)
@@ -147,6 +184,7 @@ function Host:start()
   ports.secure(settings, true)
   self.pool = must(pool.open(self.broker, { crashFile = settings.db .. "-flight" }))
   self.deployer = deploy.new(self.broker, self.pool)
+  self.readiness = readiness.open(self.broker)
   self.links = adapters.open(self.broker)
   self:publish({})
   self.ports:open_http(settings, self.pool)
@@ -155,6 +193,7 @@ function Host:start()
   self.ports:route_webhooks(settings)
   self.outbox = must(outbox.start(self.broker))
   self:release()
+  self:publish({ refusing = self.readiness:refusal() })
   self:announce()
   process.notify("READY=1")
   process.release_memory()
@@ -210,20 +249,24 @@ end
 ---@return moonbean.ControlReply
 function Host:answer(request)
   if request.action == "reload" then return self:reload() end
+  if request.action == "forget" then
+    local forgotten, problem, code = self.deployer:forget(request.listener, self:failed())
+    if forgotten then log("info", "listener forgotten", "listener", request.listener, "onceKeys", forgotten.onceKeys) end
+    return { forgotten = forgotten, error = problem, code = code }
+  end
   local paused = request.action == "pause"
   local ok, problem, code = self.deployer:set_paused(request.listener, paused)
   if ok then log("info", paused and "listener paused" or "listener resumed", "listener", request.listener) end
   return { error = problem, code = code }
 end
 
-local function sooner(a, b)
-  return a and b and math.min(a, b) or a or b
-end
-
 function Host:serve(signals, requests)
   local watching = self.watch
   while true do
-    local wait_ms = sooner(self.timetable:tick(), watching and watching:wait_ms())
+    self:watch_database()
+    if process.monotonic_ms() >= (self.save_at_ms or 0) then self:save() end
+    local wait_ms = math.min(readiness.LOOK_EVERY_MS, self.timetable:tick() or math.huge,
+      watching and watching:wait_ms() or math.huge)
     local _, asked, edited = events.wait(wait_ms, signals, requests, watching and watching.descriptor)
     local caught = events.take_signals(signals)
     if caught.TERM or caught.INT then break end
@@ -270,11 +313,13 @@ function host.run(flags)
     version = process.VERSION,
     startedAt = process.wall_ms(),
     ready = false,
+    refusing = false,
     reloading = false,
     urls = {},
     loadErrors = {},
     errors = {},
     deadLetterQueues = {},
+    listenerNames = {},
   }
   local _, problem = failure.catch(self.start, self)
   if not problem then self:serve(signals, requests) end

@@ -1,7 +1,10 @@
 -- Turns scripts into listeners that are ready to deploy, with every check that needs no database.
 local activation = require("moonbean.activation")
 local adapters = require("moonbean.adapters")
+local crypto = require("moonbean.crypto")
 local failure = require("moonbean.failure")
+local holder_of = require("moonbean.native.identity").holder
+local json = require("moonbean.json")
 local native = require("moonbean.native.pool")
 local rules = require("moonbean.rules")
 local spelling = require("moonbean.spelling")
@@ -9,6 +12,13 @@ local tables = require("moonbean.tables")
 
 ---@class moonbean.Listener
 ---@field name string
+---@field identity string what its state is stored under; see moonbean.identities
+---@field declared_identity string? the script's own `identity`
+---@field formerly string? the name that it last ran under, if that was another
+---@field adopted_holder string? see `identify`
+---@field queue string the queue that it takes messages from, which for a topic is its subscription
+---@field digest string of its script and its part of the configuration
+---@field given table the keys of its activationConfig that were written down
 ---@field script moonbean.ListenerSource
 ---@field libs table<string, moonbean.Source>
 ---@field activation moonbean.Activation
@@ -27,6 +37,7 @@ end
 
 local SCRIPT = rules.record({
   name = { listener_name },
+  identity = { listener_name },
   activationConfig = { activation.partial, default = {} },
   migrations = { rules.map(rules.text), default = {} },
   onMessage = { rules.callable, required = true },
@@ -40,14 +51,14 @@ local SCRIPT = rules.record({
 ---@return table?
 function listener.inbound(self, paused)
   if not self.activation.connectionFactoryLookup then return nil end
-  return { listener = self.name, paused = paused or false, activationConfig = self.activation }
+  return { listener = self.identity, paused = paused or false, activationConfig = self.activation }
 end
 
 local function source_of(self)
   local settings, inbound = self.activation, listener.inbound(self)
   if inbound then
     return {
-      destination = "/inbound/" .. self.name,
+      destination = "/inbound/" .. self.identity,
       deadLetterQueue = settings.deadLetterQueue or adapters.deadLetterQueue(inbound),
     }
   end
@@ -64,12 +75,24 @@ local function source_of(self)
   return source
 end
 
+--- Settles what the listener's state is stored under.
+---@param self moonbean.Listener
+---@param identity string
+---@param holder string? marks the retries that it waits for, in place of the identity's own mark
+function listener.identify(self, identity, holder)
+  self.identity, self.adopted_holder = identity, holder
+  self.activation.subscriptionName = self.given.subscriptionName or identity
+  local source = source_of(self)
+  self.deployment = tables.merged(self.deployment, source, { identity = identity, holder = holder or holder_of(identity) })
+  self.queue = source.subscription and "/subscription/" .. source.subscription or source.destination
+end
+
 local function deployment_of(self, migrations, config)
   local settings, senders, reply_connection = self.activation, adapters.senders(config.connections), nil
   for _, name in ipairs(senders) do
     if name == settings.connectionFactoryLookup then reply_connection = name end
   end
-  return tables.merged(source_of(self), {
+  return {
     name = self.name,
     transaction = settings.transactionManagement == "BEAN" and "BEAN" or settings.transactionAttribute,
     maxSession = settings.maxSession,
@@ -85,7 +108,7 @@ local function deployment_of(self, migrations, config)
     settings = (config.listeners[self.name] or {}).settings,
     connections = senders,
     replyConnection = reply_connection,
-  })
+  }
 end
 
 local function warnings_of(self, given)
@@ -102,6 +125,12 @@ local function warnings_of(self, given)
   return warnings
 end
 
+local function digest_of(script, overrides)
+  -- Settings may hold what JSON cannot, such as a list with holes.
+  local encoded, text = pcall(json.encode, overrides or {}, { pretty = true, lossy = true })
+  return crypto.hex(crypto.sha256((encoded and text or "") .. script.source)):sub(1, 32)
+end
+
 local function describe(script, libs, description, config)
   if type(description) ~= "table" then
     rules.refuse("", "must return a table with activationConfig and onMessage; shared code belongs in lib/")
@@ -109,10 +138,19 @@ local function describe(script, libs, description, config)
   local fields = SCRIPT(description, "")
   local name = fields.name or listener_name(script.name, "the file's name")
   local given = tables.merged(fields.activationConfig, (config.listeners[name] or {}).activationConfig)
-  local self = { name = name, script = script, libs = libs, activation = activation.complete(name, given) }
+  local self = {
+    name = name,
+    declared_identity = fields.identity,
+    digest = digest_of(script, config.listeners[name]),
+    given = given,
+    script = script,
+    libs = libs,
+    activation = activation.complete(name, given),
+  }
+  self.deployment = deployment_of(self, fields.migrations, config)
+  listener.identify(self, fields.identity or name)
   local inbound = listener.inbound(self)
   if inbound then failure.must(adapters.check(config.connections, inbound)) end
-  self.deployment = deployment_of(self, fields.migrations, config)
   self.warnings = warnings_of(self, given)
   return self
 end
@@ -163,16 +201,30 @@ function listener.sort(listeners)
   table.sort(listeners, function(a, b) return ranks[a] < ranks[b] end)
 end
 
+--- Says so if one of the others has the listener's name.
+---@param self moonbean.Listener
+---@param others moonbean.Listener[]
+---@return string?
+function listener.name_clash(self, others)
+  for _, other in ipairs(others) do
+    if other.name == self.name then
+      return rules.locate(self.script, ("name: %s is taken by %s"):format(self.name, other.script.path))
+    end
+  end
+  return nil
+end
+
 --- Why a listener cannot run beside the others, if it cannot.
 ---@param self moonbean.Listener
 ---@param others moonbean.Listener[]
 ---@return string?
 function listener.clash(self, others)
-  local mine = self.deployment
+  local mine, problem = self.deployment, listener.name_clash(self, others)
+  if problem then return problem end
   for _, other in ipairs(others) do
     local theirs = other.deployment
-    if other.name == self.name then
-      return rules.locate(self.script, ("name: %s is taken by %s"):format(self.name, other.script.path))
+    if other.identity == self.identity then
+      return rules.locate(self.script, ("identity: %s is taken by %s"):format(self.identity, other.script.path))
     elseif mine.subscription and mine.subscription == theirs.subscription and not (mine.shared and theirs.shared) then
       local text = "activationConfig.subscriptionName: %s is taken by %s; set shareSubscriptions in both to share it"
       return rules.locate(self.script, text:format(mine.subscription, other.script.path))
@@ -191,6 +243,11 @@ function listener.review(listeners, config, failed)
   for _, each in ipairs(listeners) do
     local queue = each.deployment.destination
     names[each.name] = true
+    if each.activation.connectionFactoryLookup and each.identity ~= (each.declared_identity or each.name)
+      and not each.given.subscriptionName then
+      warnings[#warnings + 1] = ("%s goes on with the subscriptionName %s, which only this database remembers; add"
+        .. " identity = %q to its script, so that every host agrees"):format(each.name, each.identity, each.identity)
+    end
     if queue:find("^/queue/") then selective[queue] = selective[queue] ~= false and each.deployment.selector ~= nil end
   end
   for queue, only_selectors in tables.sorted(selective) do

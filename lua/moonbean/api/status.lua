@@ -69,8 +69,13 @@ function status.collect(request)
   report.destinations = by_name(report.destinations)
   report.listeners = listeners(request, snapshot)
   report.connections = reply.list(adapters.status())
+  for _, link in ipairs(report.connections) do
+    link.listener = snapshot.listenerNames[link.listener] or link.listener
+  end
+  report.refusing = report.refusing or snapshot.refusing or nil
+  report.ready = snapshot.ready and not report.refusing
   report.version, report.urls = snapshot.version, snapshot.urls
-  report.ready, report.reloading, report.errors = snapshot.ready, snapshot.reloading, reply.list(snapshot.errors)
+  report.reloading, report.errors = snapshot.reloading, reply.list(snapshot.errors)
   report.startedAt, report.time = snapshot.startedAt, process.wall_ms()
   report.uptimeMs = math.max(0, report.time - report.startedAt)
   return report

@@ -4,6 +4,7 @@ local failure = require("moonbean.failure")
 local json = require("moonbean.json")
 local listener = require("moonbean.listener")
 local net = require("moonbean.native.net")
+local planner = require("moonbean.deploy.plan")
 local pool = require("moonbean.native.pool")
 local sources = require("moonbean.sources")
 local tables = require("moonbean.tables")
@@ -12,34 +13,31 @@ local terminal = require("moonbean.terminal")
 local must = failure.must
 
 local function check_listeners(settings, report)
-  local found, loaded, failed = must(sources.scan(settings.listenersDirectory)), {}, {}
-  local function record(name, script, problem, warnings)
-    local result = problem and "failed" or "ok"
-    failed[name] = problem
+  local found = must(sources.scan(settings.listenersDirectory))
+  local plan = planner.make(found, settings, { database = settings.db, running = {} })
+  local loaded, failed = plan.changed, plan.failed
+  local function record(name, path, problem, each)
+    failed[name] = problem and path or failed[name]
     table.insert(report.listeners, {
-      name = name, file = script.path, result = result, error = problem, warnings = warnings,
+      name = name, file = path, result = problem and "failed" or "ok", error = problem,
+      warnings = each and each.warnings[1] and each.warnings, formerly = each and each.formerly,
     })
   end
-  for _, script in ipairs(found.scripts) do
-    local each, problem = listener.load(script, found.libs, settings)
-    if each then
-      pool.discard(each.loaded)
-      problem = listener.clash(each, loaded)
-    end
-    if problem then record(script.name, script, problem) else loaded[#loaded + 1] = each end
+  for _, each in ipairs(plan.failures) do
+    record(each.name, each.file, each.error)
   end
-  listener.sort(loaded)
   local migrations = {}
   for index, each in ipairs(loaded) do
+    pool.discard(each.loaded)
     migrations[index] = each.deployment.migrations
   end
   local problems = must(database.check_migrations(migrations, settings.db))
   for index, each in ipairs(loaded) do
     local problem = problems[index] and listener.blame(each, problems[index])
-    record(each.name, each.script, problem, each.warnings[1] and each.warnings)
+    record(each.name, each.script.path, problem, each)
   end
   table.sort(report.listeners, function(a, b) return a.file < b.file end)
-  report.warnings = json.array(listener.review(loaded, settings, failed))
+  report.warnings = json.array(tables.joined(listener.review(loaded, settings, failed), plan.known:warnings(loaded, failed)))
   if not found.scripts[1] then table.insert(report.warnings, settings.listenersDirectory .. " holds no listener") end
   return next(failed) == nil
 end
@@ -62,7 +60,8 @@ return {
   summary = "Check the configuration, scripts, selectors and migrations.",
   description = [[
 Each script's top level runs, but no handler does. Migrations are tried on an empty copy of the
-database's tables, so it is safe to check beside a running host.]],
+database's tables, so it is safe to check beside a running host. A script that the host would refuse,
+as it may be a renamed listener, fails here too.]],
   options = tables.joined(
     config.options("conf", "listeners", "db"),
     { { name = "json", help = "print JSON, for scripts" } }

@@ -3,13 +3,15 @@
 -- Requests, replies and snapshots are plain data, copied between Lua states.
 
 --- `reload` answers `{ listeners = moonbean.DeployResult[], errors = string[] }`, where `errors`
---- are those of the configuration or the directory. `pause` and `resume` answer `{}`.
----@alias moonbean.ControlRequest { action: "reload" }|{ action: "pause"|"resume", listener: string }
+--- are those of the configuration or the directory. `pause` and `resume` answer `{}`, and
+--- `forget` answers `{ forgotten = ... }`.
+---@alias moonbean.ControlRequest { action: "reload" }|{ action: "pause"|"resume"|"forget", listener: string }
 
 ---@class moonbean.ControlReply
 ---@field error string? why the request was refused
 ---@field code moonbean.FaultCode? with `error`: "not_found", or "unavailable" during shutdown
 ---@field listeners moonbean.DeployResult[]?
+---@field forgotten table? see Deployer:forget
 ---@field errors string[]?
 ---@field warnings string[]? about the configuration, or the listeners as a whole
 
@@ -17,11 +19,13 @@
 ---@field version string
 ---@field startedAt number epoch milliseconds
 ---@field ready boolean every listener has loaded at least once, and the host is not stopping
+---@field refusing string|false why the database refuses producers, until it has worked for a while
 ---@field urls table<"nng"|"stomp"|"http"|"webhooks", string> as bound
 ---@field reloading boolean
 ---@field loadErrors { name: string, file: string, error: string }[] scripts whose last load failed
 ---@field errors string[] of the last reload's configuration or directory
 ---@field deadLetterQueues string[] those that listeners name with deadLetterQueue
+---@field listenerNames table<string, string> by identity
 
 local control = {}
 

@@ -17,7 +17,9 @@
 --- A listener's validated settings. Destinations are canonical.
 ---@class moonbean.Deployment
 ---@field name string
----@field destination string "/inbound/NAME" for a listener on an outside connection
+---@field identity string? what its once keys are stored under; its name by default
+---@field holder string? marks the retries that it waits for if it is strict; see moonbean.native.identity
+---@field destination string "/inbound/IDENTITY" for a listener on an outside connection
 ---@field selector string?
 ---@field subscription string? a topic subscription's identity
 ---@field durable boolean? of that subscription

@@ -70,4 +70,5 @@
 ---@field result "added"|"replaced"|"unchanged"|"removed"|"failed"
 ---@field error string? why it failed, with file and line where they are known
 ---@field kept boolean? it failed, and its old version still runs
+---@field formerly string? the name whose state it has taken over
 ---@field warnings string[]?

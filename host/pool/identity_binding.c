@@ -1,0 +1,107 @@
+// moonbean.native.identity
+#include "base/buffer.h"
+#include "broker/consumer.h"
+#include "broker/unit.h"
+#include "modules/scratch.h"
+#include "runtime/runtime.h"
+#include "store/listener_state.h"
+#include "store/once.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define BUSY_TIMEOUT_MS 5000
+
+static const char *const columns[] = {"kind", "name", "text", "number"};
+
+// Nothing may raise inside SQLite, so each column is first copied: its length, then its bytes.
+static bool copy_row(sqlite3_stmt *row, void *copies) {
+    for (int i = 0; i < (int)COUNT_OF(columns); i++) {
+        bytes text = query_bytes(row, i);
+        buffer_append(copies, (bytes){(const char *)&text.len, sizeof text.len});
+        buffer_append(copies, text);
+    }
+    return true;
+}
+
+static void push_row(lua_State *L, bytes *copies) {
+    lua_createtable(L, 0, COUNT_OF(columns));
+    for (size_t i = 0; i < COUNT_OF(columns); i++) {
+        size_t len;
+        memcpy(&len, copies->ptr, sizeof len);
+        if (len)
+            runtime_set_bytes(L, columns[i], (bytes){copies->ptr + sizeof len, len});
+        *copies = bytes_after(*copies, sizeof len + len);
+    }
+}
+
+static bool read_file(const char *path, buffer *copies, fault *f) {
+    if (access(path, F_OK) != 0 && errno == ENOENT)
+        return true;
+    sqlite3 *db = NULL;
+    bool read = sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK &&
+                        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) == SQLITE_OK
+                    ? listener_state_read(db, copy_row, copies, f)
+                    : query_fault(db, f);
+    sqlite3_close(db);
+    return read;
+}
+
+static bool read_store(store *s, buffer *copies, fault *f) {
+    sqlite3 *db = store_connect(s, f);
+    bool read = db && listener_state_read(db, copy_row, copies, f);
+    sqlite3_close(db);
+    return read;
+}
+
+static int state(lua_State *L) {
+    broker *b = lua_islightuserdata(L, 1) ? runtime_check_handle(L, 1) : NULL;
+    const char *path = b ? NULL : luaL_checkstring(L, 1);
+    buffer *copied = scratch_push(L);
+    fault f;
+    if (!(b ? read_store(broker_store(b), copied, &f) : read_file(path, copied, &f)))
+        return runtime_push_fault(L, &f);
+    lua_newtable(L);
+    bytes copies = buffer_bytes(copied);
+    for (int index = 1; copies.len; index++) {
+        push_row(L, &copies);
+        lua_rawseti(L, -2, index);
+    }
+    buffer_free(copied);
+    return 1;
+}
+
+static int holder(lua_State *L) {
+    char text[24];
+    snprintf(text, sizeof text, "%" PRId64, consumer_holder(runtime_check_bytes(L, 1)));
+    lua_pushstring(L, text);
+    return 1;
+}
+
+static int drop_once_keys(lua_State *L) {
+    unit u = {.broker = runtime_check_handle(L, 1)};
+    bytes identity = runtime_check_bytes(L, 2);
+    int64_t dropped = 0;
+    fault f;
+    bool ok = unit_write(&u, &f);
+    if (ok && !once_drop_some(broker_store(u.broker), identity, &dropped, &f)) {
+        unit_lost(&u);
+        unit_rollback(&u);
+        ok = false;
+    }
+    ok = ok && unit_commit(&u, &f);
+    unit_free(&u);
+    if (!ok)
+        return runtime_push_fault(L, &f);
+    lua_pushnumber(L, (double)dropped);
+    return 1;
+}
+
+int luaopen_identity(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"state", state}, {"holder", holder}, {"drop_once_keys", drop_once_keys}, {NULL, NULL}};
+    luaL_newlib(L, functions);
+    return 1;
+}

@@ -1,0 +1,32 @@
+#include "store/listener_state.h"
+
+#include "base/memory.h"
+
+enum { IS_USED, STATE };
+
+static const char *const statements[] = {
+    [IS_USED] = "SELECT count(*) FROM sqlite_schema WHERE name = 'moonbean_once'",
+    // `owners` steps from one identity to the next, and so reads one key of each.
+    [STATE] =
+        "WITH RECURSIVE owners(name) AS (SELECT min(listener) FROM moonbean_once UNION ALL"
+        "  SELECT (SELECT min(listener) FROM moonbean_once WHERE listener > name) FROM owners"
+        "  WHERE name NOT NULL)"
+        " SELECT 'once', name, NULL, NULL FROM owners WHERE name NOT NULL"
+        " UNION ALL SELECT 'value', key, value, NULL FROM moonbean_values"
+        "  WHERE key = 'listeners' OR key GLOB 'paused/*' OR key GLOB 'marks/*'"
+        " UNION ALL SELECT 'queue', name, topic, depth FROM moonbean_queues WHERE name NOT NULL"
+        " UNION ALL SELECT 'hold', name, holder_hash, NULL"
+        "  FROM moonbean_retries INDEXED BY moonbean_retries_holding"
+        "  JOIN moonbean_queues ON id = queue"
+        "  WHERE (group_hash OR holder_hash) AND holder_hash AND name NOT NULL",
+};
+
+bool listener_state_read(sqlite3 *db, bool (*row)(sqlite3_stmt *, void *user), void *user,
+                         fault *f) {
+    query_set *queries = query_open(db, statements, COUNT_OF(statements));
+    int64_t used = 0;
+    bool read = query_integer(queries, IS_USED, NULL, &used, f) &&
+                (!used || query_each(queries, STATE, NULL, row, user, f));
+    query_close(queries);
+    return read;
+}

@@ -1,0 +1,13 @@
+// Reads what the database holds for listeners, so that none of it is lost when one changes its name.
+#pragma once
+
+#include "store/query.h"
+
+// Calls `row` with a kind, a name, a text and a number:
+//   value  the key of a listener's stored value, and the value
+//   once   an identity that has once keys
+//   queue  a queue, its topic if it is a subscription, and its depth
+//   hold   a queue, and in decimal a strict consumer that waits for a retry there
+// A database that no host has used has no rows.
+bool listener_state_read(sqlite3 *db, bool (*row)(sqlite3_stmt *, void *user), void *user,
+                         fault *f);
