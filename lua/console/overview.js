@@ -79,7 +79,11 @@ function connectionTable(links) {
     ["Received", (each) => figure(each.received), "number"],
     ["Forwarded", (each) => figure(each.forwarded), "number"],
     ["Failures", (each) => figure(each.failures, "warn"), "number"],
-  ], links, (each) => each.lastError && problem("Last error", each.lastError, "warn"));
+    ["Lost", (each) => figure(each.lost, "bad"), "number"],
+  ], links, (each) => (each.lastError || each.lastLoss) && [
+    each.lastLoss && problem("Last loss", each.lastLoss, "bad"),
+    each.lastError && problem("Last error", each.lastError, "warn"),
+  ]);
 }
 
 async function reload() {

@@ -69,6 +69,7 @@ local CONNECTION = {
     from = function(link) return link.state ~= "connecting" and link.state ~= "disconnected" end },
   { "in_flight", "gauge", "Messages fetched or forwarded, and not yet acknowledged.", from = "inFlight" },
   { "failures_total", "counter", "Connections lost or refused.", from = "failures" },
+  { "lost_total", "counter", "Messages that were discarded before the listener got them.", from = "lost" },
   { "outcomes_total", "counter", "Messages that crossed the link.",
     outcomes = { "received", "acknowledged", "skipped", "forwarded", "rejected" } },
 }

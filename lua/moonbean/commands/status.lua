@@ -60,6 +60,10 @@ local function concerns(status)
   for _, each in ipairs(status.listeners) do
     add(each.loadError, "%s failed to load: %s", each.name, each.loadError)
   end
+  for _, link in ipairs(status.connections) do
+    add(link.lastLoss, "%s has lost %s on connection %s: %s", link.listener, terminal.count(link.lost or 0, "message"),
+      link.connection, link.lastLoss)
+  end
   for _, queue in ipairs(status.destinations) do
     local name = queue.name
     add(queue.retrying > 0, "%s has %s in retry: %s", name, terminal.count(queue.retrying, "message"),
