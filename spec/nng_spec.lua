@@ -1,13 +1,23 @@
 local Host = require("spec.support.host")
+local ffi = require("ffi")
 local nng = require("spec.support.nng")
 local socket = require("socket")
 local stomp = require("spec.support.stomp")
 local system = require("spec.support.system")
 
+ffi.cdef("int fcntl(int, int, ...)")
+local F_SETFD, FD_CLOEXEC = 2, 1
+
 local function send(destination, body, headers)
   headers = headers or {}
   headers.destination = destination
   return stomp.frame("SEND", headers, body)
+end
+
+-- A request or a reply of under 16 MiB, as it goes over TCP.
+local function packet(route, text)
+  local length = #route + #text
+  return "\0\0\0\0\0" .. string.char(bit.rshift(length, 16), bit.rshift(length, 8) % 256, length % 256) .. route .. text
 end
 
 local function numbered_lines(count, padding)
@@ -101,7 +111,63 @@ describe("the NNG port #concurrent", function()
     other:restart()
     assert.equal("RECEIPT", nng.request(other.nng_url, send("q", "x")).command)
     assert.equal(0, other:command({ "send", "q", "y", "--url", other.nng_url }).status)
-    assert.equal(2, other:depth("q"))
+    other:kill()
+    other:restart()
+    assert.equal("RECEIPT", nng.request(other.nng_url, send("q", ("z"):rep(2 ^ 20))).command)
+    assert.equal(3, other:depth("q"))
+  end)
+
+  it("leaves alone a file that is in the place of its IPC socket", function()
+    local other = Host.new()
+    local path = other:write("precious", "data")
+    other.nng_url = "ipc://" .. path
+    assert.not_equal(0, other:launch().process:wait(10))
+    assert.equal("data", system.read(path))
+  end)
+
+  it("reads a request however it is cut up, and answers along the route of a device", function()
+    math.randomseed(11)
+    local guarded = Host.start({ env = { MOONBEAN_TOKEN = "right" } })
+    local route = "\0\0\0\7\0\0\0\9\x80\0\0\1"
+    for round = 1, 30 do
+      local connection, stream, expected = nng.connect(guarded), "", {}
+      connection.socket:setoption("tcp-nodelay", true)
+      for index = 1, 3 do
+        local token = math.random(2) == 1 and "right" or "wrong"
+        local text = stomp.frame("CONNECT", { passcode = token }) .. send("cut", ("x"):rep(math.random(0, 2000) * round))
+        stream = stream .. packet(route, text)
+        expected[index] = token == "right" and "RECEIPT" or "ERROR"
+      end
+      while stream ~= "" do
+        local size = math.floor(2 ^ (math.random() * 15))
+        connection.socket:send(stream:sub(1, size))
+        stream = stream:sub(size + 1)
+        system.sleep(0.0002)
+      end
+      local replies = {}
+      for index = 1, 3 do
+        local prefix = assert(connection.socket:receive(8))
+        local reply = assert(connection.socket:receive(prefix:byte(7) * 256 + prefix:byte(8)))
+        assert.equal(route, reply:sub(1, #route))
+        replies[index] = stomp.parse(reply, #route + 1).command
+      end
+      table.sort(expected)
+      table.sort(replies)
+      assert.same(expected, replies)
+    end
+  end)
+
+  it("takes a large first request with a token, and refuses one without before it has all come", function()
+    local guarded = Host.start({ env = { MOONBEAN_TOKEN = "right" } })
+    local frames = send("large", ("x"):rep(2 ^ 20)):rep(8)
+    local connect = stomp.frame("CONNECT", { passcode = "right" })
+    assert.equal("RECEIPT", nng.request(guarded.nng_url, connect .. frames).command)
+    assert.equal("denied", nng.request(guarded.nng_url, frames).headers.code)
+    local connection = nng.connect(guarded)
+    connection.socket:settimeout(10)
+    connection:write(stomp.frame("CONNECT", { passcode = "wrong" }), 2 ^ 25)
+    assert.equal("denied", connection:read().headers.code)
+    assert.equal(8, guarded:depth("large"))
   end)
 
   describe("with moonbean send", function()
@@ -112,21 +178,76 @@ describe("the NNG port #concurrent", function()
       assert.equal("10.", bodies("ten", 10)[10])
     end)
 
-    it("never duplicates when a reply is lost and NNG resends", function()
+    local function listen()
       local relay = assert(socket.bind("127.0.0.1", 0))
       system.defer(function() relay:close() end)
       relay:settimeout(30)
-      local url = "tcp://127.0.0.1:" .. select(2, relay:getsockname())
+      ffi.C.fcntl(relay:getfd(), F_SETFD, ffi.new("int", FD_CLOEXEC)) -- or the sender would keep it open
+      return relay, "tcp://127.0.0.1:" .. select(2, relay:getsockname())
+    end
+
+    -- Greets the next client, and returns its socket and at most 64 KiB of its request.
+    local function accept(relay)
+      local near = assert(relay:accept())
+      near:settimeout(30)
+      near:send("\0SP\0\0\x31\0\0")
+      local prefix = assert(near:receive(16))
+      return near, assert(near:receive(prefix:byte(15) * 256 + prefix:byte(16)))
+    end
+
+    it("reports a host that keeps hanging up in mid-request", function()
+      local relay, url = listen()
+      local sender = host:spawn({ "send", "q", "--url", url }, { stdin = ("x"):rep(2 ^ 23) })
+      for _ = 1, 5 do
+        accept(relay):close()
+      end
+      assert.equal(1, sender:wait(20))
+      assert.matches("hung up on this request 5 times; the host may or may not have", sender:stderr())
+    end)
+
+    it("says at once that the host has died in mid-request, and sends again when it is back", function()
+      local relay, url = listen()
+      local sender = host:spawn({ "send", "q", "--url", url }, { stdin = ("x"):rep(2 ^ 23) })
+      local near = accept(relay)
+      relay:close()
+      near:close()
+      host:eventually(function() return sender:stderr():find("hung up; waiting") end)
+      host.nng_url = url
+      host:restart()
+      assert.equal(0, sender:wait())
+      assert.equal(1, host:depth("q"))
+    end)
+
+    it("takes nothing but a RECEIPT for success", function()
+      for _, reply in ipairs({ "ERROR\ncode:none\n\n", "ERROR\n\n", "", "CONNECTED\n\n" }) do
+        local relay, url = listen()
+        local sender = host:spawn({ "send", "q", "x", "--url", url })
+        local near, request = accept(relay)
+        near:send(packet(request:sub(1, 4), reply))
+        assert.equal(1, sender:wait(), reply)
+        near:close()
+      end
+    end)
+
+    it("does not send again, in halves, a refused request whose first attempt may have been stored", function()
+      local relay, url = listen()
+      local sender = host:spawn({ "send", "q", "--lines", host:write("lines", numbered_lines(4)), "--url", url })
+      accept(relay):close()
+      local near, request = accept(relay)
+      near:send(packet(request:sub(1, 4), "ERROR\ncode:system\nmessage:a write failed\n\n"))
+      assert.same({ nil, "closed", "" }, { near:receive(1) })
+      assert.equal(1, sender:wait())
+      assert.matches("a write failed; the host may or may not have", sender:stderr())
+    end)
+
+    it("never duplicates when a reply is lost and it sends again", function()
+      local relay, url = listen()
       local sender = host:spawn({ "send", "resent", "--lines", "-", "--url", url }, { stdin = numbered_lines(3) })
       for attempt = 1, 2 do
-        local near = assert(relay:accept())
-        near:settimeout(30)
-        near:send("\0SP\0\0\x31\0\0")
-        local prefix = assert(near:receive(16))
-        local request = assert(near:receive(prefix:byte(15) * 256 + prefix:byte(16)))
+        local near, request = accept(relay)
         assert.equal("RECEIPT", nng.connect(host):request(request:sub(5)).command)
         if attempt == 2 then
-          near:send("\0\0\0\0\0\0\0\13" .. request:sub(1, 4) .. "RECEIPT\n\n")
+          near:send(packet(request:sub(1, 4), "RECEIPT\n\n"))
           assert.equal(0, sender:wait())
         end
         near:close()

@@ -50,10 +50,12 @@ describe("the default limits, under a memory cap #resources", function()
     assert_refused("request.*67108864", function() return nng.connect(host):request(tiny) end)
   end)
 
-  it("hangs up on an NNG request that is far too large, without reading it", function()
-    local connection = nng.connect(host)
-    connection:write(SEND, 2 ^ 32)
-    assert.same({ nil, "closed" }, { connection:read() })
+  it("refuses an NNG request that is far too large from its length alone", function()
+    assert_refused("request.*67108864", function()
+      local connection = nng.connect(host)
+      connection:write(SEND, 2 ^ 32)
+      return connection:read()
+    end)
   end)
 
   it("carries a body at the limit", function()
@@ -73,7 +75,8 @@ describe("configured limits", function()
       return host:command({ "send", "q", "--url", host.nng_url }, { stdin = body }).stderr
     end
     assert.matches("limit of 1024 bytes", send(("x"):rep(1025)))
-    assert.matches("far beyond its limits", send(("x"):rep(MiB)))
+    assert.matches("limit of 8192 bytes", send(("x"):rep(MiB)))
+    assert.equal("too_large", nng.request(host.nng_url, ("x"):rep(4 * MiB)).headers.code)
   end)
 end)
 
@@ -95,13 +98,15 @@ describe("a peer that stalls", function()
     assert.equal(0, host:depth("q"))
   end)
 
-  it("is cut off before its first NNG request, while an idle one stays", function()
+  it("is cut off before its first NNG request and in the middle of any, while an idle one stays", function()
     local idle, request = nng.connect(host), "SEND\ndestination:idle\n\n"
     idle:request(request)
     local halfway = nng.connect(host)
     halfway:write("SEND\n", 1000)
     assert.same({ nil, "closed" }, { halfway:read() })
     assert.equal("RECEIPT", idle:request(request).command)
+    idle:write("SEND\n", 1000)
+    assert.same({ nil, "closed" }, { idle:read() })
   end)
 
   it("is no longer read, and then cut off, if it never reads its receipts #resources", function()
@@ -137,7 +142,7 @@ describe("a peer that stalls", function()
 end)
 
 describe("too many connections", function()
-  it("wait on the STOMP port, and are turned away from the NNG port, until one closes", function()
+  it("wait until one closes", function()
     local host = Host.start({ config = { limits = { connections = 2 } } })
     local first, _, waiting = stomp.connect(host), stomp.connect(host), stomp.open(host)
     waiting:write("CONNECT")
@@ -145,14 +150,17 @@ describe("too many connections", function()
     first:close()
     waiting:expect("CONNECTED")
 
-    local function served()
-      local connection = nng.connect(host)
-      return connection and connection:request("SEND\ndestination:q\n\n") and connection
+    local request, requesters = "SEND\ndestination:q\n\n", {}
+    for index = 1, 2 do
+      requesters[index] = nng.connect(host)
+      requesters[index]:request(request)
     end
-    first = assert(served() and served())
-    assert.is_nil(served())
-    first.socket:close()
-    host:eventually(served)
+    waiting = stomp.open(host.nng_port).socket
+    waiting:settimeout(0.1)
+    assert.equal("timeout", select(2, waiting:receive(1)))
+    requesters[1].socket:close()
+    waiting:settimeout(30)
+    assert.truthy(waiting:receive(8))
   end)
 
   it("leave descriptors for the database", function()

@@ -114,7 +114,8 @@ static bool log_in(http_request *r) {
     while (token.ptr && token.len && token.ptr[0] == ' ')
         token = bytes_after(token, 1);
     fault f;
-    if (access_login(&r->pass, token, &f))
+    r->trusted = access_login(&r->pass, token, &f);
+    if (r->trusted)
         return true;
     http_refuse(r, HTTP_STATUS_UNAUTHORIZED, fault_name(FAULT_DENIED),
                 token.ptr ? f.text

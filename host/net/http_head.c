@@ -56,6 +56,11 @@ bool http_head_finish(http_head *h, http_request *r, fault *f) {
     return true;
 }
 
+size_t http_head_bytes(const http_head *h, const http_request *r) {
+    return h->text.capacity + h->lines.capacity * sizeof *h->lines.items +
+           r->headers.capacity * sizeof *r->headers.items;
+}
+
 void http_head_clear(http_head *h) {
     if (h->text.capacity > KEPT_BYTES)
         http_head_free(h);

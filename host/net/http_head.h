@@ -20,6 +20,8 @@ void http_head_add_name(http_head *h, bytes piece);
 void http_head_add_value(http_head *h, bytes piece);
 // Points the request's path, query and headers into the head.
 bool http_head_finish(http_head *h, http_request *r, fault *f);
+// The memory that it holds, with the request's list of headers.
+size_t http_head_bytes(const http_head *h, const http_request *r);
 // Makes it ready for the next request.
 void http_head_clear(http_head *h);
 void http_head_free(http_head *h);

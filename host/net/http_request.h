@@ -24,6 +24,7 @@ struct http_request {
     void (*handle)(http_request *r); // gets the whole request, and answers it now or later
     size_t body_limit;
     access_pass pass;
+    bool trusted; // it has shown a token, or needs none, so its connection is no stranger
     char destination[DESTINATION_SIZE];
 
     void *user; // the handler's

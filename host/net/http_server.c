@@ -1,20 +1,21 @@
 #include "net/http_server.h"
 
-#include "base/decimal.h"
 #include "base/limit.h"
 #include "net/http_head.h"
+#include "net/http_response.h"
 #include "net/loop.h"
+#include "net/stranger.h"
 #include "net/stream.h"
 
-#include <event2/util.h>
 #include <limits.h>
 #include <stdio.h>
-#include <time.h>
 #include <utlist.h>
 
 #define READ_BYTES 65536
 // A body must grow by this much in each stall timeout. Beyond it, it counts against the budget.
 #define BODY_STEP_BYTES 65536
+// A stranger that has room for a body dawdles unless it keeps sending one part in this many.
+#define BODY_PARTS 8
 // Room for the request line and HTTP's own headers, beside a message's.
 #define HEAD_SLACK_BYTES 8192
 // An idle connection's buffers are no larger than this.
@@ -37,6 +38,7 @@ typedef struct connection {
     http_request request;
     http_server *server;
     stream stream;
+    stranger stranger;
     struct event *readable, *writable, *timer;
     http_parser parser;
     http_head head;
@@ -49,6 +51,8 @@ typedef struct connection {
     bool broken;  // nothing more can be written either
     bool driving; // `drive` is on the stack, and will pick up whatever changes
     void (*abandon)(http_request *r);
+    size_t body_room;     // what a stranger has asked for; 0 while its body is small
+    size_t uncommitted;   // the size of a body that the handler has made into a message
     size_t charged_bytes; // of the budget; above 0 while it is in the server's `large`
     struct connection *prev, *next, *large_prev, *large_next;
 } connection;
@@ -57,7 +61,8 @@ struct http_server {
     http_server_options options;
     port *port;
     connection *connections;
-    // Large bodies share a budget. Once it is spent only the oldest is read, so that it can finish.
+    // Users' large bodies share a budget. Once it is spent only the oldest is read, so that it can
+    // finish.
     connection *large;
     size_t charged_bytes;
     void (*closed)(void *); // set while it is closing
@@ -88,8 +93,33 @@ static void watch(struct event *event, bool wanted) {
 // Reading stays on while a request is handled, which saves system calls and notices a peer that
 // leaves. It stops once input is waiting.
 static void watch_socket(connection *c) {
-    watch(c->readable, !c->ended && !c->input.len && !is_held_back(c));
-    watch(c->writable, !c->broken && (c->output.len || c->stream.needs_write));
+    watch(c->readable, !c->ended && !c->input.len && !is_held_back(c) && !c->stranger.waiting);
+    watch(c->writable,
+          !c->broken && (c->output.len || (c->stream.needs_write && !c->stranger.waiting)));
+}
+
+static void reserve_body(connection *c, size_t size) {
+    c->body_room = size;
+    stranger_reserve_body(&c->stranger, size);
+}
+
+static void charge_stranger(connection *c, size_t added) {
+    size_t size = c->request.body.len, part = c->body_room / BODY_PARTS;
+    if (size / BODY_STEP_BYTES != (size - added) / BODY_STEP_BYTES)
+        allow_stalls(c, 1);
+    if (!c->body_room && size > BODY_STEP_BYTES) // it is chunked, so its size is unknown
+        reserve_body(c, c->request.body_limit);
+    else if (part && size / part != (size - added) / part)
+        stranger_advance(&c->stranger);
+}
+
+static void report_memory(connection *c) {
+    const http_request *r = &c->request;
+    size_t body_bytes =
+        c->stranger.reserved && c->body_room ? 0 : r->body.capacity + c->uncommitted;
+    c->stranger.busy = c->phase == PHASE_HANDLING;
+    stranger_hold(&c->stranger, c->stream.tls_bytes + c->input.capacity + c->output.capacity +
+                                    http_head_bytes(&c->head, r) + body_bytes);
 }
 
 static void charge(connection *c) {
@@ -124,45 +154,12 @@ static void empty(buffer *b) {
     b->len = 0;
 }
 
-static void append_number(buffer *out, size_t number) {
-    char text[DECIMAL_SIZE];
-    buffer_append(out, decimal_write_digits(number, text));
-}
-
-static bytes date_header(void) {
-    static char line[64];
-    static time_t written_at;
-    time_t now = time(NULL);
-    if (now != written_at) {
-        struct tm parts;
-        char date[32];
-        evutil_date_rfc1123(date, sizeof date, gmtime_r(&now, &parts));
-        snprintf(line, sizeof line, "\r\nDate: %s", date);
-        written_at = now;
-    }
-    return bytes_of(line);
-}
-
 void http_respond(http_request *r, const http_response *response) {
     connection *c = CONTAINER_OF(r, connection, request);
     buffer *out = &c->output;
     c->keep_alive = c->keep_alive && c->whole && !c->server->closed;
-    buffer_append(out, BYTES("HTTP/1.1 "));
-    append_number(out, response->status);
-    buffer_put(out, ' ');
-    buffer_append(out, bytes_of(http_status_str(response->status)));
-    buffer_append(out, date_header());
-    buffer_append(out, BYTES("\r\nContent-Type: "));
-    buffer_append(out, response->content_type);
-    buffer_append(out, BYTES("\r\nContent-Length: "));
-    append_number(out, response->body.len);
-    buffer_append(out, BYTES("\r\nX-Content-Type-Options: nosniff\r\n"));
-    if (!c->keep_alive)
-        buffer_append(out, BYTES("Connection: close\r\n"));
-    else if (c->parser.http_minor == 0)
-        buffer_append(out, BYTES("Connection: keep-alive\r\n"));
-    buffer_append(out, response->headers);
-    buffer_append(out, BYTES("\r\n"));
+    bytes kept = c->parser.http_minor == 0 ? BYTES("keep-alive") : NO_BYTES;
+    http_response_write_head(out, response, c->keep_alive ? kept : BYTES("close"));
     if (r->method != HTTP_HEAD)
         buffer_append(out, response->body);
     c->phase = PHASE_ANSWERED;
@@ -174,6 +171,8 @@ void http_on_abandon(http_request *r, void (*abandon)(http_request *r)) {
     connection *c = CONTAINER_OF(r, connection, request);
     c->abandon = abandon;
     discharge(c);
+    c->uncommitted = 0;
+    stranger_rest(&c->stranger);
     drive(c);
 }
 
@@ -222,12 +221,18 @@ static void admit(connection *c, uint64_t announced_bytes) {
         return;
     }
     c->server->options.admit(r);
+    if (r->trusted)
+        stranger_leave(&c->stranger);
     if (c->phase == PHASE_ANSWERED)
         return;
     c->phase = PHASE_BODY;
-    if (announced_bytes > r->body_limit)
+    if (announced_bytes > r->body_limit) {
         refuse_size(c);
-    else if (!c->whole && c->parser.http_minor && http_token_is(expectation, BYTES("100-continue")))
+        return;
+    }
+    if (stranger_is(&c->stranger) && announced_bytes > BODY_STEP_BYTES)
+        reserve_body(c, announced_bytes);
+    if (!c->whole && c->parser.http_minor && http_token_is(expectation, BYTES("100-continue")))
         buffer_append(&c->output, BYTES("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
@@ -255,8 +260,15 @@ static int on_body(http_parser *parser, const char *at, size_t length) {
         refuse_size(c);
         http_parser_pause(parser, 1);
     } else {
-        buffer_append(&c->request.body, (bytes){at, length});
-        charge(c);
+        buffer *body = &c->request.body;
+        // Doubling would overrun the room, and leave the smaller blocks behind.
+        if (c->stranger.reserved && body->capacity < c->body_room)
+            *body = (buffer){memory_resize(body->ptr, c->body_room), body->len, c->body_room};
+        buffer_append(body, (bytes){at, length});
+        if (stranger_is(&c->stranger))
+            charge_stranger(c, length);
+        else
+            charge(c);
     }
     return 0;
 }
@@ -267,6 +279,7 @@ static int on_message_complete(http_parser *parser) {
     if (c->phase == PHASE_BODY) {
         c->whole = true;
         c->phase = PHASE_HANDLING;
+        c->uncommitted = c->request.body.len;
         c->request.handle(&c->request);
     }
     return 0;
@@ -305,6 +318,8 @@ static void clear_request(connection *c) {
     http_request *r = &c->request;
     discharge(c);
     empty(&r->body);
+    c->body_room = c->uncommitted = 0;
+    stranger_rest(&c->stranger);
     http_head_clear(&c->head);
     free(r->headers.items);
     *r = (http_request){.body = r->body};
@@ -364,6 +379,7 @@ static void finish_closing(http_server *s) {
 
 static void destroy(connection *c) {
     http_server *s = c->server;
+    stranger_leave(&c->stranger);
     clear_request(c);
     event_free(c->readable);
     event_free(c->writable);
@@ -392,16 +408,19 @@ static void drive(connection *c) {
         empty(&c->input);
     }
     bool owes_answer = c->phase == PHASE_HANDLING || (c->phase == PHASE_ANSWERED && !c->broken);
-    if (!owes_answer && (c->ended || (c->server->closed && c->phase != PHASE_LINGERING)))
+    if (!owes_answer && (c->ended || (c->server->closed && c->phase != PHASE_LINGERING))) {
         destroy(c);
-    else
-        watch_socket(c);
+        return;
+    }
+    if (stranger_is(&c->stranger))
+        report_memory(c);
+    watch_socket(c);
 }
 
 static void on_socket(evutil_socket_t socket, short events, void *user) {
     (void)socket;
     connection *c = user;
-    if (events & EV_READ || c->stream.needs_write) {
+    if ((events & EV_READ || c->stream.needs_write) && stranger_may_read(&c->stranger)) {
         static char chunk[READ_BYTES];
         fault f;
         ssize_t got = stream_read(&c->stream, chunk, sizeof chunk, &f);
@@ -425,7 +444,24 @@ static void on_timeout(evutil_socket_t socket, short events, void *user) {
         destroy(c);
 }
 
+static void on_resumed(stranger *s) {
+    connection *c = CONTAINER_OF(s, connection, stranger);
+    allow_stalls(c, 1);
+    drive(c);
+}
+
+// Its last words get one try.
+static void on_evicted(stranger *s, const fault *why) {
+    connection *c = CONTAINER_OF(s, connection, stranger);
+    c->driving = true;
+    if (c->phase == PHASE_HEAD || c->phase == PHASE_BODY)
+        http_refuse_fault(&c->request, why);
+    flush(c);
+    destroy(c);
+}
+
 static void accept_connection(void *user, int socket) {
+    static const stranger_handlers as_stranger = {on_resumed, on_evicted};
     http_server *s = user;
     connection *c = NEW(connection);
     c->server = s;
@@ -436,6 +472,7 @@ static void accept_connection(void *user, int socket) {
     c->parser.data = c;
     http_parser_init(&c->parser, HTTP_REQUEST);
     DL_APPEND(s->connections, c);
+    stranger_arrive(&c->stranger, &as_stranger, s->port);
     allow_stalls(c, 1);
     drive(c);
 }

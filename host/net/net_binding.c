@@ -4,13 +4,8 @@
 #include "net/tls.h"
 #include "runtime/runtime.h"
 
-#include <utlist.h>
-
 #define CONNECTIONS_DEFAULT 10000
 #define STALL_DEFAULT_MS 30000
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // protects `servers`, and calls on them
-static server *servers;
 
 // Reads the user on top of the stack, and leaves its list of patterns there in its place.
 static void read_user(lua_State *L, access_user *user) {
@@ -69,10 +64,7 @@ static int configure(lua_State *L) {
     }
     if (context)
         tls_install(context);
-    pthread_mutex_lock(&lock);
-    for (server *s = servers; s; s = s->next)
-        s->refresh(s);
-    pthread_mutex_unlock(&lock);
+    server_refresh_all();
     lua_pushboolean(L, true);
     return 1;
 }
@@ -88,31 +80,21 @@ static int open_server(lua_State *L) {
         .stall_ms = (int64_t)runtime_field_number(L, 2, "stallTimeoutMs", STALL_DEFAULT_MS),
     };
     fault f;
-    server *s = stomp ? stomp_server_open(b, &options, &f) : nng_server_open(b, &options, &f);
+    server *s = server_open(b, stomp ? &stomp_protocol : &nng_protocol, &options, &f);
     if (!s)
         return runtime_push_fault(L, &f);
-    pthread_mutex_lock(&lock);
-    LL_PREPEND(servers, s);
-    pthread_mutex_unlock(&lock);
     lua_pushlightuserdata(L, s);
-    lua_pushstring(L, s->url);
+    lua_pushstring(L, server_url(s));
     return 2;
 }
 
 static int stop_server(lua_State *L) {
-    server *s = runtime_check_handle(L, 1);
-    pthread_mutex_lock(&lock);
-    s->stop(s);
-    pthread_mutex_unlock(&lock);
+    server_stop(runtime_check_handle(L, 1));
     return 0;
 }
 
 static int close_server(lua_State *L) {
-    server *s = runtime_check_handle(L, 1);
-    pthread_mutex_lock(&lock);
-    LL_DELETE(servers, s);
-    pthread_mutex_unlock(&lock);
-    s->close(s);
+    server_close(runtime_check_handle(L, 1));
     return 0;
 }
 

@@ -1,5 +1,5 @@
 // Sends to a host's NNG port in atomic batches, in order: one fills while the one before it is in
-// flight. Each has a dedup id, so NNG's resends never duplicate. One thread at a time may use it.
+// flight. Each has a dedup id, so a repeat never duplicates. One thread at a time may use it.
 #pragma once
 
 #include "message/frame.h"

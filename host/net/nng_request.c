@@ -61,10 +61,29 @@ static bool read_frames(nng_request *r, bytes text, fault *f) {
     }
 }
 
-bool nng_request_read(nng_request *r, bytes text, fault *f) {
+static void begin(nng_request *r) {
     r->messages.count = r->dedup_id.len = 0;
     r->admitted = false;
     buffer_free(&r->receipt);
+}
+
+bool nng_request_can_screen(bytes start) {
+    return start.len > limits.header_bytes || memchr(start.ptr, '\0', start.len);
+}
+
+bool nng_request_screen(nng_request *r, bytes start, uint64_t length, fault *f) {
+    begin(r);
+    start = position_skip_bom(start);
+    frame first = {0};
+    bool whole = frame_parse(&r->parser, &start, true, &first, f) == FRAME_READY;
+    note_receipt(r, &first);
+    access_pass pass = {0};
+    bool admitted = admit(r, &pass, whole && frame_connects(first.command) ? &first : NULL, f);
+    return length > limits.batch_bytes ? too_large(f) : admitted;
+}
+
+bool nng_request_read(nng_request *r, bytes text, fault *f) {
+    begin(r);
     text = position_skip_bom(text);
     if (text.len > limits.batch_bytes ? too_large(f) : read_frames(r, text, f))
         return true;
@@ -75,12 +94,4 @@ bool nng_request_read(nng_request *r, bytes text, fault *f) {
 void nng_request_discard(nng_request *r) {
     while (r->messages.count)
         free(r->messages.items[--r->messages.count]);
-}
-
-void nng_request_free(nng_request *r) {
-    free(r->messages.items);
-    buffer_free(&r->dedup_id);
-    buffer_free(&r->receipt);
-    frame_parser_free(&r->parser);
-    draft_free(&r->draft);
 }

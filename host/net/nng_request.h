@@ -14,6 +14,9 @@ typedef struct {
 } nng_request;
 
 bool nng_request_read(nng_request *r, bytes text, fault *f);
+// Whether enough of a request has come for nng_request_screen to judge its sender.
+bool nng_request_can_screen(bytes start);
+// Whether the rest of a request is worth reading. `length` is that of all of it.
+bool nng_request_screen(nng_request *r, bytes start, uint64_t length, fault *f);
 // Frees the messages, if the broker has not taken them.
 void nng_request_discard(nng_request *r);
-void nng_request_free(nng_request *r);

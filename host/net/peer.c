@@ -37,6 +37,8 @@ static void deliver(peer *p, bytes input) {
 }
 
 static void read_chunk(peer *p) {
+    if (!stranger_may_read(&p->stranger))
+        return;
     size_t before = p->in.len;
     bool own = before > CARRY_BYTES;
     char *start = own ? buffer_extend(&p->in, CHUNK_BYTES) - before : chunk;
@@ -113,6 +115,7 @@ static void close_peer(peer *p) {
     event_free(p->writer);
     event_free(p->timer);
     loop_cancel(&p->task);
+    stranger_leave(&p->stranger);
     stream_close(&p->stream);
     buffer_free(&p->in);
     buffer_free(&p->out);
@@ -133,7 +136,9 @@ static void proceed(peer *p) {
         stream_shut(&p->stream);
         p->shut_ms = p->read_ms = stream_now_ms();
     }
-    bool reads = !p->at_end && (p->deaf || !p->paused);
+    stranger_hold(&p->stranger,
+                  p->stream.tls_bytes + p->in.capacity + p->out.capacity + p->owner_bytes);
+    bool reads = !p->at_end && (p->deaf || !p->paused) && !p->stranger.waiting;
     if (reads && !p->reading)
         p->read_ms = stream_now_ms();
     watch(p->reader, &p->reading, reads);
@@ -187,8 +192,27 @@ static void on_timer(evutil_socket_t fd, short what, void *argument) {
     proceed(p);
 }
 
-void peer_open(peer *p, const peer_handlers *handlers, stream s, int64_t stall_ms) {
+static void on_resumed(stranger *s) {
+    peer_update(CONTAINER_OF(s, peer, stranger));
+}
+
+// A stranger awaits no commit, so its owner finishes at once. Its last words get one try.
+static void on_evicted(stranger *s, const fault *why) {
+    peer *p = CONTAINER_OF(s, peer, stranger);
+    end_input(p, why);
+    if (!peer_drained(p))
+        write_output(p);
+    p->broken = true;
+    proceed(p);
+}
+
+void peer_open(peer *p, const peer_handlers *handlers, const port *from, int socket,
+               int64_t stall_ms) {
+    static const stranger_handlers as_stranger = {on_resumed, on_evicted};
+    stream s = stream_accept(socket, port_uses_tls(from));
     *p = (peer){
+        .out = p->out,
+        .expires_ms = stream_now_ms() + stall_ms,
         .stall_ms = stall_ms,
         .linger_ms = 1000,
         .handlers = handlers,
@@ -200,7 +224,13 @@ void peer_open(peer *p, const peer_handlers *handlers, stream s, int64_t stall_m
         .write_ms = stream_now_ms(),
         .timer_ms = NEVER,
     };
+    stranger_arrive(&p->stranger, &as_stranger, from);
     peer_update(p);
+}
+
+void peer_trust(peer *p) {
+    stranger_leave(&p->stranger);
+    p->expires_ms = 0;
 }
 
 void peer_update(peer *p) {

@@ -1,9 +1,11 @@
 // An accepted connection on the loop's thread: buffers, back-pressure, timeouts and a close that
-// lets the last words arrive. An idle one holds no buffers.
+// lets the last words arrive. An idle one holds no buffers. It is a stranger until peer_trust,
+// which must come within `stall_ms`.
 #pragma once
 
 #include "base/buffer.h"
 #include "net/loop.h"
+#include "net/stranger.h"
 #include "net/stream.h"
 
 typedef struct peer peer;
@@ -27,13 +29,17 @@ struct peer {
     bool paused;        // nothing is read meanwhile
     bool patient;       // output may wait for any length of time, until peer_finish
     int64_t stall_ms;   // how long input may stop part of the way, or output may wait
-    int64_t expires_ms; // if not 0, when the input ends, on stream_now_ms
     int64_t silence_ms; // if not 0, how long there may be no input at all
     int64_t beat_ms;    // if not 0, a newline is written after this long without output
     int64_t linger_ms;  // after the last output, how long to wait for the peer to hang up
+    size_t owner_bytes; // what the owner holds for unfinished input
 
+    struct server *server; // with the links, its server's
+    peer *prev, *next;
     const peer_handlers *handlers;
     stream stream;
+    stranger stranger;
+    int64_t expires_ms; // while it is a stranger, when the input ends
     struct event *reader, *writer, *timer;
     loop_task task;
     buffer in;
@@ -43,7 +49,11 @@ struct peer {
     bool reading, writing, deaf, at_end, broken, finishing;
 };
 
-void peer_open(peer *p, const peer_handlers *handlers, stream s, int64_t stall_ms);
+// The peer is zeroed, but for any first output.
+void peer_open(peer *p, const peer_handlers *handlers, const port *from, int socket,
+               int64_t stall_ms);
+// It has shown a token, or needs none.
+void peer_trust(peer *p);
 // Writes soon, once for any number of calls, and applies the fields.
 void peer_update(peer *p);
 // Whether all the output has been written.

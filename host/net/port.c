@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "net/access.h"
 #include "net/loop.h"
+#include "net/stranger.h"
 #include "net/tls.h"
 
 #include <arpa/inet.h>
@@ -12,9 +13,11 @@
 #include <event2/listener.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <strings.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // What the database, listeners and adapters may need, however many peers connect.
@@ -26,7 +29,7 @@
 struct port {
     port_options options;
     char url[PORT_URL_SIZE];
-    bool tls;
+    port_address address;
     size_t connections, cap;
     struct evconnlistener *listener; // NULL once stopped
     struct event *retry;
@@ -68,7 +71,30 @@ bool port_parse(const char *url, const char *scheme, const char *tls_scheme, por
     return true;
 }
 
-void port_format(const port_address *address, const char *scheme, char url[PORT_URL_SIZE]) {
+bool port_parse_with_ipc(const char *url, port_address *out, fault *f) {
+    if (!skip_scheme(&url, "ipc"))
+        return port_parse(url, "tcp", "tls+tcp", out, f);
+    *out = (port_address){.ipc = true};
+    size_t length = strlen(url), most = sizeof(struct sockaddr_un){0}.sun_path - 1;
+    if (length == 0 || length > most)
+        return fault_set(f, FAULT_INVALID, "an IPC path has 1 to %zu bytes, and '%s' has %zu", most,
+                         url, length);
+    memcpy(out->host, url, length);
+    return true;
+}
+
+struct addrinfo port_locate_ipc(const port_address *address, struct sockaddr_un *path) {
+    *path = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(path->sun_path, address->host, strnlen(address->host, sizeof path->sun_path - 1));
+    return (struct addrinfo){
+        .ai_family = AF_UNIX, .ai_addr = (struct sockaddr *)path, .ai_addrlen = sizeof *path};
+}
+
+static void format_url(const port_address *address, const char *scheme, char url[PORT_URL_SIZE]) {
+    if (address->ipc) {
+        snprintf(url, PORT_URL_SIZE, "ipc://%s", address->host);
+        return;
+    }
     bool v6 = strchr(address->host, ':') != NULL;
     snprintf(url, PORT_URL_SIZE, "%s://%s%s%s:%u", scheme, v6 ? "[" : "", address->host,
              v6 ? "]" : "", address->number);
@@ -100,7 +126,9 @@ struct addrinfo *port_resolve(const port_address *address, fault *f) {
     return error ? NULL : found;
 }
 
-bool port_admit(port_address *address, bool anonymous, fault *f) {
+// Beyond loopback the host needs users, unless `anonymous`, and TLS needs a certificate. The
+// address's host becomes the numeric one to bind.
+static bool admit(port_address *address, bool anonymous, fault *f) {
     struct addrinfo *found = port_resolve(address, f), *chosen = found;
     if (!found)
         return false;
@@ -124,7 +152,8 @@ bool port_admit(port_address *address, bool anonymous, fault *f) {
     return true;
 }
 
-size_t port_connection_cap(size_t wanted) {
+// `wanted`, or less if descriptors would run out first.
+static size_t connection_cap(size_t wanted) {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     size_t half = limit.rlim_cur / 2;
@@ -132,11 +161,19 @@ size_t port_connection_cap(size_t wanted) {
     return wanted < spare / PORT_KINDS ? wanted : spare / PORT_KINDS;
 }
 
+static bool has_backlog(const port *p) {
+    return poll(&(struct pollfd){evconnlistener_get_fd(p->listener), POLLIN, 0}, 1, 0) > 0;
+}
+
 static void resume(evutil_socket_t fd, short what, void *argument) {
     (void)fd, (void)what;
     port *p = argument;
-    if (p->listener && p->connections < p->cap)
+    if (!p->listener)
+        return;
+    if (p->connections < p->cap)
         evconnlistener_enable(p->listener);
+    else if (!has_backlog(p) || !stranger_evict_from(p))
+        loop_arm(p->retry, BACK_OFF_MS);
 }
 
 static void back_off(struct evconnlistener *listener, void *argument) {
@@ -153,6 +190,7 @@ static void accepted(struct evconnlistener *listener, evutil_socket_t socket, st
     if (++p->connections == p->cap) {
         log_warn("%s has reached its limit of %zu connections, so more must wait", p->url, p->cap);
         evconnlistener_disable(listener);
+        loop_arm(p->retry, 0);
     }
     p->options.accept(p->options.user, socket);
 }
@@ -178,27 +216,59 @@ static int listen_on(const struct addrinfo *where, unsigned *number) {
     return fd;
 }
 
+static int cannot_listen(const char *url, fault *f) {
+    fault_set(f, errno == EADDRINUSE ? FAULT_CONFLICT : FAULT_SYSTEM, "cannot listen on %s: %s",
+              url, strerror(errno));
+    return -1;
+}
+
+static int listen_on_tcp(const port_options *options, port_address *address, fault *f) {
+    struct addrinfo *where =
+        admit(address, options->anonymous, f) ? port_resolve(address, f) : NULL;
+    if (!where)
+        return -1;
+    int fd = listen_on(where, &address->number);
+    if (fd < 0)
+        cannot_listen(options->url, f);
+    freeaddrinfo(where);
+    return fd;
+}
+
+// A host that was killed leaves its socket behind. Any other kind of file refuses connections too.
+static void remove_stale_socket(const char *path, const struct addrinfo *where) {
+    struct stat found;
+    if (lstat(path, &found) != 0 || !S_ISSOCK(found.st_mode))
+        return;
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return;
+    if (connect(probe, where->ai_addr, where->ai_addrlen) != 0 && errno == ECONNREFUSED)
+        unlink(path);
+    close(probe);
+}
+
+static int listen_on_ipc(const port_options *options, port_address *address, fault *f) {
+    struct sockaddr_un path;
+    struct addrinfo where = port_locate_ipc(address, &path);
+    remove_stale_socket(address->host, &where);
+    int fd = listen_on(&where, &address->number);
+    return fd < 0 ? cannot_listen(options->url, f) : fd;
+}
+
 port *port_open(const port_options *options, fault *f) {
     port_address address;
-    if (!port_parse(options->url, options->scheme, options->tls_scheme, &address, f) ||
-        !port_admit(&address, options->anonymous, f))
+    if (options->ipc ? !port_parse_with_ipc(options->url, &address, f)
+                     : !port_parse(options->url, options->scheme, options->tls_scheme, &address, f))
         return NULL;
-    struct addrinfo *where = port_resolve(&address, f);
-    if (!where)
+    int fd = (address.ipc ? listen_on_ipc : listen_on_tcp)(options, &address, f);
+    if (fd < 0)
         return NULL;
-    int fd = listen_on(where, &address.number), error = errno;
-    freeaddrinfo(where);
-    if (fd < 0) {
-        fault_set(f, error == EADDRINUSE ? FAULT_CONFLICT : FAULT_SYSTEM, "cannot listen on %s: %s",
-                  options->url, strerror(error));
-        return NULL;
-    }
     port *p = NEW(port);
     *p = (port){.options = *options,
-                .tls = address.tls,
-                .cap = port_connection_cap(options->max_connections),
+                .address = address,
+                .cap = connection_cap(options->max_connections),
                 .retry = evtimer_new(loop_base(), resume, p)};
-    port_format(&address, address.tls ? options->tls_scheme : options->scheme, p->url);
+    format_url(&address, address.tls ? options->tls_scheme : options->scheme, p->url);
     p->listener = evconnlistener_new(loop_base(), accepted, p,
                                      LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     evconnlistener_set_error_cb(p->listener, back_off);
@@ -210,7 +280,11 @@ const char *port_url(const port *p) {
 }
 
 bool port_uses_tls(const port *p) {
-    return p->tls;
+    return p->address.tls;
+}
+
+bool port_uses_ipc(const port *p) {
+    return p->address.ipc;
 }
 
 void port_forget(port *p) {
@@ -219,8 +293,11 @@ void port_forget(port *p) {
 }
 
 void port_stop(port *p) {
-    if (p->listener)
-        evconnlistener_free(p->listener);
+    if (!p->listener)
+        return;
+    if (p->address.ipc)
+        unlink(p->address.host);
+    evconnlistener_free(p->listener);
     p->listener = NULL;
 }
 

@@ -1,11 +1,27 @@
-// The STOMP and NNG servers, as their owner sees them. One thread at a time may call these, and
-// not the loop's.
+// What the STOMP and NNG servers share: a port, its connections, and an orderly end.
 #pragma once
 
 #include "broker/broker.h"
+#include "net/peer.h"
 #include "net/port.h"
 
-#include <stdatomic.h>
+typedef struct server server;
+
+// All of these run on the loop's thread.
+typedef struct {
+    bool ipc; // it also listens on ipc://PATH
+    peer_handlers handlers;
+    // A new connection, otherwise zeroed. Its `closed` handler must call server_forget.
+    peer *(*accept)(broker *b, const port *from);
+    // It takes no more messages, and delivers none. Confirms still go out.
+    void (*stop)(peer *p);
+    // It finishes once its last confirms have gone out.
+    void (*end)(peer *p);
+    // Optional: the users have changed.
+    void (*refresh)(peer *p);
+} server_protocol;
+
+extern const server_protocol stomp_protocol, nng_protocol;
 
 typedef struct {
     const char *url;
@@ -13,21 +29,20 @@ typedef struct {
     int64_t stall_ms;
 } server_options;
 
-typedef struct server server;
+// One thread at a time may call these, and not the loop's.
+server *server_open(broker *b, const server_protocol *protocol, const server_options *options,
+                    fault *f);
+// As bound.
+const char *server_url(const server *s);
+// Takes no more connections or messages.
+void server_stop(server *s);
+// Stops, waits for the last confirms to go out, and frees the server.
+void server_close(server *s);
+// Applies new users to the connections of every server.
+void server_refresh_all(void);
 
-struct server {
-    // Takes no more connections or messages, and delivers none. Confirms still go out.
-    void (*stop)(server *self);
-    // Stops, waits for the last confirms to go out, and frees the server.
-    void (*close)(server *self);
-    // Acts on new users or a new certificate.
-    void (*refresh)(server *self);
-    char url[PORT_URL_SIZE]; // as bound
-    server *next;            // the owner's
-};
-
-server *stomp_server_open(broker *b, const server_options *options, fault *f);
-server *nng_server_open(broker *b, const server_options *options, fault *f);
+// These two are for protocols.
+void server_forget(peer *p);
 
 static inline bool server_stopping(fault *f) {
     return fault_set(f, FAULT_UNAVAILABLE, "the host is stopping");

@@ -1,6 +1,6 @@
 // What the parts of the STOMP server share. All of it runs on the loop's thread.
 //
-//   stomp_server.c        the port, and the lives of sessions
+//   stomp_server.c        the lives of sessions
 //   stomp_command.c       one function for each frame that a client sends
 //   stomp_batch.c         gathers a chunk's work into submissions, and replies in order
 //   stomp_subscription.c  opens and closes subscriptions
@@ -11,7 +11,7 @@
 #include "message/destination.h"
 #include "message/frame.h"
 #include "net/access.h"
-#include "net/peer.h"
+#include "net/server.h"
 
 #include <uthash.h>
 
@@ -20,7 +20,6 @@
 #define REMOTE_TEMPORARY_PREFIX "/remote-temp-queue/"
 #define SESSION_ID_SIZE 33
 
-typedef struct stomp_server stomp_server;
 typedef struct subscription subscription;
 typedef struct transaction transaction;
 typedef struct batch batch;
@@ -28,9 +27,7 @@ typedef struct held held;
 
 typedef struct session {
     peer peer;
-    stomp_server *server;
     broker *broker;
-    struct session *prev, *next;
     frame_parser parser; // holds the version
     access_pass pass;
     char id[SESSION_ID_SIZE]; // unguessable, as it prefixes the names of temporary queues

@@ -1,5 +1,4 @@
 #include "base/limit.h"
-#include "net/server.h"
 #include "net/stomp.h"
 
 #include <inttypes.h>
@@ -52,7 +51,7 @@ static bool run_connect(session *s, const frame *fr, fault *f) {
     snprintf(s->id, sizeof s->id, "%016" PRIx64 "%016" PRIx64, secret[0], secret[1]);
     s->client_id = memory_text(frame_get(fr, BYTES("client-id")));
     s->connected = true;
-    s->peer.expires_ms = 0;
+    peer_trust(&s->peer);
     // Both margins allow for delays on the way.
     s->peer.beat_ms = beat_interval_ms(wants_ms) / 4 * 3;
     s->peer.silence_ms = beat_interval_ms(sends_ms) * 2;

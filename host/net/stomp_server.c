@@ -1,28 +1,9 @@
 #include "base/limit.h"
 #include "base/log.h"
-#include "net/server.h"
 #include "net/stomp.h"
-
-#include <semaphore.h>
-#include <utlist.h>
-
-// How long the host's exit waits for a peer to read its last replies, and then to hang up.
-#define CLOSING_STALL_MS 1000
-#define CLOSING_LINGER_MS 50
 
 // Listeners start on these while the rest of a large read is being parsed.
 #define BATCH_MESSAGES 128
-
-struct stomp_server {
-    server server;
-    broker *broker;
-    server_options options;
-    port *port;
-    fault *failure; // while it opens
-    session *sessions;
-    bool closing;
-    sem_t emptied;
-};
 
 void session_end(session *s, outcome unacknowledged) {
     batch_submit(s);
@@ -54,6 +35,12 @@ static void session_fail(session *s, bytes receipt, const fault *f) {
     end_with_error(s, receipt, f, s->stopped ? OUTCOME_RETURNED : OUTCOME_DROPPED);
 }
 
+// A frame of many short lines takes more to index than to hold.
+static size_t parser_bytes(const frame_parser *p) {
+    return p->lines.capacity * sizeof *p->lines.items +
+           p->headers.capacity * sizeof *p->headers.items + p->unescaped.capacity;
+}
+
 static void on_input(peer *p, bytes *input) {
     session *s = CONTAINER_OF(p, session, peer);
     frame fr;
@@ -69,6 +56,7 @@ static void on_input(peer *p, bytes *input) {
         fault_set(&f, FAULT_INVALID, "the first frame must be CONNECT, with no body");
         session_fail(s, NO_BYTES, &f);
     }
+    p->owner_bytes = parser_bytes(&s->parser);
     batch_submit(s);
     delivery_proceed(s);
 }
@@ -91,108 +79,41 @@ static void on_ended(peer *p, const fault *problem) {
 
 static void on_closed(peer *p) {
     session *s = CONTAINER_OF(p, session, peer);
-    stomp_server *owner = s->server;
     delivery_abandon(s);
-    DL_DELETE(owner->sessions, s);
+    server_forget(&s->peer);
     frame_parser_free(&s->parser);
     free(s->client_id);
     free(s);
-    port_forget(owner->port);
-    if (owner->closing && !owner->sessions)
-        sem_post(&owner->emptied);
 }
 
-static void accept_session(void *user, int socket) {
-    static const peer_handlers handlers = {on_input, on_written, on_ended, on_closed};
-    stomp_server *owner = user;
+static peer *accept_session(broker *b, const port *from) {
+    (void)from;
     session *s = NEW(session);
-    s->server = owner;
-    s->broker = owner->broker;
-    peer_open(&s->peer, &handlers, stream_accept(socket, port_uses_tls(owner->port)),
-              owner->options.stall_ms);
-    s->peer.expires_ms = stream_now_ms() + owner->options.stall_ms;
-    DL_APPEND(owner->sessions, s);
+    s->broker = b;
+    return &s->peer;
 }
 
-static void open_port(void *argument) {
-    stomp_server *owner = argument;
-    port_options options = {.url = owner->options.url,
-                            .scheme = "tcp",
-                            .tls_scheme = "tls+tcp",
-                            .max_connections = owner->options.max_connections,
-                            .accept = accept_session,
-                            .user = owner};
-    owner->port = port_open(&options, owner->failure);
+static void stop_session(peer *p) {
+    CONTAINER_OF(p, session, peer)->stopped = true;
 }
 
-static void stop_sessions(void *argument) {
-    stomp_server *owner = argument;
-    port_stop(owner->port);
-    for (session *s = owner->sessions; s; s = s->next)
-        s->stopped = true;
-}
-
-static void end_sessions(void *argument) {
-    stomp_server *owner = argument;
-    stop_sessions(owner);
-    owner->closing = true;
+static void end_session(peer *p) {
     fault f;
     server_stopping(&f);
-    for (session *s = owner->sessions; s; s = s->next) {
-        s->peer.stall_ms = CLOSING_STALL_MS;
-        s->peer.linger_ms = CLOSING_LINGER_MS;
-        session_fail(s, NO_BYTES, &f);
-        peer_update(&s->peer);
-    }
-    if (!owner->sessions)
-        sem_post(&owner->emptied);
+    session_fail(CONTAINER_OF(p, session, peer), NO_BYTES, &f);
 }
 
-static void close_port(void *argument) {
-    port_close(((stomp_server *)argument)->port);
-}
-
-static void check_sessions(void *argument) {
+static void check_session(peer *p) {
+    session *s = CONTAINER_OF(p, session, peer);
     fault f;
-    for (session *s = ((stomp_server *)argument)->sessions; s; s = s->next)
-        if (s->connected && (!access_valid(&s->pass, &f) || !subscription_check_access(s, &f)))
-            end_with_error(s, NO_BYTES, &f, OUTCOME_RETURNED);
+    if (s->connected && (!access_valid(&s->pass, &f) || !subscription_check_access(s, &f)))
+        end_with_error(s, NO_BYTES, &f, OUTCOME_RETURNED);
 }
 
-static void stop(server *self) {
-    loop_call(stop_sessions, self);
-}
-
-static void refresh(server *self) {
-    loop_call(check_sessions, self);
-}
-
-static void close_server(server *self) {
-    stomp_server *owner = (stomp_server *)self;
-    sem_init(&owner->emptied, 0, 0);
-    loop_call(end_sessions, owner);
-    while (sem_wait(&owner->emptied) != 0) {
-    }
-    loop_call(close_port, owner);
-    sem_destroy(&owner->emptied);
-    free(owner);
-    loop_release();
-}
-
-server *stomp_server_open(broker *b, const server_options *options, fault *f) {
-    if (!loop_hold(f))
-        return NULL;
-    stomp_server *owner = NEW(stomp_server);
-    *owner = (stomp_server){.server = {.stop = stop, .close = close_server, .refresh = refresh},
-                            .broker = b,
-                            .options = *options,
-                            .failure = f};
-    loop_call(open_port, owner);
-    if (!owner->port) {
-        free(owner);
-        loop_release();
-        return NULL;
-    }
-    snprintf(owner->server.url, PORT_URL_SIZE, "%s", port_url(owner->port));
-    return &owner->server;
-}
+const server_protocol stomp_protocol = {
+    .handlers = {on_input, on_written, on_ended, on_closed},
+    .accept = accept_session,
+    .stop = stop_session,
+    .end = end_session,
+    .refresh = check_session,
+};

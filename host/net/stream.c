@@ -9,10 +9,7 @@
 #include <unistd.h>
 
 stream stream_accept(int socket, bool tls) {
-    stream s = {.fd = socket, .tls = tls ? tls_accepting() : NULL};
-    if (tls && (!s.tls || !SSL_set_fd(s.tls, socket)))
-        shutdown(socket, SHUT_RDWR);
-    return s;
+    return (stream){.fd = socket, .accepts_tls = tls};
 }
 
 static ssize_t ended(fault *f, const char *why) {
@@ -38,9 +35,12 @@ static ssize_t tls_result(stream *s, int result, fault *f) {
     return -1;
 }
 
-ssize_t stream_read(stream *s, char *into, size_t room, fault *f) {
-    if (!s->tls)
-        return plain_result(recv(s->fd, into, room, 0), f);
+static ssize_t read_tls(stream *s, char *into, size_t room, fault *f) {
+    if (!s->tls) {
+        s->tls = tls_accepting();
+        if (!s->tls || !SSL_set_fd(s->tls, s->fd))
+            return ended(f, "there is no TLS session");
+    }
     ERR_clear_error();
     size_t total = 0, got;
     for (; room - total >= STREAM_READ_MIN; total += got) {
@@ -54,9 +54,9 @@ ssize_t stream_read(stream *s, char *into, size_t room, fault *f) {
     return (ssize_t)total;
 }
 
-ssize_t stream_write(stream *s, bytes data, fault *f) {
+static ssize_t write_tls(stream *s, bytes data, fault *f) {
     if (!s->tls)
-        return plain_result(send(s->fd, data.ptr, data.len, MSG_NOSIGNAL), f);
+        return ended(f, "the TLS handshake has not begun");
     ERR_clear_error();
     size_t total = 0, put;
     for (; total < data.len; total += put) {
@@ -72,6 +72,29 @@ ssize_t stream_write(stream *s, bytes data, fault *f) {
     return (ssize_t)total;
 }
 
+static void count_tls_bytes(stream *s, int64_t allocated_before) {
+    int64_t held = (int64_t)s->tls_bytes + tls_allocated_bytes() - allocated_before;
+    s->tls_bytes = held > 0 ? (size_t)held : 0;
+}
+
+ssize_t stream_read(stream *s, char *into, size_t room, fault *f) {
+    if (!s->tls && !s->accepts_tls)
+        return plain_result(recv(s->fd, into, room, 0), f);
+    int64_t before = tls_allocated_bytes();
+    ssize_t got = read_tls(s, into, room, f);
+    count_tls_bytes(s, before);
+    return got;
+}
+
+ssize_t stream_write(stream *s, bytes data, fault *f) {
+    if (!s->tls && !s->accepts_tls)
+        return plain_result(send(s->fd, data.ptr, data.len, MSG_NOSIGNAL), f);
+    int64_t before = tls_allocated_bytes();
+    ssize_t put = write_tls(s, data, f);
+    count_tls_bytes(s, before);
+    return put;
+}
+
 void stream_shut(stream *s) {
     if (s->tls && SSL_is_init_finished(s->tls))
         SSL_shutdown(s->tls);
@@ -85,10 +108,10 @@ void stream_close(stream *s) {
     *s = (stream){.fd = -1};
 }
 
-static bool await(int fd, short events, int timeout_ms) {
+bool stream_await(const stream *s, short events, int timeout_ms) {
     int ready;
     do
-        ready = poll(&(struct pollfd){fd, events, 0}, 1, timeout_ms);
+        ready = poll(&(struct pollfd){s->fd, events, 0}, 1, timeout_ms);
     while (ready < 0 && errno == EINTR);
     return ready > 0;
 }
@@ -100,7 +123,7 @@ static int connect_to(stream *s, const struct addrinfo *where, int timeout_ms) {
         (connect(s->fd, where->ai_addr, where->ai_addrlen) != 0 && errno != EINPROGRESS))
         return errno;
     int error = ETIMEDOUT, on = 1;
-    if (await(s->fd, POLLOUT, timeout_ms))
+    if (stream_await(s, POLLOUT, timeout_ms))
         getsockopt(s->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     setsockopt(s->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     return error;
@@ -120,15 +143,28 @@ static bool shake_hands(stream *s, const char *host, const char *ca_path, int ti
                              X509_verify_cert_error_string(verdict));
         if (tls_result(s, result, f) < 0)
             return false;
-        if (!await(s->fd, s->needs_write ? POLLOUT : POLLIN, timeout_ms))
+        if (!stream_await(s, s->needs_write ? POLLOUT : POLLIN, timeout_ms))
             return fault_set(f, FAULT_UNAVAILABLE, "the TLS handshake with %s timed out", host);
     }
     return true;
 }
 
+static bool dial_ipc(stream *s, const port_address *address, int timeout_ms, fault *f) {
+    struct sockaddr_un path;
+    struct addrinfo where = port_locate_ipc(address, &path);
+    int error = connect_to(s, &where, timeout_ms);
+    if (!error)
+        return true;
+    stream_close(s);
+    return fault_set(f, FAULT_UNAVAILABLE, "cannot connect to %s: %s", address->host,
+                     strerror(error));
+}
+
 bool stream_dial(stream *s, const port_address *address, const char *ca_path, int timeout_ms,
                  fault *f) {
     *s = (stream){.fd = -1};
+    if (address->ipc)
+        return dial_ipc(s, address, timeout_ms, f);
     struct addrinfo *found = port_resolve(address, f);
     if (!found)
         return false;

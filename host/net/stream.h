@@ -15,6 +15,8 @@ typedef struct {
     int fd;
     SSL *tls;         // or NULL
     bool needs_write; // TLS cannot go on reading until the socket is writable
+    bool accepts_tls; // it gets its session with its first input
+    size_t tls_bytes; // the memory that an accepted session holds
 } stream;
 
 // The clock of every network timeout.
@@ -31,6 +33,8 @@ ssize_t stream_write(stream *s, bytes data, fault *f);
 void stream_shut(stream *s);
 void stream_close(stream *s);
 
+// Waits for the socket to have one of poll's events, and returns false if it has none in time.
+bool stream_await(const stream *s, short events, int timeout_ms);
 // Connects and verifies the peer, blocking for at most `timeout_ms` at each step. After a failure
 // there is nothing to close.
 bool stream_dial(stream *s, const port_address *address, const char *ca_path, int timeout_ms,

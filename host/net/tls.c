@@ -1,11 +1,49 @@
 #include "net/tls.h"
 
+#include <malloc.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // protects `serving`
 static SSL_CTX *serving;
+
+static _Thread_local int64_t allocated_bytes;
+
+static void *counted_malloc(size_t size, const char *file, int line) {
+    (void)file, (void)line;
+    void *block = size ? malloc(size) : NULL;
+    allocated_bytes += (int64_t)malloc_usable_size(block);
+    return block;
+}
+
+static void counted_free(void *block, const char *file, int line) {
+    (void)file, (void)line;
+    allocated_bytes -= (int64_t)malloc_usable_size(block);
+    free(block);
+}
+
+static void *counted_realloc(void *block, size_t size, const char *file, int line) {
+    if (!size) {
+        counted_free(block, file, line);
+        return NULL;
+    }
+    size_t before = malloc_usable_size(block);
+    void *moved = realloc(block, size);
+    if (moved)
+        allocated_bytes += (int64_t)malloc_usable_size(moved) - (int64_t)before;
+    return moved;
+}
+
+// OpenSSL takes an allocator only before its first allocation.
+__attribute__((constructor)) static void count_allocations(void) {
+    if (!CRYPTO_set_mem_functions(counted_malloc, counted_realloc, counted_free))
+        abort();
+}
+
+int64_t tls_allocated_bytes(void) {
+    return allocated_bytes;
+}
 
 bool tls_fault(fault *f, fault_code code, const char *what) {
     unsigned long error = ERR_get_error();
@@ -38,6 +76,8 @@ static SSL_CTX *unusable(SSL_CTX *context, const char *role, const char *path, f
 
 SSL_CTX *tls_read(const char *certificate_path, const char *key_path, fault *f) {
     SSL_CTX *context = new_context(TLS_server_method());
+    // Anybody could fill a cache of sessions.
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     // An encrypted key must fail, and not ask the terminal for its passphrase.
     SSL_CTX_set_default_passwd_cb_userdata(context, "");
     if (SSL_CTX_use_certificate_chain_file(context, certificate_path) != 1)
@@ -69,23 +109,6 @@ SSL *tls_accepting(void) {
     if (session)
         SSL_set_accept_state(session);
     return session;
-}
-
-void tls_export(buffer *pem) {
-    BIO *out = BIO_new(BIO_s_mem());
-    STACK_OF(X509) *chain = NULL;
-    pthread_mutex_lock(&lock);
-    PEM_write_bio_X509(out, SSL_CTX_get0_certificate(serving));
-    SSL_CTX_get0_chain_certs(serving, &chain);
-    for (int i = 0; i < sk_X509_num(chain); i++)
-        PEM_write_bio_X509(out, sk_X509_value(chain, i));
-    PEM_write_bio_PrivateKey(out, SSL_CTX_get0_privatekey(serving), NULL, NULL, 0, NULL, NULL);
-    pthread_mutex_unlock(&lock);
-    char *text;
-    size_t length = (size_t)BIO_get_mem_data(out, &text);
-    buffer_append(pem, (bytes){text, length});
-    buffer_put(pem, '\0');
-    BIO_free(out);
 }
 
 SSL *tls_connecting(const char *host, const char *ca_path, fault *f) {

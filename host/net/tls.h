@@ -2,7 +2,6 @@
 // these.
 #pragma once
 
-#include "base/buffer.h"
 #include "base/fault.h"
 
 #include <openssl/ssl.h>
@@ -14,8 +13,9 @@ void tls_install(SSL_CTX *context);
 bool tls_loaded(void);
 // The caller's new server session with the present certificate, or NULL.
 SSL *tls_accepting(void);
-// Appends the chain and the key as one NUL-terminated PEM text, for NNG's own TLS engine.
-void tls_export(buffer *pem);
+// How much OpenSSL has allocated on this thread, less what it has freed there. The change across a
+// call on a session is what that call has made the session hold.
+int64_t tls_allocated_bytes(void);
 
 // The caller's new client session, which verifies that the peer is `host`, against `ca_path` or
 // else the system's authorities.

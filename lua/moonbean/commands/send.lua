@@ -60,13 +60,15 @@ to make the file safe to send again: each line's id is then ID:NUMBER.]],
       must(sender:send(body or input.body(host.body_limit)))
     end)
     -- After a bad line too, so that the count is exact.
-    local _, refusal = sender:flush()
+    local flushed, refusal = sender:flush()
     local count = sender:confirmed()
     sender:close()
     terminal.progress(nil)
     local sent = terminal.count(count, "message")
-    problem = problem or refusal
-    if problem then return nil, options.lines and ("%s (%s confirmed)"):format(problem, sent) or problem end
+    if problem or not flushed then
+      problem = problem or refusal
+      return nil, options.lines and ("%s (%s confirmed)"):format(problem, sent) or problem
+    end
     host:show({ destination = destination, sent = count }, "sent %s to %s", sent, destination)
   end,
 }
