@@ -17,7 +17,7 @@ bool fault_set(fault *f, fault_code code, const char *format, ...) {
 const char *fault_name(fault_code code) {
     static const char *const names[] = {"none",      "invalid",     "too_large", "denied",
                                         "not_found", "conflict",    "full",      "over_quota",
-                                        "no_space",  "unavailable", "system"};
+                                        "no_space",  "unavailable", "damaged",   "system"};
     return names[code];
 }
 

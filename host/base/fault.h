@@ -14,6 +14,7 @@ typedef enum {
     FAULT_OVER_QUOTA,  // a sender's messages take up all the room that it is allowed
     FAULT_NO_SPACE,    // the disk is full, or below the reserve
     FAULT_UNAVAILABLE, // worth trying again later
+    FAULT_DAMAGED,     // what was read from the database is not what was written
     FAULT_SYSTEM,      // the operating system or a library failed
 } fault_code;
 

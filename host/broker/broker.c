@@ -11,6 +11,7 @@
 #include "broker/route.h"
 #include "broker/timer.h"
 #include "broker/unit.h"
+#include "store/repair.h"
 
 #include <inttypes.h>
 #include <semaphore.h>
@@ -18,7 +19,19 @@
 // A smaller submission is not worth a block of scans.
 #define FEWEST_SCANNED 16
 
-broker *broker_open(const broker_options *options, fault *f) {
+static bool load(broker *b, const broker_options *options, fault *f) {
+    if (!repair_prepare(b->store, &b->beyond_repair, f))
+        return false;
+    b->scratch = scratch_open(store_path(b->store));
+    b->ledger = ledger_open(b->store, f);
+    b->scout = scout_open(b->store);
+    if (b->ledger && keeper_restore_clock(b, f))
+        b->dedup = dedup_open(b->store, options->dedup_window_ms, f);
+    return b->dedup && queue_load_all(b, f) && quota_load(b, f) && timer_load(b, f) &&
+           ledger_last_segment(b->ledger, &b->last_segment_id, f) && keeper_start(b, f);
+}
+
+static broker *broker_new(const broker_options *options) {
     broker *b = NEW(broker);
     // The lock is held for well under a microsecond at a time, so spinning beats sleeping.
     pthread_mutexattr_t adaptive;
@@ -28,18 +41,18 @@ broker *broker_open(const broker_options *options, fault *f) {
     pthread_cond_init(&b->keeper_wake, NULL);
     b->disk_reserve_bytes = options->disk_reserve_bytes;
     b->random = (uint64_t)clock_monotonic_ns();
-    b->store = store_open(options->path, f);
-    if (b->store) {
-        b->scratch = scratch_open(store_path(b->store));
-        b->ledger = ledger_open(b->store, f);
-        b->scout = scout_open(b->store);
+    return b;
+}
+
+broker *broker_open(const broker_options *options, fault *f) {
+    for (bool first = true, again = true; again; first = false) {
+        broker *b = broker_new(options);
+        b->store = store_open(options->path, f);
+        if (b->store && load(b, options, f))
+            return b;
+        again = first && b->store && f->code == FAULT_DAMAGED && repair_request(b->store);
+        broker_close(b);
     }
-    if (b->ledger && keeper_restore_clock(b, f))
-        b->dedup = dedup_open(b->store, options->dedup_window_ms, f);
-    if (b->dedup && queue_load_all(b, f) && quota_load(b, f) && timer_load(b, f) &&
-        ledger_last_segment(b->ledger, &b->last_segment_id, f) && keeper_start(b, f))
-        return b;
-    broker_close(b);
     return NULL;
 }
 
@@ -245,7 +258,7 @@ bool broker_remember(broker *b, const submission *s, const remembered *values, s
     for (size_t i = 0; sound && i < count; i++)
         sound = ledger_put_value(b->ledger, values[i].key, values[i].value, f);
     if (!sound)
-        unit_lost(&u);
+        unit_assess(&u, HOSTS_STATEMENT, f);
     sound = sound && unit_commit(&u, f);
     unit_free(&u);
     return sound;
@@ -254,6 +267,8 @@ bool broker_remember(broker *b, const submission *s, const remembered *values, s
 bool broker_recall(broker *b, bytes key, char **value, size_t *size, fault *f) {
     broker_lock(b);
     bool read = ledger_read_value(b->ledger, key, value, size, f);
+    if (!read)
+        pending_stall(b, f);
     broker_unlock(b);
     return read;
 }

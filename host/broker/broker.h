@@ -110,6 +110,10 @@ bool broker_remember(broker *b, const submission *s, const remembered *values, s
 // `*value` is the caller's to free, and NULL if the key has none.
 bool broker_recall(broker *b, bytes key, char **value, size_t *size, fault *f);
 
+// Reports a failed read or write of the host's own tables. Nothing is accepted or delivered for a
+// moment, and FAULT_DAMAGED restarts the host to repair them.
+void broker_stall(broker *b, const fault *f);
+
 // Whether the message would fit under every maxDepth now.
 bool broker_has_room(broker *b, message *m);
 // Whether so much is uncommitted that producers should not be read until their confirms come.

@@ -20,6 +20,10 @@ feed *feed_open(broker *b, const char *queue, void (*done)(void *user, uint64_t 
     return f;
 }
 
+void feed_report_attempts(feed *f, void (*spent)(void *user, uint64_t token, unsigned attempts)) {
+    f->spent = spent;
+}
+
 void feed_lend(feed *f, message **messages, size_t count) {
     for (size_t i = 0; i < count; i++) {
         bytes source = message_field(messages[i], FIELD_SOURCE);

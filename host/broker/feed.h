@@ -24,6 +24,9 @@ typedef enum {
 // `queue` starts with INBOUND_PREFIX. `done` is a broker callback, called once for each message.
 feed *feed_open(broker *b, const char *queue, void (*done)(void *user, uint64_t token, feed_result),
                 void *user);
+// Before the first feed_lend. `spent` is a broker callback, called just before `done` for a message
+// that is let go of after attempts have failed here.
+void feed_report_attempts(feed *f, void (*spent)(void *user, uint64_t token, unsigned attempts));
 // Takes the messages, which have FIELD_SOURCE. Those with a FIELD_IDENTITY that this queue has
 // finished within the dedup window are not delivered again.
 void feed_lend(feed *f, message **messages, size_t count);

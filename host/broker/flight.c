@@ -4,11 +4,11 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "broker/census.h"
-#include "broker/dead_letter.h"
 #include "broker/pending.h"
 #include "broker/queue.h"
 #include "broker/run.h"
 #include "broker/view.h"
+#include "message/dead_letter.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -135,9 +135,12 @@ void flight_output(broker *b, const flight *cause, message *m, bool copy) {
 
 static void bury(flight *fl, const dead_letter *letter, fate end) {
     queue *q = fl->run->queue;
-    flight_output(q->broker, fl,
-                  dead_letter_make(&q->broker->draft, queue_name(q), fl->delivery.message, letter),
-                  true);
+    const message *m = fl->delivery.message;
+    // A retry would pass off a body that could not be read as an empty one.
+    feed_source source;
+    bool unread = m->body_type == BODY_NONE && flight_lent(q, m, &source) && source.defective;
+    bytes origin = unread ? BYTES("") : queue_name(q);
+    flight_output(q->broker, fl, dead_letter_make(&q->broker->draft, origin, m, letter), true);
     flight_finish(fl, end);
 }
 
@@ -254,9 +257,12 @@ static void commit_finish(flight *fl) {
     q->dead_lettered += fl->fate == FATE_DEAD_LETTER;
     q->duplicates += fl->fate == FATE_DUPLICATE;
     feed_source source;
-    if (q->feed && flight_lent(q, fl->delivery.message, &source))
-        q->feed->done(q->feed->user, source.token,
-                      fl->fate == FATE_FORGET ? FEED_REFUSED : FEED_FINISHED);
+    if (!q->feed || !flight_lent(q, fl->delivery.message, &source))
+        return;
+    bool refused = fl->fate == FATE_FORGET;
+    if (refused && fl->delivery.count > 1 && q->feed->spent)
+        q->feed->spent(q->feed->user, source.token, fl->delivery.count - 1);
+    q->feed->done(q->feed->user, source.token, refused ? FEED_REFUSED : FEED_FINISHED);
 }
 
 void flight_committed(flight *fl) {

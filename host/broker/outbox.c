@@ -141,6 +141,7 @@ static bool send_batch(outbox *o, batch *b) {
     free(b->taken.items);
     if (ok)
         return unit_commit(&o->unit, f);
+    unit_assess(&o->unit, HOSTS_STATEMENT, f);
     unit_rollback(&o->unit);
     return false;
 }
@@ -168,7 +169,7 @@ static void advance(outbox *o, cursor *c, const batch *b) {
 // Returns false if the trouble is with the store, and not with the rows.
 static bool narrow(outbox *o, cursor *c, const batch *b) {
     fault_code code = b->fault.code;
-    if (code == FAULT_NO_SPACE || code == FAULT_UNAVAILABLE || code == FAULT_SYSTEM)
+    if (code != FAULT_FULL && code != FAULT_INVALID && code != FAULT_TOO_LARGE)
         return false;
     c->most_sends = b->sends > 1 ? b->sends / 2 : 1;
     if (b->sends > 1 || code == FAULT_FULL)
@@ -215,6 +216,8 @@ static void *run(void *user) {
         if (!ok && !o->failing && !atomic_load(&o->stopping))
             log_warn("the outbox's rows must wait: %s", f.text);
         o->failing = !ok;
+        if (!ok && f.code == FAULT_DAMAGED)
+            broker_stall(o->broker, &f);
         if (!ok)
             outbox_watch_pause(o->watch, FAILURE_PAUSE_MS);
         else if (!busy)

@@ -4,7 +4,7 @@
 #include "base/limit.h"
 #include "base/memory.h"
 #include "base/position.h"
-#include "broker/dead_letter.h"
+#include "message/dead_letter.h"
 #include "message/destination.h"
 #include "store/outbox_table.h"
 

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/restart.h"
+#include "store/repair.h"
 
 #include <assert.h>
 
@@ -41,7 +43,23 @@ void pending_deadline(broker *b, ledger_timer timer, int64_t due_ms) {
         b->due_ms[timer] = due_ms;
 }
 
+// Whatever is not committed was not confirmed, so nothing is lost by going at once.
+static void restart_to_repair(broker *b, const fault *f) {
+    if (b->beyond_repair || !repair_request(b->store))
+        return;
+    log_error("restarting to repair the host's tables: %s", f->text);
+    restart_now();
+}
+
+void broker_stall(broker *b, const fault *f) {
+    broker_lock(b);
+    pending_stall(b, f);
+    broker_unlock(b);
+}
+
 void pending_stall(broker *b, const fault *f) {
+    if (f->code == FAULT_DAMAGED)
+        restart_to_repair(b, f);
     if (!b->failing)
         log_error("the database is failing, and the host will keep trying: %s", f->text);
     assert(f->code != FAULT_NONE);

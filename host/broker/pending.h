@@ -17,5 +17,5 @@ void pending_confirm(broker *b, confirm *c);
 void pending_queue(queue *q);
 // The timer is due by this time, unless that is 0.
 void pending_deadline(broker *b, ledger_timer timer, int64_t due_ms);
-// After a failed read or write, nothing is delivered for a moment, so that failures do not spin.
+// broker_stall, with the lock held. The pause keeps failures from spinning.
 void pending_stall(broker *b, const fault *f);

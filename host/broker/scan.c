@@ -1,10 +1,10 @@
 #include "broker/scan.h"
 
 #include "broker/commit.h"
-#include "broker/dead_letter.h"
 #include "broker/flight.h"
 #include "broker/queue.h"
 #include "broker/run.h"
+#include "message/dead_letter.h"
 
 #define STEP_RUNS 64
 #define STEP_BYTES ((size_t)4 << 20)

@@ -1,7 +1,7 @@
 #include "broker/segment.h"
 
 #include "base/memory.h"
-#include "message/draft.h"
+#include "message/dead_letter.h"
 
 segment *segment_new(int64_t id) {
     segment *s = memory_alloc(sizeof *s);

@@ -6,8 +6,6 @@
 #include "store/ledger.h"
 
 #define SEGMENT_SLOTS 64
-// Where damaged messages are set aside.
-#define DAMAGED_QUEUE "/queue/DLQ.moonbean_damaged"
 // A message starts a new segment rather than take one past this size.
 #define SEGMENT_BYTES ((size_t)96 << 10)
 

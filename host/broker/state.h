@@ -149,6 +149,7 @@ struct feed {
     queue *queue;
     uint64_t lender;
     void (*done)(void *user, uint64_t token, feed_result result);
+    void (*spent)(void *user, uint64_t token, unsigned attempts);
     void *user;
 };
 
@@ -301,9 +302,10 @@ struct broker {
     int64_t next_sweep_ms; // expired messages are not looked for before then
     int64_t stalled_until_ns, store_first_until_ns;
     uint64_t disk_reserve_bytes;
-    bool disk_low;
-    fault stall_cause; // of the latest stall, and never cleared
-    bool failing;      // nothing has been stored or finished since that stall began
+    atomic_bool disk_low;
+    bool beyond_repair; // the database is damaged in a way that a restart does not mend
+    fault stall_cause;  // of the latest stall, and never cleared
+    bool failing;       // nothing has been stored or finished since that stall began
 
     pthread_t keeper;
     pthread_cond_t keeper_wake;

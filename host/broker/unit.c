@@ -5,6 +5,7 @@
 #include "broker/flight.h"
 #include "broker/pending.h"
 #include "broker/route.h"
+#include "store/query.h"
 
 #define FULL_SNOOZE_MS 250
 
@@ -17,18 +18,12 @@ static bool fresh(const unit *u, fault *f) {
            fault_set(f, FAULT_UNAVAILABLE, "work that came before this message was rolled back");
 }
 
-static void stall(broker *b, const fault *f) {
-    broker_lock(b);
-    pending_stall(b, f);
-    broker_unlock(b);
-}
-
 // A savepoint that cannot be undone takes the whole transaction with it. The unit's delivery then
 // answers for that, unless it has to make way for an undone message that comes before it.
 static void undo_sql(unit *u) {
     broker *b = u->broker;
     fault f;
-    if (!store_lost(b->store) && store_savepoint_end(b->store, false, &f))
+    if (!u->ruin.code && !store_lost(b->store) && store_savepoint_end(b->store, false, &f))
         return;
     store_rollback(b->store);
     broker_lock(b);
@@ -59,17 +54,29 @@ bool unit_write(unit *u, fault *f) {
         return true;
     if (store_in_transaction(b->store))
         undo_sql(u);
-    stall(b, f);
+    broker_stall(b, f);
     leave_writer(u);
     return false;
 }
 
-bool unit_lost(unit *u) {
+static bool blames_unit(const fault *f) {
+    return f->code == FAULT_INVALID || f->code == FAULT_TOO_LARGE;
+}
+
+unit_loss unit_assess(unit *u, statement_owner owner, fault *why) {
     if (!u->writing)
-        return false;
-    int code = sqlite3_errcode(store_db(u->broker->store)) & 0xFF;
-    u->disk_failed |= code == SQLITE_FULL || code == SQLITE_IOERR;
-    return u->disk_failed || store_lost(u->broker->store);
+        return LOST_STATEMENT;
+    store *s = u->broker->store;
+    int code = sqlite3_errcode(store_db(s)) & 0xFF;
+    // SQLite commits nothing more of a transaction that has met damage.
+    if (code == SQLITE_CORRUPT && owner == LISTENERS_STATEMENT)
+        fault_set(&u->ruin, FAULT_INVALID, "a table or index is damaged in the database file");
+    else if (code == SQLITE_CORRUPT || code == SQLITE_FULL || code == SQLITE_IOERR)
+        query_fault(store_db(s), &u->ruin);
+    if (!u->ruin.code)
+        return store_lost(s) ? LOST_TRANSACTION : LOST_STATEMENT;
+    *why = u->ruin;
+    return blames_unit(why) ? LOST_TRANSACTION : LOST_DATABASE;
 }
 
 bool unit_send(unit *u, message *m, fault *f) {
@@ -89,13 +96,24 @@ static bool sql_sound(const unit *u, fault *f) {
     if (!u->writing)
         return true;
     store *s = u->broker->store;
-    if (u->disk_failed)
-        return fault_set(f, FAULT_NO_SPACE, "the database's disk is full, or a write to it failed");
+    if (u->ruin.code) {
+        *f = u->ruin;
+        return false;
+    }
     if (store_lost(s))
         return fault_set(f, FAULT_INVALID, "a statement rolled back the whole transaction");
     int broken = 0, highest;
     sqlite3_db_status(store_db(s), SQLITE_DBSTATUS_DEFERRED_FKS, &broken, &highest, 0);
     return !broken || fault_set(f, FAULT_INVALID, "a deferred FOREIGN KEY constraint failed");
+}
+
+// A virtual table writes what it has held back now, and that can fail as a statement can.
+static bool release_savepoint(unit *u, fault *f) {
+    if (store_savepoint_end(u->broker->store, true, f))
+        return true;
+    if (unit_assess(u, LISTENERS_STATEMENT, f) != LOST_DATABASE && !blames_unit(f))
+        f->code = FAULT_INVALID;
+    return false;
 }
 
 // Makes the unit's work part of the open batch, unless something is against it. With `settle` its
@@ -109,7 +127,7 @@ static bool keep(unit *u, bool settle, fault *f) {
     bool kept = fresh(u, f) &&
                 (u->sends.count == 0 || route_admit(b, u->sends.items, u->sends.count,
                                                     fl ? fl->run->queue : NULL, true, f)) &&
-                (!u->writing || store_savepoint_end(b->store, true, f));
+                (!u->writing || release_savepoint(u, f));
     if (kept) {
         for (size_t i = 0; i < u->sends.count; i++)
             flight_output(b, fl, u->sends.items[i], false);
@@ -130,11 +148,10 @@ static void discard(unit *u) {
     u->send_bytes = 0;
     if (!u->writing)
         return;
-    fault f;
-    if (u->disk_failed && !sql_sound(u, &f))
-        stall(u->broker, &f);
-    u->disk_failed = false;
+    if (u->ruin.code && !blames_unit(&u->ruin))
+        broker_stall(u->broker, &u->ruin);
     undo_sql(u);
+    u->ruin.code = FAULT_NONE;
     // The transaction is open, and keeps other programs out until it ends.
     broker_lock(u->broker);
     pending_note(u->broker);
@@ -151,7 +168,7 @@ static verdict verdict_for(const fault *f) {
     verdict v = {OUTCOME_RETURNED, .reason = bytes_of(f->text), .delay_ms = FULL_SNOOZE_MS};
     if (f->code == FAULT_FULL)
         v.outcome = OUTCOME_SNOOZED;
-    else if (f->code == FAULT_INVALID || f->code == FAULT_TOO_LARGE)
+    else if (blames_unit(f))
         v.outcome = OUTCOME_FAILED;
     return v;
 }
@@ -167,7 +184,8 @@ outcome unit_settle(unit *u, const verdict *v, fault *f) {
             return OUTCOME_ACKNOWLEDGED;
         }
         final = verdict_for(f);
-    } else if (u->disk_failed && !sql_sound(u, f)) {
+    } else if (u->ruin.code && (v->outcome != OUTCOME_FAILED || !blames_unit(&u->ruin))) {
+        *f = u->ruin;
         final = verdict_for(f);
     } else {
         fault_set(f, FAULT_INVALID, "%.*s", BYTES_QUOTE(v->reason));

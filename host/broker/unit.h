@@ -5,6 +5,15 @@
 #include "base/memory.h"
 #include "broker/broker.h"
 
+typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
+
+// What a failed statement took with it.
+typedef enum {
+    LOST_STATEMENT,
+    LOST_TRANSACTION, // the whole group's, by this unit's own doing
+    LOST_DATABASE,    // the same, but any other work would have failed too
+} unit_loss;
+
 // Zero-initialise, set `broker`, and reuse it for one delivery after another.
 typedef struct {
     broker *broker;
@@ -13,15 +22,15 @@ typedef struct {
     // Private.
     ARRAY(message *) sends;
     size_t send_bytes;
-    bool disk_failed;
+    fault ruin; // why a failed statement has spoilt the group's transaction, if one has
 } unit;
 
 // Takes the writer and opens the savepoint, unless that is done. If this fails the delivery is not
 // to blame: settle it as OUTCOME_RETURNED.
 bool unit_write(unit *u, fault *f);
-// Whether a statement has made SQLite roll back the whole group, or has found the disk full. Check
-// right after each failed statement, and if so run no more: settle the unit or roll it back.
-bool unit_lost(unit *u);
+// Call this right after each failed statement. After more than LOST_STATEMENT, run no more: settle
+// the unit or roll it back. `why` is filled in where there is more to say than SQLite's error.
+unit_loss unit_assess(unit *u, statement_owner owner, fault *why);
 // Takes the message, and holds it until the unit ends. Fails past the batch limit.
 bool unit_send(unit *u, message *m, fault *f);
 // Ends the unit and its delivery, and frees the writer; the commit follows with the group's.

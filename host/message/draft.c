@@ -132,13 +132,16 @@ bool draft_destination(draft *d, bytes text, fault *f) {
 }
 
 static bool read_milliseconds(bytes name, bytes text, int64_t *out, fault *f) {
-    *out = 0;
+    int64_t sum = 0;
     size_t i = 0;
     for (; i < text.len && text.ptr[i] >= '0' && text.ptr[i] <= '9'; i++)
-        *out = *out > TIME_MAX_MS / 10 ? TIME_MAX_MS : *out * 10 + (text.ptr[i] - '0');
-    return (i > 0 && i == text.len) ||
-           fault_set(f, FAULT_INVALID, "%.*s: expected a whole number of milliseconds, got '%.*s'",
-                     BYTES_QUOTE(name), BYTES_QUOTE(text));
+        sum = sum > TIME_MAX_MS / 10 ? TIME_MAX_MS : sum * 10 + (text.ptr[i] - '0');
+    if (i == 0 || i < text.len)
+        return fault_set(f, FAULT_INVALID,
+                         "%.*s: expected a whole number of milliseconds, got '%.*s'",
+                         BYTES_QUOTE(name), BYTES_QUOTE(text));
+    *out = sum;
+    return true;
 }
 
 static bool is_word(bytes text, const char *word) {

@@ -23,24 +23,22 @@ static void roll_back(runner *r) {
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
 }
 
-static bool is_disk_trouble(int code) {
-    return (code & 0xff) == SQLITE_FULL || (code & 0xff) == SQLITE_IOERR;
-}
-
 static int raise_failed_statement(lua_State *L, runner *r, const sql_error *error) {
-    bool lost = unit_lost(&r->unit);
-    if (is_disk_trouble(error->code))
-        return api_end_call(L, r, (verdict){OUTCOME_RETURNED, .reason = bytes_of(error->text)});
+    fault why;
+    fault_set(&why, FAULT_INVALID, "%s", error->text);
+    unit_loss loss = unit_assess(&r->unit, LISTENERS_STATEMENT, &why);
+    if (loss == LOST_DATABASE)
+        return api_excuse_call(L, r, &why);
+    bool lost = loss == LOST_TRANSACTION;
     if (lost && r->call.instance->script->transaction == TRANSACTION_REQUIRED) {
-        char reason[sizeof error->text + 64];
-        snprintf(reason, sizeof reason, "%s; SQLite rolled back the whole transaction",
-                 error->text);
+        char reason[sizeof why.text + 64];
+        snprintf(reason, sizeof reason, "%s; SQLite rolled back the whole transaction", why.text);
         return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = bytes_of(reason)});
     }
     r->call.transaction_lost = lost && r->call.in_transaction;
     if (lost || !r->call.in_transaction)
         roll_back(r);
-    return handle_raise(L, sql_code_name(error->code), error->text);
+    return handle_raise(L, sql_code_name(error->code), why.text);
 }
 
 static int run_statement(lua_State *L, runner *r, sql *s, statement_shape shape, sql_error *error) {
@@ -120,8 +118,9 @@ int api_once(lua_State *L) {
     bool first;
     if (!once_claim(r->services->once, bytes_of(r->call.instance->script->identity), key, keep_ms,
                     &first, &f)) {
-        return unit_lost(&r->unit) ? api_excuse_call(L, r, &f)
-                                   : luaL_error(L, "ctx:once: %s", f.text);
+        return unit_assess(&r->unit, HOSTS_STATEMENT, &f) == LOST_STATEMENT
+                   ? luaL_error(L, "ctx:once: %s", f.text)
+                   : api_excuse_call(L, r, &f);
     }
     lua_pushboolean(L, first);
     return 1;

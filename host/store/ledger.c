@@ -2,18 +2,21 @@
 
 #include "store/query.h"
 
+#include <xxhash.h>
+
 #define ERASE_RUNS 128
 #define ERASE_RETRIES 4096
 
 const char ledger_schema[] =
     "CREATE TABLE moonbean_queues (id INTEGER PRIMARY KEY, name TEXT, topic TEXT, selector TEXT,"
     " depth INTEGER, delayed INTEGER, retrying INTEGER, expired INTEGER, unwanted INTEGER,"
-    " position INTEGER, damaged INTEGER);"
+    " position INTEGER, damaged INTEGER DEFAULT 0);"
     "CREATE TABLE moonbean_segments (id INTEGER PRIMARY KEY, slots BLOB, messages BLOB);"
     "CREATE TABLE moonbean_charges (segment INTEGER, quota INTEGER, bytes INTEGER,"
     " PRIMARY KEY (segment, quota)) WITHOUT ROWID;"
     "CREATE TABLE moonbean_runs (queue INTEGER, key INTEGER, segment INTEGER, present INTEGER,"
-    " oldest INTEGER, expires INTEGER, due INTEGER, PRIMARY KEY (queue, key)) WITHOUT ROWID;"
+    " oldest INTEGER, expires INTEGER, due INTEGER, checksum INTEGER, PRIMARY KEY (queue, key))"
+    " WITHOUT ROWID;"
     "CREATE INDEX moonbean_runs_segment ON moonbean_runs (segment);"
     "CREATE INDEX moonbean_runs_due ON moonbean_runs (due) WHERE due > 0;"
     "CREATE INDEX moonbean_runs_expires ON moonbean_runs (expires) WHERE expires > 0 AND due = 0;"
@@ -79,7 +82,9 @@ static const char *const statements[] = {
     [NEXT_DELAY] = "SELECT due FROM " BY_DUE " AND due > ? ORDER BY due",
     [NEXT_EXPIRY] = "SELECT expires FROM " BY_EXPIRY " AND expires > ? ORDER BY expires",
     [NEXT_RETRY] = "SELECT due FROM " BY_RETRY " ORDER BY due",
-    [LAST_SEGMENT] = "SELECT max(id) FROM main.moonbean_segments",
+    [LAST_SEGMENT] =
+        "SELECT max(id) FROM (SELECT max(id) AS id FROM main.moonbean_segments UNION ALL"
+        " SELECT max(segment) FROM main.moonbean_runs INDEXED BY moonbean_runs_segment)",
     [SEGMENT] = "SELECT * FROM main.moonbean_segments WHERE id = ?",
     [CHARGES] = "SELECT quota, sum(bytes) FROM main.moonbean_charges GROUP BY quota",
     [VALUE] = "SELECT value FROM main.moonbean_values WHERE key = ?",
@@ -89,7 +94,7 @@ static const char *const statements[] = {
                        " WHERE id = ?1 AND (SELECT count(*) FROM " BY_SEGMENT ") = 1",
     [PUT_CHARGE] = "INSERT INTO main.moonbean_charges VALUES (?1, ?2, ?3)"
                    " ON CONFLICT DO UPDATE SET bytes = bytes + ?3",
-    [PUT_RUN] = "REPLACE INTO main.moonbean_runs VALUES (?, ?, ?, ?, ?, ?, ?)",
+    [PUT_RUN] = "REPLACE INTO main.moonbean_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
     [MOVE_RUN] = "UPDATE OR FAIL main.moonbean_runs SET key = ?3, due = 0"
                  " WHERE queue = ?1 AND key = ?2",
     [PUT_RETRY] = "REPLACE INTO main.moonbean_retries VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -125,7 +130,34 @@ typedef struct {
         ledger_segment_visitor *segment;
     };
     void *user;
+    bool damaged;
 } visitor;
+
+// Covers what says which messages are unfinished. It is cut to take four bytes in the row.
+static int32_t run_checksum(int64_t queue, int64_t segment, int64_t present) {
+    return (int32_t)XXH3_64bits((int64_t[]){queue, segment, present}, 3 * sizeof(int64_t));
+}
+
+static void call_run_checksum(sqlite3_context *call, int count, sqlite3_value **values) {
+    (void)count;
+    sqlite3_result_int(call,
+                       run_checksum(sqlite3_value_int64(values[0]), sqlite3_value_int64(values[1]),
+                                    sqlite3_value_int64(values[2])));
+}
+
+static void call_count_bits(sqlite3_context *call, int count, sqlite3_value **values) {
+    (void)count;
+    sqlite3_result_int(call, __builtin_popcountll((uint64_t)sqlite3_value_int64(values[0])));
+}
+
+bool ledger_add_functions(sqlite3 *db, fault *f) {
+    int flags = SQLITE_UTF8 | SQLITE_DETERMINISTIC | SQLITE_DIRECTONLY;
+    return (sqlite3_create_function(db, "moonbean_run_checksum", 3, flags, NULL, call_run_checksum,
+                                    NULL, NULL) == SQLITE_OK &&
+            sqlite3_create_function(db, "moonbean_count_bits", 1, flags, NULL, call_count_bits,
+                                    NULL, NULL) == SQLITE_OK) ||
+           query_fault(db, f);
+}
 
 ledger *ledger_open(store *s, fault *f) {
     sqlite3 *reader = store_connect(s, f);
@@ -178,8 +210,18 @@ static bool visit_queue(sqlite3_stmt *row, void *user) {
 
 static bool visit_run(sqlite3_stmt *row, void *user) {
     visitor *v = user;
-    return v->run(&(ledger_run){INT(0), INT(1), INT(2), (uint64_t)INT(3), INT(4), INT(5), INT(6)},
+    v->damaged = INT(7) != run_checksum(INT(0), INT(2), INT(3));
+    return !v->damaged &&
+           v->run(&(ledger_run){INT(0), INT(1), INT(2), (uint64_t)INT(3), INT(4), INT(5), INT(6)},
                   v->user);
+}
+
+static bool each_run(query_set *set, int statement, const query_argument *arguments,
+                     ledger_run_visitor *visit, void *user, fault *f) {
+    visitor v = {.run = visit, .user = user};
+    return query_each(set, statement, arguments, visit_run, &v, f) &&
+           (!v.damaged ||
+            fault_set(f, FAULT_DAMAGED, "the database's record of a queue is damaged"));
 }
 
 static bool visit_retry(sqlite3_stmt *row, void *user) {
@@ -190,37 +232,36 @@ static bool visit_retry(sqlite3_stmt *row, void *user) {
 }
 
 bool ledger_each_queue(ledger *l, ledger_queue_visitor *visit, void *user, fault *f) {
-    return query_each(l->reads, QUEUES, NULL, visit_queue, &(visitor){{.queue = visit}, user}, f);
+    return query_each(l->reads, QUEUES, NULL, visit_queue, &(visitor){.queue = visit, .user = user},
+                      f);
 }
 
 bool ledger_each_run(ledger *l, int64_t queue, int64_t first, int64_t end,
                      ledger_run_visitor *visit, void *user, fault *f) {
-    return query_each(l->reads, RUNS, Q_ARGS(Q_INT(queue), Q_INT(first), Q_INT(end)), visit_run,
-                      &(visitor){{.run = visit}, user}, f);
+    return each_run(l->reads, RUNS, Q_ARGS(Q_INT(queue), Q_INT(first), Q_INT(end)), visit, user, f);
 }
 
 bool ledger_each_retry(ledger *l, int64_t queue, int64_t first, int64_t end,
                        ledger_retry_visitor *visit, void *user, fault *f) {
     return query_each(l->reads, RETRIES, Q_ARGS(Q_INT(queue), Q_INT(first), Q_INT(end)),
-                      visit_retry, &(visitor){{.retry = visit}, user}, f);
+                      visit_retry, &(visitor){.retry = visit, .user = user}, f);
 }
 
 bool ledger_each_due_run(ledger *l, ledger_timer timer, int64_t until_ms, ledger_run_visitor *visit,
                          void *user, fault *f) {
-    return query_each(l->reads, DUE_RUNS + (int)timer, Q_ARGS(Q_INT(until_ms)), visit_run,
-                      &(visitor){{.run = visit}, user}, f);
+    return each_run(l->reads, DUE_RUNS + (int)timer, Q_ARGS(Q_INT(until_ms)), visit, user, f);
 }
 
 bool ledger_each_due_retry(ledger *l, int64_t after_ms, ledger_retry_visitor *visit, void *user,
                            fault *f) {
     return query_each(l->reads, DUE_RETRIES, Q_ARGS(Q_INT(after_ms)), visit_retry,
-                      &(visitor){{.retry = visit}, user}, f);
+                      &(visitor){.retry = visit, .user = user}, f);
 }
 
 bool ledger_each_holding_retry(ledger *l, int64_t after_ms, ledger_retry_visitor *visit, void *user,
                                fault *f) {
     return query_each(l->reads, HOLDING_RETRIES, Q_ARGS(Q_INT(after_ms)), visit_retry,
-                      &(visitor){{.retry = visit}, user}, f);
+                      &(visitor){.retry = visit, .user = user}, f);
 }
 
 bool ledger_next_due(ledger *l, ledger_timer timer, int64_t after_ms, int64_t *due_ms, fault *f) {
@@ -256,7 +297,7 @@ static bool visit_segment(sqlite3_stmt *row, void *user) {
 bool ledger_read_segment(ledger *l, int64_t id, ledger_segment_visitor *visit, void *user,
                          fault *f) {
     return query_each(l->reads, SEGMENT, Q_ARGS(Q_INT(id)), visit_segment,
-                      &(visitor){{.segment = visit}, user}, f);
+                      &(visitor){.segment = visit, .user = user}, f);
 }
 
 static bool note_charge(sqlite3_stmt *row, void *user) {
@@ -328,7 +369,8 @@ bool ledger_put_run(ledger *l, const ledger_run *row, fault *f) {
     return query_run(l->writes, PUT_RUN,
                      Q_ARGS(Q_INT(row->queue), Q_INT(row->key), Q_INT(row->segment),
                             Q_INT(row->present), Q_INT(row->oldest_ms), Q_INT(row->expires_ms),
-                            Q_INT(row->due_ms)),
+                            Q_INT(row->due_ms),
+                            Q_INT(run_checksum(row->queue, row->segment, (int64_t)row->present))),
                      f);
 }
 
@@ -367,8 +409,8 @@ static bool doom_run(const ledger_run *row, void *user) {
 
 bool ledger_erase_queue(ledger *l, int64_t queue, bool *gone, fault *f) {
     doomed_runs doomed = {.count = 0};
-    if (!query_each(l->writes, RUNS, Q_ARGS(Q_INT(queue), Q_INT(0), Q_INT(INT64_MAX)), visit_run,
-                    &(visitor){{.run = doom_run}, &doomed}, f))
+    if (!each_run(l->writes, RUNS, Q_ARGS(Q_INT(queue), Q_INT(0), Q_INT(INT64_MAX)), doom_run,
+                  &doomed, f))
         return false;
     for (size_t i = 0; i < doomed.count; i++)
         if (!ledger_put_run(l, &doomed.rows[i], f))

@@ -17,6 +17,11 @@ typedef struct ledger ledger;
 
 extern const char ledger_schema[];
 
+// What a row of moonbean_runs must have in its checksum, as SQL.
+#define LEDGER_RUN_CHECKSUM "moonbean_run_checksum(queue, segment, present)"
+// Defines that function on the connection, and moonbean_count_bits.
+bool ledger_add_functions(sqlite3 *db, fault *f);
+
 typedef struct {
     int64_t depth, delayed, retrying, expired, unwanted;
     int64_t position; // no run has a higher one
@@ -51,6 +56,7 @@ typedef struct {
 
 typedef enum { TIMER_DELAY, TIMER_EXPIRY, TIMER_RETRY, TIMER_COUNT } ledger_timer;
 
+// Reading a run that fails its checksum is FAULT_DAMAGED.
 // A visitor returns false to stop. It may read more through the ledger, by a different call.
 typedef bool ledger_queue_visitor(const ledger_queue *row, void *user);
 typedef bool ledger_run_visitor(const ledger_run *row, void *user);
@@ -83,6 +89,7 @@ bool ledger_each_holding_retry(ledger *l, int64_t after_ms, ledger_retry_visitor
                                fault *f);
 // The timer's first deadline after this time, or INT64_MAX.
 bool ledger_next_due(ledger *l, ledger_timer timer, int64_t after_ms, int64_t *due_ms, fault *f);
+// The highest id in use, even by a run whose segment has been lost.
 bool ledger_last_segment(ledger *l, int64_t *id, fault *f);
 // Nothing is visited if there is no such segment.
 bool ledger_read_segment(ledger *l, int64_t id, ledger_segment_visitor *visit, void *user,

@@ -27,6 +27,8 @@ bool query_fault(sqlite3 *db, fault *f) {
     int code = sqlite3_errcode(db) & 0xFF;
     if (code == SQLITE_FULL)
         return fault_set(f, FAULT_NO_SPACE, "the database's disk is full");
+    if (code == SQLITE_CORRUPT)
+        return fault_set(f, FAULT_DAMAGED, "the database file is damaged");
     if (code == SQLITE_IOERR && sqlite3_system_errno(db))
         return fault_set(f, FAULT_SYSTEM, "%s: %s", sqlite3_errmsg(db),
                          strerror(sqlite3_system_errno(db)));

@@ -43,9 +43,10 @@ static bool check(query_set *queries, bool *needs_creating, fault *f) {
                          application);
     if (!query_integer(queries, VERSION, NULL, &version, f))
         return false;
-    return version == FORMAT_VERSION ||
+    return (version >= 1 && version <= FORMAT_VERSION) ||
            fault_set(f, FAULT_INVALID,
-                     "its format is version %" PRId64 ", and this Moonbean reads version %d%s",
+                     "its format is version %" PRId64
+                     ", and this Moonbean reads up to version %d%s",
                      version, FORMAT_VERSION,
                      version > FORMAT_VERSION ? ": it needs a newer Moonbean" : "");
 }

@@ -5,7 +5,7 @@
 
 #include <sqlite3.h>
 
-// Reads only. `*needs_creating` is set for a file that may become ours: an empty one, or one that
-// has been given the outbox table.
+// Reads only, and accepts the earlier formats that upgrade.h knows. `*needs_creating` is set for a
+// file that may become ours: an empty one, or one that has been given the outbox table.
 bool schema_check(sqlite3 *db, bool *needs_creating, fault *f);
 bool schema_create(sqlite3 *db, fault *f);

@@ -85,7 +85,7 @@ end
 --- Starts the process, and does not wait for it.
 function Host:launch()
   local argv = joined(self.options.wrapper or {}, {
-    Host.executable, "run", "--conf", "moonbean.lua", "--db", self.db,
+    self.executable, "run", "--conf", "moonbean.lua", "--db", self.db,
     "--nng", self.nng_url, "--stomp", self.stomp_url, "--http", self.http_url,
   }, self.options.args or {})
   local process = system.spawn(argv, { cwd = self.dir, env = self.options.env })

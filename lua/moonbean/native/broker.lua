@@ -12,6 +12,7 @@
 ---| "over_quota"
 ---| "no_space"
 ---| "unavailable"
+---| "damaged"
 ---| "system"
 
 ---@class moonbean.Histogram

@@ -1,4 +1,4 @@
-#include "broker/dead_letter.h"
+#include "message/dead_letter.h"
 
 #include "base/clock.h"
 #include "base/utf8.h"

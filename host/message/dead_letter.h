@@ -3,6 +3,9 @@
 
 #include "message/draft.h"
 
+// Where what is found damaged on disk is set aside.
+#define DAMAGED_QUEUE "/queue/DLQ.moonbean_damaged"
+
 typedef struct {
     const char *destination; // canonical; NULL for DLQ.<the message's destination's name>
     const char *listener;
