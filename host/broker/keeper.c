@@ -14,11 +14,11 @@
 // While there is traffic it wakes on a tick, so that no arrival has to spend a system call on it.
 #define TICK_NS NS_PER_MS
 #define TICKING_FOR_NS (50 * NS_PER_MS)
-#define IDLE_SLEEP_MS 1000
+#define IDLE_SLEEP_MS 250
 // A handler that has promised to commit gets this long past the deadline to do so.
 #define GRACE_NS NS_PER_MS
 #define TIDY_AFTER_NS (1000 * NS_PER_MS)
-#define DISK_CHECK_NS (20 * NS_PER_MS)
+#define DISK_CHECK_MS 20
 // Between the steps of long chores, so that they take a small share of the lock and the writer.
 #define CHORE_PAUSE_NS (NS_PER_MS / 2)
 
@@ -35,6 +35,7 @@ typedef struct {
     int64_t active_ns, disk_checked_ns, tidied_ns;
     int64_t last_segment_id; // when the clock was saved
     clock_record clock;
+    bool halted, tending; // the store
 } watch;
 
 static bool read_clock(broker *b, clock_record *record, fault *f) {
@@ -75,15 +76,37 @@ static void watch_clock(broker *b, watch *w, int64_t now_ms) {
     broker_lock(b);
 }
 
-static void watch_disk(broker *b) {
+// Returns how many bytes of the reserve are missing.
+static uint64_t watch_disk(broker *b) {
+    bool spilling = store_spilling(b->store);
     bool tight = store_room(b->store, NULL) < b->disk_reserve_bytes;
-    bool low = tight && store_room(b->store, ledger_reader(b->ledger)) < b->disk_reserve_bytes;
+    uint64_t room_bytes = tight ? store_room(b->store, ledger_reader(b->ledger)) : UINT64_MAX;
+    // One huge statement is judged by what it leaves behind.
+    spilling |= store_spilling(b->store);
+    bool low = room_bytes < b->disk_reserve_bytes && (b->disk_low || !spilling);
     if (low && !b->disk_low)
         log_error("the database's disk is nearly full, so producers are refused");
     else if (b->disk_low && !low)
         log_info("the database's disk has room again");
     b->disk_low = low;
     scratch_spare_disk(b->scratch, tight);
+    return low ? b->disk_reserve_bytes - room_bytes : 0;
+}
+
+// A halted store is a stall that never ends: producers are refused, and nothing is delivered.
+static void watch_store(broker *b, watch *w) {
+    uint64_t missing_bytes = w->halted ? 0 : watch_disk(b);
+    fault f;
+    broker_unlock(b);
+    w->halted = !store_check_files(b->store, &f);
+    if (w->halted) {
+        broker_lock(b);
+        b->failing = true; // the store has logged it
+        pending_stall(b, &f);
+        broker_unlock(b);
+    }
+    w->tending = store_tend(b->store, missing_bytes);
+    broker_lock(b);
 }
 
 // The allocator keeps what a burst needed unless it is asked to give it back.
@@ -132,6 +155,10 @@ static int64_t sleep_ns(broker *b, const watch *w, int64_t now_ns, int64_t now_m
     b->keeper_ticking = now_ns - w->active_ns < TICKING_FOR_NS;
     if (b->keeper_ticking)
         return TICK_NS;
+    if (w->tending)
+        return DISK_CHECK_MS * NS_PER_MS;
+    if (w->halted)
+        return IDLE_SLEEP_MS * NS_PER_MS;
     if (b->stalled_until_ns)
         return b->stalled_until_ns - now_ns;
     int64_t due_in_ms = timer_next_ms(b) - now_ms;
@@ -151,11 +178,11 @@ static void *keep(void *user) {
             w.active_ns = now_ns;
         seen_segment_id = b->last_segment_id;
         b->keeper_ticking = true; // awake, so nobody need signal
-        if (now_ns - w.disk_checked_ns >= DISK_CHECK_NS) {
+        if (now_ns - w.disk_checked_ns >= DISK_CHECK_MS * NS_PER_MS) {
             w.disk_checked_ns = now_ns;
-            watch_disk(b);
+            watch_store(b, &w);
         }
-        if (b->stalled_until_ns && now_ns >= b->stalled_until_ns)
+        if (b->stalled_until_ns && now_ns >= b->stalled_until_ns && !w.halted)
             end_stall(b);
         if (commit_wanted(b, now_ns)) {
             broker_unlock(b);

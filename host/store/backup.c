@@ -73,7 +73,7 @@ static bool copy_pages(sqlite3 *source, const char *path, int file, fault *f) {
 }
 
 // Network file systems cannot rename without replacing, and some others cannot link.
-static bool publish(const char *partial, const char *target, fault *f) {
+bool backup_publish(const char *partial, const char *target, fault *f) {
     if (renameat2(AT_FDCWD, partial, AT_FDCWD, target, RENAME_NOREPLACE) != 0 &&
         (errno != EINVAL || link(partial, target) != 0))
         return system_fault(target, f);
@@ -90,9 +90,9 @@ static bool write_copy(sqlite3 *source, const char *target, uint64_t *size_bytes
     buffer partial = {0};
     buffer_printf(&partial, "%s.partial-XXXXXX%c", target, 0);
     int file = mkostemp(partial.ptr, O_CLOEXEC);
-    bool ok = file >= 0
-                  ? copy_pages(source, partial.ptr, file, f) && publish(partial.ptr, target, f)
-                  : system_fault(target, f);
+    bool ok = file >= 0 ? copy_pages(source, partial.ptr, file, f) &&
+                              backup_publish(partial.ptr, target, f)
+                        : system_fault(target, f);
     if (file >= 0) {
         *size_bytes = (uint64_t)lseek(file, 0, SEEK_END);
         close(file);

@@ -1,71 +1,116 @@
 #include "store/guard.h"
 
+#include "base/buffer.h"
+#include "store/wal_index.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
+#include <stddef.h>
+#include <stdlib.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // Every open WAL connection has a read lock on SQLite's 510 shared bytes. Ours covers the first
 // half, so a lock on the second half is somebody else's.
 #define SHARED_START 0x40000002
 #define SHARED_HALF 255
+// A host also locks the byte after those, which nobody can take away by deleting a file.
+#define HOST_BYTE (SHARED_START + 2 * SHARED_HALF)
 // The byte of the -shm file that its users lock.
 #define INDEX_IN_USE 128
+#define READ_LOCKS_START (offsetof(wal_index, locks) + WAL_FIRST_READ_LOCK)
 
-static int open_beside(const char *path, const char *suffix, int flags, fault *f) {
-    char name[PATH_MAX + 8];
-    snprintf(name, sizeof name, "%s%s", path, suffix);
-    int fd = open(name, flags | O_CLOEXEC, 0644);
-    if (fd < 0)
-        fault_set(f, FAULT_SYSTEM, "%s: %s", name, strerror(errno));
-    return fd;
+#define LOCK_FILE_FLAGS (O_RDWR | O_CREAT | O_CLOEXEC)
+#define LOCK_FILE_MODE 0644
+
+static bool open_file(guard *g, guarded_file file, const char *path, int flags, fault *f) {
+    static const char *const suffixes[] = {
+        [FILE_DATABASE] = "", [FILE_WAL] = "-wal", [FILE_INDEX] = "-shm", [FILE_LOCK] = "-lock"};
+    buffer name = {0};
+    buffer_printf(&name, "%s%s%c", path, suffixes[file], 0);
+    g->fds[file] = open(name.ptr, flags | O_CLOEXEC, LOCK_FILE_MODE);
+    if (g->fds[file] < 0) {
+        fault_set(f, FAULT_SYSTEM, "%s: %s", name.ptr, strerror(errno));
+        buffer_free(&name);
+        return false;
+    }
+    g->paths[file] = name.ptr;
+    return true;
+}
+
+static struct flock range(short type, off_t start, off_t length) {
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
 }
 
 static bool set_lock(int fd, short type, off_t start, off_t length) {
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
+    struct flock lock = range(type, start, length);
     return fcntl(fd, F_OFD_SETLKW, &lock) == 0;
 }
 
 bool guard_claim(guard *g, const char *path, fault *f) {
-    g->host_fd = open_beside(path, "-lock", O_RDWR | O_CREAT, f);
-    if (g->host_fd < 0)
+    if (!open_file(g, FILE_LOCK, path, LOCK_FILE_FLAGS, f) ||
+        !open_file(g, FILE_DATABASE, path, O_RDWR, f))
         return false;
-    if (flock(g->host_fd, LOCK_EX | LOCK_NB) == 0)
+    struct flock host = range(F_WRLCK, HOST_BYTE, 1);
+    if (flock(g->fds[FILE_LOCK], LOCK_EX | LOCK_NB) == 0 &&
+        fcntl(g->fds[FILE_DATABASE], F_OFD_SETLK, &host) == 0)
         return true;
     return errno == EWOULDBLOCK ? fault_set(f, FAULT_CONFLICT, "another host is using it")
                                 : fault_set(f, FAULT_SYSTEM, "%s", strerror(errno));
 }
 
-bool guard_hold(guard *g, const char *path, fault *f) {
-    g->database_fd = open_beside(path, "", O_RDONLY, f);
-    g->index_fd = open_beside(path, "-shm", O_RDONLY, f);
-    if (g->database_fd < 0 || g->index_fd < 0)
+bool guard_hold(guard *g, fault *f) {
+    const char *path = g->paths[FILE_DATABASE];
+    if (!open_file(g, FILE_WAL, path, O_RDONLY, f) || !open_file(g, FILE_INDEX, path, O_RDONLY, f))
         return false;
-    return (set_lock(g->database_fd, F_RDLCK, SHARED_START, SHARED_HALF) &&
-            set_lock(g->index_fd, F_RDLCK, INDEX_IN_USE, 1)) ||
+    return (set_lock(g->fds[FILE_DATABASE], F_RDLCK, SHARED_START, SHARED_HALF) &&
+            set_lock(g->fds[FILE_INDEX], F_RDLCK, INDEX_IN_USE, 1)) ||
            fault_set(f, FAULT_SYSTEM, "cannot lock it: %s", strerror(errno));
 }
 
+bool guard_renew_lock(guard *g) {
+    struct stat held, named;
+    if (fstat(g->fds[FILE_LOCK], &held) != 0 ||
+        (stat(g->paths[FILE_LOCK], &named) == 0 && named.st_ino == held.st_ino))
+        return false;
+    int fd = open(g->paths[FILE_LOCK], LOCK_FILE_FLAGS, LOCK_FILE_MODE);
+    if (fd < 0)
+        return false;
+    bool locked = flock(fd, LOCK_EX | LOCK_NB) == 0;
+    close(locked ? g->fds[FILE_LOCK] : fd);
+    if (locked)
+        g->fds[FILE_LOCK] = fd;
+    return locked;
+}
+
 bool guard_shared_with_others(const guard *g) {
-    struct flock probe = {.l_type = F_WRLCK,
-                          .l_whence = SEEK_SET,
-                          .l_start = SHARED_START + SHARED_HALF,
-                          .l_len = SHARED_HALF};
-    return fcntl(g->database_fd, F_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+    struct flock probe = range(F_WRLCK, SHARED_START + SHARED_HALF, SHARED_HALF);
+    return fcntl(g->fds[FILE_DATABASE], F_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+}
+
+pid_t guard_find_reader(const guard *g) {
+    struct flock probe = range(F_WRLCK, READ_LOCKS_START, WAL_READ_LOCKS);
+    if (fcntl(g->fds[FILE_INDEX], F_GETLK, &probe) != 0 || probe.l_type == F_UNLCK)
+        return 0;
+    return probe.l_pid > 0 ? probe.l_pid : -1;
+}
+
+bool guard_freeze(const guard *g, bool frozen) {
+    return set_lock(g->fds[FILE_INDEX], frozen ? F_RDLCK : F_UNLCK, READ_LOCKS_START,
+                    WAL_READ_LOCKS);
 }
 
 void guard_let_go(guard *g) {
-    if (g->database_fd >= 0)
-        set_lock(g->database_fd, F_UNLCK, SHARED_START, SHARED_HALF);
+    if (g->paths[FILE_DATABASE])
+        set_lock(g->fds[FILE_DATABASE], F_UNLCK, SHARED_START, SHARED_HALF);
 }
 
 void guard_close(guard *g) {
-    int fds[] = {g->index_fd, g->database_fd, g->host_fd};
-    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
-    *g = GUARD_NONE;
+    for (int file = 0; file < FILE_COUNT; file++) {
+        if (g->paths[file])
+            close(g->fds[file]);
+        free(g->paths[file]);
+    }
+    *g = (guard){0};
 }

@@ -5,17 +5,17 @@
 #include "base/memory.h"
 #include "base/restart.h"
 #include "store/checkpoint.h"
-#include "store/gather.h"
 #include "store/guard.h"
 #include "store/query.h"
+#include "store/rescue.h"
 #include "store/schema.h"
+#include "store/space.h"
+#include "store/vfs.h"
 
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <utlist.h>
 
 // Other programs poll for the write lock, at worst every 100 ms. While one has the file open the
@@ -26,9 +26,14 @@
 // For a while after one has written, the gaps come more often.
 #define GAP_EVERY_WHEN_WRITING_NS (GAP_EVERY_NS / 3)
 #define WRITING_REMEMBERED_NS (5000 * NS_PER_MS)
+#define QUOTE(text) #text
+#define TEXT_OF(macro) QUOTE(macro)
 #define BUSY_WARNING_TRIES 5000
 #define SAVEPOINT_MEMORY_BYTES (1 << 20)
 #define OPEN_TIMEOUT_MS 10000
+// Commits look after the WAL themselves, unless there has been none for this long.
+#define QUIET_NS (100 * NS_PER_MS)
+#define HELD_WAL_WARNING_NS (3000 * NS_PER_MS)
 
 enum { BEGIN, COMMIT, ROLLBACK, SAVEPOINT, RELEASE, ROLLBACK_TO, DATA_VERSION };
 
@@ -50,7 +55,12 @@ typedef struct waiter {
 
 struct store {
     guard guard;
-    atomic_bool stopping;
+    rescue *rescue;
+    read_gate *gate;
+    vfs_file *file; // the writer's
+    atomic_bool stopping, committing;
+    _Atomic uint64_t committed_bytes; // the file's size once the WAL has been copied into it
+    bool warned_of_held_wal;          // belongs to the thread that tends
 
     pthread_mutex_t lock; // guards this paragraph
     bool held;
@@ -61,9 +71,8 @@ struct store {
     sqlite3 *db;
     sql *sql;
     query_set *queries;
-    gather gather;
     checkpointer *checkpointer;
-    bool in_transaction, committing;
+    bool in_transaction, tending;
     int64_t began_ns, ended_ns, last_gap_ns, outside_write_ns;
     int64_t data_version;
 };
@@ -89,6 +98,9 @@ static int veto_commit(void *user) {
 
 static int wait_while_busy(void *user, int tries) {
     store *s = user;
+    // Only checkpoints come here at these times.
+    if (s->committing || s->tending)
+        return false;
     if (tries == BUSY_WARNING_TRIES)
         log_warn("another program has held the database's write lock for 5 s; commits wait for it");
     clock_sleep_ns(NS_PER_MS);
@@ -97,7 +109,8 @@ static int wait_while_busy(void *user, int tries) {
 
 static sqlite3 *connect_to(const char *path, int flags, fault *f) {
     sqlite3 *db = NULL;
-    if (sqlite3_open_v2(path, &db, flags | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE, NULL) !=
+    const char *vfs = flags & SQLITE_OPEN_READWRITE ? vfs_name() : NULL;
+    if (sqlite3_open_v2(path, &db, flags | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE, vfs) !=
         SQLITE_OK) {
         int cause = sqlite3_system_errno(db);
         fault_set(f, FAULT_SYSTEM, "%s", cause ? strerror(cause) : sqlite3_errmsg(db));
@@ -108,15 +121,31 @@ static sqlite3 *connect_to(const char *path, int flags, fault *f) {
     return db;
 }
 
-static sqlite3_file *wal_file(store *s) {
-    sqlite3_file *wal = NULL;
-    sqlite3_file_control(s->db, "main", SQLITE_FCNTL_JOURNAL_POINTER, &wal);
-    return wal;
+static sqlite3 *connect_again(store *s, int flags, const char *settings, fault *f) {
+    sqlite3 *db = connect_to(store_path(s), flags, f);
+    if (db && !query_script(db, settings, f)) {
+        sqlite3_close(db);
+        return NULL;
+    }
+    return db;
+}
+
+// SQLite answers with the mode that it is left in, and reports no error if that is another.
+static bool enter_wal_mode(store *s, fault *f) {
+    sqlite3_stmt *pragma = NULL;
+    bool answered =
+        (sqlite3_prepare_v2(s->db, "PRAGMA journal_mode = WAL", -1, &pragma, NULL) == SQLITE_OK &&
+         sqlite3_step(pragma) == SQLITE_ROW) ||
+        query_fault(s->db, f);
+    bool entered = answered && (bytes_equal(query_bytes(pragma, 0), BYTES("wal")) ||
+                                fault_set(f, FAULT_SYSTEM, "its file system cannot hold a WAL"));
+    return (sqlite3_finalize(pragma) == SQLITE_OK || query_fault(s->db, f)) && entered;
 }
 
 // A commit that was killed before its fsync is readable now, but would not survive a power cut.
 static bool sync_what_was_left(store *s, fault *f) {
-    sqlite3_file *wal = wal_file(s);
+    sqlite3_file *wal = NULL;
+    sqlite3_file_control(s->db, "main", SQLITE_FCNTL_JOURNAL_POINTER, &wal);
     if (wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL) != SQLITE_OK)
         return fault_set(f, FAULT_SYSTEM, "cannot sync its WAL");
     // After a failed fsync the kernel may have given up on those pages, so write them again. A full
@@ -132,27 +161,53 @@ static bool prepare_file(store *s, fault *f) {
         return fault_set(f, FAULT_INVALID, "the database must be a file");
     bool needs_creating = false;
     sqlite3_db_config(s->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    if (!schema_check(s->db, &needs_creating, f) || !guard_claim(&s->guard, store_path(s), f))
+    if (!rescue_look_for_copies(store_path(s), f) || !schema_check(s->db, &needs_creating, f) ||
+        !guard_claim(&s->guard, store_path(s), f))
         return false;
     sqlite3_db_config(s->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
-    return query_script(s->db,
-                        "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
+    return query_script(s->db, "PRAGMA synchronous = FULL", f) && enter_wal_mode(s, f) &&
+           query_script(s->db,
                         "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF;"
                         "PRAGMA temp_store = FILE; PRAGMA cache_size = -8192;"
-                        "PRAGMA journal_size_limit = 33554432",
+                        "PRAGMA journal_size_limit = " TEXT_OF(WAL_LIMIT_BYTES),
                         f) &&
            (!needs_creating || schema_create(s->db, f)) &&
            query_script(s->db, "SELECT * FROM moonbean_format", f) && sync_what_was_left(s, f) &&
-           guard_hold(&s->guard, store_path(s), f);
+           guard_hold(&s->guard, f);
+}
+
+static bool start_upkeep(store *s, fault *f) {
+    s->file = vfs_file_of(s->db);
+    // Reading opens its WAL now, while the name is sure to lead there.
+    sqlite3 *second = connect_again(s, SQLITE_OPEN_READWRITE,
+                                    "PRAGMA synchronous = FULL; PRAGMA user_version", f);
+    if (!second)
+        return false;
+    sqlite3_busy_timeout(second, 0);
+    s->checkpointer = checkpoint_attach(s->db, second, s->gate, f);
+    s->rescue = s->checkpointer ? rescue_open(&s->guard, f) : NULL;
+    return s->rescue != NULL;
+}
+
+static void note_committed_size(store *s) {
+    wal_header header = vfs_index(s->file).header;
+    s->committed_bytes = header.frames ? header.database_pages * wal_page_bytes(&header) : 0;
+}
+
+static void save_data(store *s, bool last_chance) {
+    // A commit that begins from now on fails its own check.
+    while (s->committing)
+        clock_sleep_ns(NS_PER_MS);
+    rescue_save(s->rescue, s->checkpointer, last_chance);
 }
 
 store *store_open(const char *path, fault *f) {
     store *s = NEW(store);
-    s->guard = GUARD_NONE;
+    s->gate = read_gate_new();
     pthread_mutex_init(&s->lock, NULL);
     fault cause = {0};
     s->db = connect_to(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &cause);
-    if (!s->db || !prepare_file(s, &cause)) {
+    if (!s->db || !prepare_file(s, &cause) || !start_upkeep(s, &cause)) {
         fault_set(f, cause.code, "cannot open the database %s: %s", path, cause.text);
         store_close(s);
         return NULL;
@@ -162,7 +217,7 @@ store *store_open(const char *path, fault *f) {
     sqlite3_commit_hook(s->db, veto_commit, s);
     sqlite3_busy_handler(s->db, wait_while_busy, s);
 
-    s->checkpointer = checkpoint_attach(s->db);
+    note_committed_size(s);
     s->sql = sql_attach(s->db);
     s->queries = query_open(s->db, statements, COUNT_OF(statements));
     return s;
@@ -171,14 +226,20 @@ store *store_open(const char *path, fault *f) {
 void store_close(store *s) {
     if (!s)
         return;
+    bool halted = s->rescue && !store_check_files(s, &(fault){0});
+    if (halted)
+        save_data(s, true);
     checkpoint_detach(s->checkpointer);
     query_close(s->queries);
     if (s->sql)
         sql_detach(s->sql);
-    guard_let_go(&s->guard);
+    // Folding the WAL away ends by deleting whichever files have its name and the index's.
+    if (!halted)
+        guard_let_go(&s->guard);
     sqlite3_close(s->db);
+    rescue_close(s->rescue);
     guard_close(&s->guard);
-    gather_free(&s->gather);
+    read_gate_free(s->gate);
     pthread_mutex_destroy(&s->lock);
     free(s);
 }
@@ -188,13 +249,19 @@ const char *store_path(const store *s) {
 }
 
 sqlite3 *store_connect(store *s, fault *f) {
-    sqlite3 *db = connect_to(store_path(s), SQLITE_OPEN_READONLY, f);
-    // Each commit empties a reader's cache, so a large one would be wasted.
-    if (db && !query_script(db, "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512", f)) {
-        sqlite3_close(db);
+    if (!store_check_files(s, f))
         return NULL;
-    }
-    return db;
+    // Each commit empties a reader's cache, so a large one would be wasted.
+    return connect_again(s, SQLITE_OPEN_READONLY,
+                         "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512", f);
+}
+
+read_gate *store_gate(store *s) {
+    return s->gate;
+}
+
+bool store_check_files(store *s, fault *f) {
+    return rescue_check(s->rescue, f);
 }
 
 void store_acquire(store *s) {
@@ -214,12 +281,16 @@ void store_acquire(store *s) {
     pthread_mutex_unlock(&s->lock);
 }
 
-bool store_borrow(store *s) {
+static bool take_if_free(store *s, bool in_transaction) {
     pthread_mutex_lock(&s->lock);
-    bool taken = !s->held && s->in_transaction;
+    bool taken = !s->held && s->in_transaction == in_transaction;
     s->held |= taken;
     pthread_mutex_unlock(&s->lock);
     return taken;
+}
+
+bool store_borrow(store *s) {
+    return take_if_free(s, true);
 }
 
 void store_release(store *s) {
@@ -271,6 +342,8 @@ bool store_begin(store *s, fault *f) {
     if (s->in_transaction)
         return !store_lost(s) ||
                fault_set(f, FAULT_SYSTEM, "a failed read rolled back the open transaction");
+    if (rescue_halted(s->rescue))
+        return store_check_files(s, f);
     bool left_gap = leave_gap(s);
     s->in_transaction = query_run(s->queries, BEGIN, NULL, f);
     s->began_ns = clock_monotonic_ns();
@@ -299,9 +372,15 @@ bool store_savepoint_end(store *s, bool keep, fault *f) {
 bool store_commit(store *s, fault *f) {
     int64_t since_ns = clock_monotonic_ns();
     s->committing = true;
-    gather_begin(&s->gather, wal_file(s));
+    // What happens to the files after this check might as well have happened after the confirms.
+    if (!store_check_files(s, f)) {
+        s->committing = false;
+        store_rollback(s);
+        return false;
+    }
+    vfs_set_committing(s->file, true);
     bool committed = query_run(s->queries, COMMIT, NULL, f);
-    gather_end(&s->gather);
+    vfs_set_committing(s->file, false);
     s->committing = false;
     if (!committed) {
         // A failed write leaves the WAL's commit record incomplete. After any other I/O error it
@@ -315,6 +394,7 @@ bool store_commit(store *s, fault *f) {
         store_rollback(s);
         return false;
     }
+    note_committed_size(s);
     s->in_transaction = false;
     s->ended_ns = clock_monotonic_ns();
     pthread_mutex_lock(&s->lock);
@@ -338,29 +418,60 @@ void store_stop_waiting(store *s) {
 }
 
 uint64_t store_room(store *s, sqlite3 *reader) {
-    static const char *const free_bytes[] = {
-        "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"};
-    struct statvfs disk;
-    if (statvfs(store_path(s), &disk) != 0)
-        return UINT64_MAX;
-    int64_t reusable = 0;
-    if (reader) {
-        fault ignored;
-        query_set *queries = query_open(reader, free_bytes, 1);
-        query_integer(queries, 0, NULL, &reusable, &ignored);
-        query_close(queries);
-    }
-    return disk.f_bavail * disk.f_frsize + (uint64_t)reusable;
+    return space_left(&s->guard, s->committed_bytes, reader);
 }
 
-static uint64_t size_of(const char *path) {
-    struct stat file;
-    return stat(path, &file) == 0 ? (uint64_t)file.st_size : 0;
+bool store_spilling(store *s) {
+    return vfs_spilling(s->file);
+}
+
+static bool tend_wal(store *s, uint64_t missing_bytes) {
+    uint64_t wal_bytes = space_used(&s->guard, FILE_WAL);
+    // A WAL of the usual size is kept unless it makes the difference, since handlers need it to
+    // drain a full disk.
+    bool needed = missing_bytes > 0 && missing_bytes <= wal_bytes;
+    if (!needed && wal_bytes <= WAL_LIMIT_BYTES && !checkpoint_emptying_ns(s->checkpointer))
+        return false;
+    if (!take_if_free(s, false))
+        return true;
+    s->tending = true;
+    bool more = (!needed && clock_monotonic_ns() - s->ended_ns < QUIET_NS) ||
+                checkpoint_empty_wal(s->checkpointer);
+    s->tending = false;
+    store_release(s);
+    return more;
+}
+
+static bool wal_is_held(store *s, fault *why) {
+    int64_t held_ns = checkpoint_emptying_ns(s->checkpointer);
+    if (held_ns >= HELD_WAL_WARNING_NS)
+        space_explain_wal(&s->guard, held_ns, checkpoint_failure(s->checkpointer), why);
+    return held_ns >= HELD_WAL_WARNING_NS;
+}
+
+bool store_tend(store *s, uint64_t missing_bytes) {
+    if (rescue_halted(s->rescue)) {
+        save_data(s, false);
+        return false;
+    }
+    if (guard_renew_lock(&s->guard))
+        log_warn("%s was deleted or replaced, and is locked again", s->guard.paths[FILE_LOCK]);
+    bool more = tend_wal(s, missing_bytes);
+    fault why;
+    bool held = wal_is_held(s, &why);
+    if (held && !s->warned_of_held_wal)
+        log_warn("%s", why.text);
+    else if (!held && s->warned_of_held_wal)
+        log_info("the WAL has been emptied");
+    s->warned_of_held_wal = held;
+    return more;
 }
 
 void store_read_status(store *s, store_status *out) {
-    out->file_bytes = size_of(store_path(s));
-    out->wal_bytes = size_of(sqlite3_filename_wal(store_path(s)));
+    out->file_bytes = space_used(&s->guard, FILE_DATABASE);
+    out->wal_bytes = space_used(&s->guard, FILE_WAL);
+    if (store_check_files(s, &out->halt))
+        wal_is_held(s, &out->held_wal);
     pthread_mutex_lock(&s->lock);
     out->commit_time = s->commit_time;
     out->writer_wait = s->writer_wait;

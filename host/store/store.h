@@ -4,6 +4,7 @@
 
 #include "base/fault.h"
 #include "base/histogram.h"
+#include "store/read_gate.h"
 #include "store/sql.h"
 
 #include <stdint.h>
@@ -17,6 +18,11 @@ void store_close(store *s);
 const char *store_path(const store *s);
 // Another connection, which reads committed data without the writer. The caller closes it.
 sqlite3 *store_connect(store *s, fault *f);
+// Reads that may be slow pass through it, so that together they cannot make the WAL grow for ever.
+read_gate *store_gate(store *s);
+// Fails if the database's files have been deleted, renamed, replaced or truncated. The store has
+// then halted: it commits nothing more. Each commit checks too, at the cost of a few system calls.
+bool store_check_files(store *s, fault *f);
 
 // Threads get the writer in the order they ask for it.
 void store_acquire(store *s);
@@ -46,12 +52,20 @@ void store_rollback(store *s);
 
 // Makes a waiting or later store_begin give up on other programs' locks, for shutdown.
 void store_stop_waiting(store *s);
-// The bytes that the file could still take: free disk space and, given a reader, its free pages.
+// The bytes that the file could still take: see space_left.
 uint64_t store_room(store *s, sqlite3 *reader);
+// Whether the open transaction has taken disk space that a rollback would give back at once.
+bool store_spilling(store *s);
+// For one thread to call a few times a second, holding no lock. It empties a WAL that is too long
+// or that takes up the `missing_bytes` of the disk's reserve, and saves the data of a halted store.
+// Returns whether to call again soon.
+bool store_tend(store *s, uint64_t missing_bytes);
 
 typedef struct {
     uint64_t file_bytes, wal_bytes;
     histogram commit_time, writer_wait;
+    // Why the store has halted, and what keeps the WAL growing. Each is left alone otherwise.
+    fault halt, held_wal;
 } store_status;
 
 void store_read_status(store *s, store_status *out);

@@ -1,0 +1,67 @@
+#include "store/space.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "store/query.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+uint64_t space_used(const guard *g, guarded_file file) {
+    struct stat status;
+    return fstat(g->fds[file], &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+// If they cannot be read there are none to count on.
+static uint64_t free_page_bytes(sqlite3 *reader) {
+    static const char *const free_bytes[] = {
+        "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"};
+    int64_t reusable = 0;
+    query_set *queries = query_open(reader, free_bytes, 1);
+    query_integer(queries, 0, NULL, &reusable, &(fault){0});
+    query_close(queries);
+    return (uint64_t)reusable;
+}
+
+uint64_t space_left(const guard *g, uint64_t committed_bytes, sqlite3 *reader) {
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    struct statvfs disk;
+    if (statvfs(g->paths[FILE_DATABASE], &disk) != 0 &&
+        fstatvfs(g->fds[FILE_DATABASE], &disk) != 0) {
+        if (!atomic_flag_test_and_set(&warned))
+            log_warn("diskReserve has no effect while free space cannot be measured: %s",
+                     strerror(errno));
+        return UINT64_MAX;
+    }
+    uint64_t free_bytes = disk.f_bavail * disk.f_frsize + (reader ? free_page_bytes(reader) : 0);
+    uint64_t owed_bytes = committed_bytes - MIN(committed_bytes, space_used(g, FILE_DATABASE));
+    return free_bytes - MIN(free_bytes, owed_bytes);
+}
+
+static void name_reader(pid_t pid, char *out, size_t size) {
+    char path[sizeof "/proc/-2147483648/comm"], name[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/comm", pid);
+    FILE *file = fopen(path, "re");
+    if (file && fgets(name, sizeof name, file))
+        snprintf(out, size, "process %d (%.*s)", pid, (int)strcspn(name, "\n"), name);
+    else
+        snprintf(out, size, "%s", pid ? "another program" : "a backup or a ctx.db:peek");
+    if (file)
+        fclose(file);
+}
+
+void space_explain_wal(const guard *g, int64_t held_ns, const char *failure, fault *why) {
+    char reader[64] = "";
+    if (!failure)
+        name_reader(guard_find_reader(g), reader, sizeof reader);
+    fault_set(why, FAULT_UNAVAILABLE,
+              "the WAL has reached %" PRIu64 " MiB, and for %" PRId64
+              " s it could not be emptied: %s%s",
+              space_used(g, FILE_WAL) >> 20, held_ns / (1000 * NS_PER_MS), reader,
+              failure ? failure : " has a read transaction open");
+}
