@@ -41,7 +41,8 @@ end
 local function stopped_with_backlog(apart)
   local host, messages = Host.start(), {}
   for number = 1, COUNT do
-    messages[number] = { "a", body(number), { ["dedup-id"] = number, delay = apart and 1 + number % 2 * 20 or nil } }
+    local delay = apart and 1 + number % 2 * 20 or nil
+    messages[number] = { "a", body(number), { ["dedup-id"] = number, delay = delay } }
   end
   host:send_all(messages)
   recorder.await_status(host, "a", { depth = COUNT, delayed = 0 })
@@ -100,7 +101,7 @@ describe("a damaged message", function()
   end)
 
   for way, look in pairs({
-    ["a remote consumer with a selector"] = function(host) stomp.connect(host):subscribe("a", { selector = "x = 1" }) end,
+    ["a selective consumer"] = function(host) stomp.connect(host):subscribe("a", { selector = "x = 1" }) end,
     browse = function(host) program.lacks(program.output(host:command({ "browse", "a", "--limit", "9" })), "9000") end,
     purge = function(host)
       program.output(host:command({ "purge", "a" }))
