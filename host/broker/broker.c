@@ -160,6 +160,8 @@ static bool send_all(broker *b, const submission *s, prescan *scans, fault *f) {
     if (s->dedup_id.ptr && route_seen(b, s->messages[0], s->dedup_id, false)) {
         for (size_t i = 0; i < s->message_count; i++)
             route_drop_duplicate(b, s->messages[i]);
+        if (s->repeated)
+            *s->repeated = true;
         return true;
     }
     if (!disk_accepts(b, f) ||

@@ -81,6 +81,7 @@ typedef struct {
     // Optional, and covers all the messages: if the first one's destination has seen this id within
     // the window, they are confirmed and dropped.
     bytes dedup_id;
+    bool *repeated; // optional: set to true, before broker_submit returns, if that is so
     // Optional. Called exactly once if the submission is accepted, after every earlier submission
     // is durable too; but at once if it holds only non-persistent messages.
     confirm *confirm;
