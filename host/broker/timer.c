@@ -17,6 +17,7 @@ typedef struct {
     int64_t now_ms;
     int64_t last_due_ms, next_due_ms;
     int done;
+    ARRAY(ledger_retry) due; // without their errors' text, which goes with the query
 } sweep;
 
 static bool hold(const ledger_retry *row, void *user) {
@@ -35,35 +36,48 @@ bool timer_load(broker *b, fault *f) {
     return ledger_each_holding_retry(b->ledger, b->horizon_ms, hold, b, f);
 }
 
-static bool release(const ledger_retry *row, void *user) {
+static bool collect_due(const ledger_retry *row, void *user) {
     sweep *s = user;
     // The horizon is a time, so a step cannot end among retries with the same one.
-    if (row->due_ms > s->now_ms || (s->done >= RETRIES_PER_STEP && row->due_ms > s->last_due_ms)) {
+    if (row->due_ms > s->now_ms ||
+        (s->due.count >= RETRIES_PER_STEP && row->due_ms > s->last_due_ms)) {
         s->next_due_ms = row->due_ms;
         return false;
     }
-    s->done++;
     s->last_due_ms = row->due_ms;
-    queue *q = queue_find_id(s->broker, row->queue);
-    if (!q)
-        return true;
-    run *r = run_resident(q, KEY_OF(row->place));
-    if (r)
-        r->waiting &= ~BIT(SLOT_OF(row->place));
-    view_offer(q, KEY_OF(row->place), BIT(SLOT_OF(row->place)));
-    view_release(q, row->group, row->holder, row->place);
+    ARRAY_PUSH(s->due, *row);
     return true;
 }
 
+static void release(broker *b, const ledger_retry *row) {
+    queue *q = queue_find_id(b, row->queue);
+    if (!q)
+        return;
+    run *r = run_resident(q, KEY_OF(row->place));
+    uint64_t bit = BIT(SLOT_OF(row->place));
+    // The row can be read before its commit is applied, while the message cannot yet be taken. That
+    // commit finds it behind the horizon, and releases it.
+    if (r && (r->taken & ~r->waiting & bit))
+        return;
+    if (r)
+        r->waiting &= ~bit;
+    view_offer(q, KEY_OF(row->place), bit);
+    view_release(q, row->group, row->holder, row->place);
+}
+
+// None is released unless the horizon moves past it, or its run would be read back as waiting.
 static void release_retries(broker *b, int64_t now_ms) {
     sweep s = {b, now_ms, .next_due_ms = INT64_MAX};
     fault f;
-    if (!ledger_each_due_retry(b->ledger, b->horizon_ms, release, &s, &f)) {
+    if (ledger_each_due_retry(b->ledger, b->horizon_ms, collect_due, &s, &f)) {
+        for (size_t i = 0; i < s.due.count; i++)
+            release(b, &s.due.items[i]);
+        b->horizon_ms = s.next_due_ms <= now_ms ? s.last_due_ms : now_ms;
+        b->due_ms[TIMER_RETRY] = s.next_due_ms;
+    } else {
         pending_stall(b, &f);
-        return;
     }
-    b->horizon_ms = s.next_due_ms <= now_ms ? s.last_due_ms : now_ms;
-    b->due_ms[TIMER_RETRY] = s.next_due_ms;
+    free(s.due.items);
 }
 
 static bool expire(const ledger_run *row, void *user) {
