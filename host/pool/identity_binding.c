@@ -87,7 +87,7 @@ static int drop_once_keys(lua_State *L) {
     fault f;
     bool ok = unit_write(&u, &f);
     if (ok && !once_drop_some(broker_store(u.broker), identity, &dropped, &f)) {
-        unit_lost(&u);
+        unit_assess(&u, HOSTS_STATEMENT, &f);
         unit_rollback(&u);
         ok = false;
     }
