@@ -7,11 +7,11 @@ import { messageList } from "./message_list.js";
 const quoted = (text) => `'${String(text).replaceAll("'", "''")}'`;
 
 // What was counted in the group, and nothing that has died since.
-function selection({ queue, listener, reason, lastTime, ids }) {
-  // No selector can spell a reason that was not text, so such a group goes a few letters at a time.
-  if (/[\0\uFFFD]/.test(reason)) return { queue, ids };
+function selection({ queue, listener, reason, lastTime, count: limit, letterIds }) {
+  // No selector can spell what was not text, so such a group goes a few letters at a time.
+  if (/[\0\uFFFD]/.test(reason + listener)) return { queue, ids: letterIds };
   const tests = [`deadLetterReason = ${quoted(reason)}`, `deadLetterListener = ${quoted(listener)}`];
-  return { queue, selector: [...tests, `deadLetterTime <= ${lastTime}`].join(" AND ") };
+  return { queue, selector: [...tests, `deadLetterTime <= ${lastTime}`].join(" AND "), limit };
 }
 
 export function deadLetters({ refresh }) {
@@ -20,6 +20,9 @@ export function deadLetters({ refresh }) {
   async function change(route, verb, args) {
     const result = await call(route, args);
     toast(`${verb} ${plural(result.count, "dead letter")}.`, result.count ? "good" : "bad");
+    if (result.skipped) {
+      toast(`${count(result.skipped)} cannot be retried: damaged, malformed, or from a subscription that is gone.`, "bad");
+    }
     await Promise.all([load(), refresh()]);
   }
   const retry = (label, args, kind) => button(label, () => change("dlq/retry", "Retried", args), kind);
@@ -27,8 +30,10 @@ export function deadLetters({ refresh }) {
     if (confirm(`Delete ${plural(number, "dead letter")} for good?`)) await change("dlq/drop", "Dropped", args);
   }, "danger");
 
-  function single({ queue, id }) {
-    return [retry("Retry this one", { queue, ids: [id] }), drop("Drop this one", { queue, ids: [id] }, 1)];
+  // A message's id would take the letters that its other subscriptions left, too.
+  function single({ queue, id, letterId }) {
+    const args = { queue, ids: [letterId ?? id], limit: 1 };
+    return [retry("Retry this one", args), drop("Drop this one", args, 1)];
   }
 
   function group(each) {

@@ -2,13 +2,14 @@
 import { call, token } from "./api.js";
 import { deadLetters } from "./dead_letters.js";
 import { button, card, field, form, h, notice, pill, update } from "./dom.js";
-import { compact, duration, size } from "./format.js";
+import { compact, duration, plural, size } from "./format.js";
 import * as history from "./history.js";
 import { messages } from "./messages.js";
 import { overview } from "./overview.js";
 import { send } from "./send.js";
 
 const POLL_MS = 1000;
+const DAMAGED_QUEUE = "/queue/DLQ.moonbean_damaged";
 // A page takes { status, argument, refresh } and returns { element, show }. `show` gets each status.
 const PAGES = new Map([["overview", overview], ["messages", messages], ["dead-letters", deadLetters], ["send", send]]);
 
@@ -48,6 +49,7 @@ function signIn(problem) {
 
 function showHost() {
   const dead = history.deadLetters(status);
+  const damaged = status.destinations.find(({ name }) => name === DAMAGED_QUEUE)?.depth;
   part("dead-count").hidden = dead === 0;
   update(part("dead-count"), compact(dead));
   update(part("host"),
@@ -56,6 +58,7 @@ function showHost() {
     token.get() && button("Sign out", async () => signIn()));
   update(part("alerts"),
     status.refusing && notice(`Producers are being refused: ${status.refusing}`, "bad"),
+    damaged > 0 && notice(`Found damaged on disk, and set aside among the dead letters: ${plural(damaged, "message")}.`, "bad"),
     status.errors.map((error) => notice(`The last reload failed: ${error}`, "bad")));
 }
 

@@ -27,7 +27,8 @@ function detail(message, actions) {
   return h("div", { class: "detail" },
     h("div", { class: "columns" },
       facts("Headers", [
-        ["id", message.id], ["destination", message.destination], ["contentType", message.contentType],
+        ["id", message.id], ["letterId", message.letterId],
+        ["destination", message.destination], ["contentType", message.contentType],
         ["priority", message.priority], ["deliveryMode", message.deliveryMode],
         ["deliveryCount", message.deliveryCount], ["correlationId", message.correlationId],
         ["replyTo", message.replyTo], ["type", message.type], ["groupId", message.groupId],

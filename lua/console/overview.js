@@ -49,6 +49,7 @@ function destinationTable(destinations) {
     return [
       queue.kind === "topic" ? text : link("messages", queue.name, text),
       queue.orphan && pill("orphan", "warn"),
+      queue.damaged > 0 && pill(`${count(queue.damaged)} damaged`, "bad"),
       queue.depth >= queue.maxDepth && pill("full", "bad"),
     ];
   };

@@ -90,7 +90,7 @@ function messages.fetch(host, route, query)
     query.limit = math.min(PAGE, limit - #found)
     local page = host:call(route, query)
     for _, message in ipairs(page.messages) do
-      found[#found + 1], seen[message.id] = message, true
+      found[#found + 1], seen[message.id], seen[message.letterId or message.id] = message, true, true
     end
     query.cursor = page.cursor
   until not query.cursor or #found >= limit

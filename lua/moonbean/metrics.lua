@@ -21,9 +21,9 @@ local OUTCOME_LABELS = { deadLettered = "dead_lettered", duplicates = "duplicate
 
 ---@type moonbean.Metric[]
 local HOST = {
-  { "ready", "gauge", "Whether every listener has loaded.", from = "ready" },
+  { "ready", "gauge", "Whether every listener has loaded, and producers are not refused.", from = "ready" },
   { "start_time_seconds", "gauge", "When the host started.", from = function(host) return host.startedAt / 1000 end },
-  { "refusing", "gauge", "Whether the disk makes the host refuse producers.",
+  { "refusing", "gauge", "Whether the database makes the host refuse producers.",
     from = function(host) return host.refusing ~= nil end },
   { "database_bytes", "gauge", "Size of the database file.", from = "databaseBytes" },
   { "wal_bytes", "gauge", "Size of the write-ahead log.", from = "walBytes" },
@@ -45,6 +45,7 @@ local DESTINATION = {
   { "orphan", "gauge", "Whether a durable subscription has no consumer.", from = "orphan" },
   { "dead_letters", "gauge", "Messages in a dead-letter queue.",
     from = function(queue) return queue.deadLetterQueue and queue.depth or nil end },
+  { "damaged_total", "counter", "Messages that were found damaged on disk.", from = "damaged" },
   { "enqueued_total", "counter", "Messages accepted.", from = "enqueued" },
   { "outcomes_total", "counter", "What became of messages and their deliveries.",
     outcomes = { "acknowledged", "failed", "deadLettered", "expired", "unwanted", "duplicates" } },

@@ -1,6 +1,7 @@
 local Browser = require("spec.support.browser")
 local Host = require("spec.support.host")
 local curl = require("spec.support.curl")
+local damage = require("spec.support.damaged_host")
 
 local TOKEN = "an-admin-token-for-specs"
 local MARKUP = [[<img src=x onerror="document.title='run'"><b id="markup">'&amp;]]
@@ -112,6 +113,41 @@ describe("the console", function()
     browser:accept_dialogue()
     browser:await("0 dead letters")
     assert.equal(0, host:depth("DLQ.orders"))
+  end)
+
+  it("drops one subscription's dead letter, and not the others of that message", function()
+    local function subscriber(why)
+      return ([[return {
+        activationConfig = { destinationLookup = "/topic/t", maxDeliveries = 1 },
+        onMessage = function() if not io.open("mended") then error(%q, 0) end end,
+      }]]):format(why)
+    end
+    start({ listeners = { a = subscriber("alpha"), b = subscriber("beta"), c = subscriber("gamma\255") } })
+    host:send("/topic/t", "shared")
+    host:eventually(function() return host:depth("DLQ.t") == 3 end)
+    host:write("mended", "")
+    browser:click("Dead letters")
+    local function group(reason)
+      return ("//*[@class='group'][.//code[contains(., '%s')]]"):format(reason)
+    end
+    browser:click("Drop", group("gamma"))
+    browser:accept_dialogue()
+    browser:await("2 dead letters")
+    browser:click("Show", group("beta"))
+    browser:click("shared", group("beta"))
+    browser:await("DL:")
+    browser:click("Drop this one")
+    browser:accept_dialogue()
+    host:eventually(function() return not browser:text():find("beta") end)
+    local left = curl.browse(host, "DLQ.t")
+    assert.same({ 1, "a" }, { #left, left[1].properties.deadLetterListener })
+  end)
+
+  it("warns of damaged messages", function()
+    host = damage.host_with_damaged_message("ledger")
+    browser:visit(host.http_url)
+    browser:await("Found damaged on disk, and set aside among the dead letters: 1 message.")
+    browser:await("1 damaged")
   end)
 
   it("sends a test message, and shows a refusal or a reply", function()

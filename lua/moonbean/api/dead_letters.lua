@@ -36,10 +36,15 @@ local function selection(request, args)
 end
 
 local function tally(group, message)
-  local time = tonumber(message.properties.deadLetterTime) or message.timestamp
+  -- Anybody may send a message with these properties, as text.
+  local time = message.properties.deadLetterTime
+  time = type(time) == "number" and time == time and time or message.timestamp
   group.count = group.count + 1
   group.firstTime, group.lastTime = math.min(group.firstTime or time, time), math.max(group.lastTime or time, time)
-  if #group.ids < IDS_SHOWN then table.insert(group.ids, message.id) end
+  if #group.ids >= IDS_SHOWN then return end
+  table.insert(group.ids, message.id)
+  -- A message that was merely sent with a dead letter's properties has only its own id.
+  table.insert(group.letterIds, message.letterId or message.id)
 end
 
 ---@param request moonbean.ApiRequest
@@ -50,7 +55,7 @@ function dead_letters.list(request, args)
     local reason = tostring(message.properties.deadLetterReason)
     local key = queue .. "\n" .. listener .. "\n" .. reason
     if not by_key[key] and #groups < GROUPS_KEPT then
-      by_key[key] = { queue = queue, listener = listener, reason = reason, count = 0, ids = {} }
+      by_key[key] = { queue = queue, listener = listener, reason = reason, count = 0, ids = {}, letterIds = {} }
       groups[#groups + 1] = by_key[key]
     end
     if by_key[key] then tally(by_key[key], message) end
@@ -73,18 +78,28 @@ function dead_letters.show(request, args)
   return scan.page(request, selection(request, args), args)
 end
 
----@param action "remove"|"retry"
-local function change(action)
-  return function(request, args)
-    local selected = selection(request, args)
-    if (args.all == true) == (args.ids ~= nil or args.selector ~= nil) then
-      reply.refuse("invalid", "choose the dead letters with ids or a selector, or else with all")
-    end
-    return scan.apply(request, selected, action, args)
+---@return moonbean.Selection
+local function chosen(request, args)
+  local selected = selection(request, args)
+  if (args.all == true) == (args.ids ~= nil or args.selector ~= nil) then
+    reply.refuse("invalid", "choose the dead letters with ids or a selector, or else with all")
   end
+  return selected
 end
 
-dead_letters.retry = change("retry")
-dead_letters.drop = change("remove")
+---@param request moonbean.ApiRequest
+function dead_letters.drop(request, args)
+  return scan.apply(request, chosen(request, args), "remove", args)
+end
+
+--- `skipped` counts the chosen letters that have nowhere to go back to.
+---@param request moonbean.ApiRequest
+function dead_letters.retry(request, args)
+  local selected = chosen(request, args)
+  local wanted = scan.walk(request, selected, { action = "remove", dryRun = true, limit = args.limit }, function() end)
+  local result = scan.apply(request, selected, "retry", args)
+  result.skipped = wanted > result.count and wanted - result.count or nil
+  return result
+end
 
 return dead_letters

@@ -141,7 +141,9 @@ end
 local function missing_ids(request, selection)
   local missing, found = reply.list(), {}
   if not selection.ids then return missing end
-  scan.each(request, selection, function(message) found[message.id] = true end)
+  scan.each(request, selection, function(message)
+    found[message.id], found[message.letterId or message.id] = true, true
+  end)
   for _, id in ipairs(selection.ids) do
     if not found[id] then missing[#missing + 1] = id end
   end
@@ -153,7 +155,7 @@ end
 ---@param selection moonbean.Selection
 ---@param action "remove"|"retry"
 ---@param args { limit: number?, dryRun: boolean? }
----@return { count: number, dryRun: boolean, missing: string[] }
+---@return { count: number, dryRun: boolean, missing: string[], skipped: number? }
 function scan.apply(request, selection, action, args)
   local missing = missing_ids(request, selection)
   local walk = { action = action, limit = args.limit, dryRun = args.dryRun == true }

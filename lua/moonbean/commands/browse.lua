@@ -21,6 +21,7 @@ local function show(reply)
   local now_ms = process.wall_ms()
   terminal.table({
     { "ID", "id" },
+    { "LETTER", "letterId", optional = true },
     { "AGE", function(message) return units.show_duration(math.max(0, now_ms - message.timestamp)) end },
     { "STATE", "state" },
     { "PRIORITY", "priority" },

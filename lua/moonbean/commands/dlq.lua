@@ -13,6 +13,7 @@ local function list(reply)
     { "LISTENER", "listener" },
     { "LAST", function(group) return group.lastTime and terminal.time(group.lastTime) end },
     { "EXAMPLE", function(group) return group.ids[1] end },
+    { "ITS LETTER", function(group) return group.letterIds[1] end },
     { "REASON", "reason", width = 200 },
   }, reply.groups)
   if reply.others > 0 then terminal.print("and %d with other reasons", reply.others) end
@@ -34,6 +35,7 @@ local function show(reply)
       properties.deadLetterTime = terminal.time(properties.deadLetterTime + 0)
     end
     terminal.print(index > 1 and "\n%s" or "%s", message.id)
+    field("letterId", message.letterId)
     field("queue", message.queue)
     field("timestamp", terminal.time(message.timestamp))
     for _, name in ipairs({ "priority", "correlationId", "replyTo", "type", "contentType", "groupId" }) do
@@ -48,9 +50,12 @@ local function show(reply)
   if reply.more then terminal.complain(messages.MORE) end
 end
 
+local SKIPPED = "%s cannot be retried: damaged, malformed, or from a subscription that is gone"
+
 local function changed(done, planned)
   return function(reply)
     terminal.print("%s %s", reply.dryRun and planned or done, terminal.count(reply.count, "dead letter"))
+    if reply.skipped then terminal.complain(SKIPPED:format(terminal.count(reply.skipped, "dead letter"))) end
   end
 end
 
@@ -68,8 +73,10 @@ return {
 list groups them by reason. show prints them whole, with their tracebacks. retry sends them back to
 the queue or subscription where they failed, with their attempts reset. drop deletes them.
 
-retry and drop need IDs, --selector or --all. A selector can test deadLetterReason,
-deadLetterListener, deadLetterTime and originalDestination.]],
+retry and drop need IDs, --selector or --all. A letter's own id (DL:...) means that letter alone. A
+message's id (ID:...) means all its letters: a topic's message leaves one for each subscription that
+failed. A selector can test deadLetterReason, deadLetterListener, deadLetterTime and
+originalDestination.]],
   arguments = { "list|show|retry|drop", "[ID...]" },
   options = remote.options({
     messages.SELECTOR,
@@ -89,6 +96,6 @@ deadLetterListener, deadLetterTime and originalDestination.]],
     local route, query = "dlq/" .. name, messages.choice(options, ids, { queue = options.queue, all = options.all })
     local reply = name == "show" and messages.fetch(host, route, query) or host:call(route, query)
     host:show(reply, action.show)
-    return nil, messages.missing(reply)
+    return ids[1] and reply.skipped and 1 or nil, messages.missing(reply)
   end,
 }

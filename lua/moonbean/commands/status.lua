@@ -2,6 +2,8 @@ local remote = require("moonbean.remote")
 local terminal = require("moonbean.terminal")
 local units = require("moonbean.units")
 
+local DAMAGED_QUEUE = "/queue/DLQ.moonbean_damaged"
+
 local function consumers(queue)
   local names = queue.consumers or {}
   if queue.orphan then return "none (orphan)" end
@@ -31,6 +33,7 @@ local SECTIONS = {
     { "UNMATCHED", "unmatched", optional = true },
     { "EXPIRED", "expired", optional = true },
     { "UNWANTED", "unwanted", optional = true },
+    { "DAMAGED", "damaged", optional = true },
     { "OLDEST", function(queue) return queue.oldestAgeMs and units.show_duration(queue.oldestAgeMs) end },
     { "TOPIC", "topic", optional = true },
     { "CONSUMERS", consumers },
@@ -69,6 +72,8 @@ local function concerns(status)
     add(queue.retrying > 0, "%s has %s in retry: %s", name, terminal.count(queue.retrying, "message"),
       queue.lastError or "the error is not known")
     add(queue.unmatched > 0, "%s has %s that no selector wants", name, terminal.count(queue.unmatched, "message"))
+    add(name == DAMAGED_QUEUE and queue.depth > 0, "%s found damaged on disk; moonbean dlq list --queue %s says where",
+      terminal.count(queue.depth, "message"), name)
     add(queue.maxDepth and queue.depth >= queue.maxDepth, "%s is full", name)
     add(queue.orphan, "%s is an orphan that goes on collecting messages; moonbean unsubscribe deletes it", name)
   end
