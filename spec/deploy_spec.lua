@@ -205,7 +205,8 @@ describe("a reload #concurrent", function()
     assert.equal(401, (host:request("GET", "/api/status")))
     host.token = "secret"
     assert.equal(1, host:destination("small").maxDepth)
-    assert.equal(202, (select(2, require("socket.http").request(webhook_url .. "/hook", "event"))))
+    require("socket.http").request(webhook_url .. "/hook", "event")
+    assert.equal(1, host:depth("hooks"))
   end)
 
   it("loses nothing, repeats nothing and drops no connection under load", function()

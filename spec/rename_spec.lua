@@ -108,6 +108,17 @@ describe("a renamed listener", function()
     assert.is_nil(host:destination("/subscription/new"))
   end)
 
+  it("keeps a subscription that is not durable through a reload", function()
+    local source = recorder("/topic/t", { activation = "subscriptionDurability = 'NonDurable'" })
+    local host = Host.start({ listeners = { old = source } })
+    host:json({ "pause", "old" })
+    host:send("/topic/t", "waits")
+    replace(host, "old", "new", source)
+    assert.same({ old = "removed", new = "added from old" }, reload(host))
+    host:json({ "resume", "new" })
+    host:eventually(function() return count(host, "waits") == 1 end)
+  end)
+
   it("keeps its inbound queue, and shows under its new name", function()
     local source = payer(".", { activation = "connectionFactoryLookup = 'drop', maxDeliveries = 1" })
     local host = Host.start({

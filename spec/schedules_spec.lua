@@ -133,6 +133,20 @@ describe("schedules", function()
     assert.is_true(count("<= max(%d, %d)") >= 1)
   end)
 
+  it("catch up once under a new name too, which a copy does not", function()
+    local yearly = { cron = "@yearly", destination = "years" }
+    local host = Host.start({ config = { schedules = { old = yearly } } })
+    host:eventually(function() return host:value("SELECT 1 FROM moonbean_values WHERE key GLOB 'sched*'") == 1 end)
+    host:stop()
+    host:query([[UPDATE moonbean_values SET value = '1000000000' || substr(CAST(value AS TEXT), 11)
+      WHERE key GLOB 'sched*']])
+    for _, plan in ipairs({ { new = yearly, twin = yearly }, { old = yearly } }) do
+      host:configure({ schedules = plan })
+      host:restart():reload()
+      assert.equal(1, host:depth("years"))
+    end
+  end)
+
   it("are checked with the configuration", function()
     local host = Host.new({ config = { schedules = { nightly = { cron = "0 25 * * *", destination = "a" } } } })
     local result = host:command({ "check", "--conf", "moonbean.lua" })

@@ -75,12 +75,13 @@ static listener *new_listener(pool *p, const char *name) {
     return l;
 }
 
-// The listener is new, or drained.
-static bool swap_in(runner *r, listener *l, script *s, bool paused, fault *f) {
+// The listener is new, or drained. So is `replaced`, which it may be.
+static bool swap_in(runner *r, listener *l, const listener *replaced, script *s, bool paused,
+                    fault *f) {
     pool *p = l->pool;
     consumer_options options = s->consumer;
     options.strict = s->max_session == 1;
-    options.replaces = l->consumer;
+    options.replaces = replaced ? replaced->consumer : NULL;
     options.ready = scheduler_ready;
     options.user = l;
     consumer *c = consumer_attach(p->services.broker, &options, f);
@@ -112,25 +113,35 @@ static listener *look_up(pool *p, const char *name, fault *f) {
     return l;
 }
 
+static listener *look_up_identity(pool *p, const char *identity) {
+    pthread_mutex_lock(&p->lock);
+    listener *l = p->listeners;
+    while (l && strcmp(l->script->identity, identity) != 0)
+        l = l->hh.next;
+    pthread_mutex_unlock(&p->lock);
+    return l;
+}
+
 bool pool_deploy(pool *p, script *s, bool paused, fault *f) {
     runner r = {0};
     runner_open(&r, &p->services);
     listener *running = look_up(p, s->consumer.name, f);
     listener *l = running ? running : new_listener(p, s->consumer.name);
+    listener *replaced = running ? running : look_up_identity(p, s->identity);
     bool pending, deployed = check_migrations(p, s, &pending, f);
-    if (deployed && running)
-        set_draining(l, true);
+    if (deployed && replaced)
+        set_draining(replaced, true);
     deployed = deployed && (!pending || migrate(p, s, f)) && instance_start(&r, s->loaded, f) &&
-               swap_in(&r, l, s, paused, f);
+               swap_in(&r, l, replaced, s, paused, f);
     if (!deployed) {
-        if (running)
-            set_draining(l, false);
-        else
+        if (replaced)
+            set_draining(replaced, false);
+        if (!running)
             free(l);
         retire(&r, s, NULL, s->loaded);
     }
     runner_close(&r);
-    return deployed;
+    return deployed && (replaced == running || pool_undeploy(p, replaced->name, f));
 }
 
 bool pool_undeploy(pool *p, const char *name, fault *f) {

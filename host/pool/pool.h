@@ -42,7 +42,8 @@ void pool_close(pool *p);
 bool pool_load(script *s, buffer *description, fault *f);
 // Frees a script that has not been deployed, whether or not it loaded.
 void pool_discard(script *s);
-// Takes the loaded script, whatever the result. After a failure the old version goes on.
+// Replaces the listener of that name, or else of that identity, if there is one. Takes the loaded
+// script, whatever the result. After a failure the old version goes on.
 bool pool_deploy(pool *p, script *s, bool paused, fault *f);
 bool pool_undeploy(pool *p, const char *name, fault *f);
 bool pool_pause(pool *p, const char *name, bool paused, fault *f);

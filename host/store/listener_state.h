@@ -1,4 +1,4 @@
-// Reads what the database holds for listeners, so that none of it is lost when one changes its name.
+// Reads what the database holds for listeners, so that a change of name loses none of it.
 #pragma once
 
 #include "store/query.h"

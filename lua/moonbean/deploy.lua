@@ -40,12 +40,12 @@ function Deployer:save()
   return ok, problem, code
 end
 
----@param each moonbean.Listener
----@return boolean
-function Deployer:is_paused(each)
-  local key = identities.pause_key(each.identity)
+-- Whether the listener is to start paused, or nil and why that is not known.
+local function recall_pause(self, each)
+  local key, read = identities.pause_key(each.identity), true
   local stored = self.unsaved[key]
-  if stored == nil then stored = broker.recall(self.broker, key) end
+  if stored == nil then read, stored = pcall(broker.recall, self.broker, key) end
+  if not read then return nil, "cannot read whether it is paused: " .. tostring(stored) end
   if stored then return stored == "true" end
   return not each.activation.deliveryActive
 end
@@ -64,7 +64,8 @@ function Deployer:set_paused(name, paused)
   local record = (paused or not each.activation.deliveryActive) and tostring(paused)
   -- It takes effect first, as a slow or full disk may be the very reason for it.
   local switch = paused and pool.pause or pool.resume
-  switch(self.pool, name)
+  each.paused = paused
+  assert(switch(self.pool, name))
   links.pause(each.identity, paused)
   self.unsaved[identities.pause_key(each.identity)] = record
   local ok, problem, code = self:save()
@@ -107,7 +108,8 @@ function Deployer:forget(name, failed)
   self.unsaved[identities.KEY], self.unsaved[identities.pause_key(record.identity)] = self.records, false
   local ok, problem, code = self:save()
   local subscription = record.subscription and known.state.queues["/subscription/" .. record.subscription]
-  return ok and { listener = name, onceKeys = count, subscription = subscription and record.subscription }, problem, code
+  if not ok then return nil, problem, code end
+  return { listener = name, onceKeys = count, subscription = subscription and record.subscription }
 end
 
 local function inputs_of(name, script, libs, config)
@@ -127,17 +129,31 @@ local function result_of(each, result)
   return { name = each.name, file = each.script.path, result = result, warnings = warnings, formerly = formerly }
 end
 
+local function running_as(self, identity)
+  for _, each in pairs(self.running) do
+    if each.identity == identity then return each end
+  end
+  return nil
+end
+
 local function start(self, each, hold)
-  local paused, loaded = self:is_paused(each), assert(each.loaded)
-  each.loaded = nil
-  local ok, problem = pool.deploy(self.pool, loaded, tables.merged(each.deployment, { paused = paused or hold }))
+  local loaded, ok = assert(each.loaded), nil
+  local paused, problem = recall_pause(self, each)
+  each.loaded, each.paused = nil, paused
+  if problem then
+    pool.discard(loaded)
+  else
+    ok, problem = pool.deploy(self.pool, loaded, tables.merged(each.deployment, { paused = paused or hold }))
+  end
   if not ok then return nil, listener.blame(each, assert(problem)) end
+  local replaced = running_as(self, each.identity)
+  if replaced then self.running[replaced.name] = nil end
   self.running[each.name] = each
   if hold and not paused then table.insert(self.held, each.name) end
   return true
 end
 
--- Brings back a listener that was removed to make way for itself under another name.
+-- Brings back a listener that was removed to make way for a version that then failed.
 local function restore(self, old)
   if listener.clash(old, self:listeners()) then return false end
   local script = old.script
@@ -145,14 +161,16 @@ local function restore(self, old)
   return old.loaded and start(self, old, true)
 end
 
--- Removes those that nothing replaces under both their name and their identity. Returns them by identity.
+-- Removes the listeners that the pool cannot simply replace: those with no successor, and those whose
+-- name goes to another identity or whose identity goes to a name in use. Returns them by identity.
 local function remove_departed(self, plan)
-  local remaining, removed = {}, {}
+  local identity_of, name_of, removed = {}, {}, {}
   for _, each in ipairs(tables.joined(plan.staying, plan.changed)) do
-    remaining[each.name] = each.identity
+    identity_of[each.name], name_of[each.identity] = each.identity, each.name
   end
-  for name, old in tables.sorted(self.running) do
-    if remaining[name] ~= old.identity then
+  for name, old in tables.sorted(plan.running) do
+    local next_name = name_of[old.identity]
+    if next_name ~= name and (not next_name or identity_of[name] or plan.running[next_name]) then
       assert(pool.undeploy(self.pool, name))
       removed[old.identity], self.running[name] = old, nil
     end
@@ -210,7 +228,7 @@ function Deployer:stage(found, config)
   for _, failure in ipairs(failures) do
     local new = failure.listener
     local old = removed[new.identity] or plan.before[new.script.path]
-    local kept = self.running[new.name] or old and removed[old.identity] and restore(self, old) and old
+    local kept = running_as(self, new.identity) or old and removed[old.identity] and restore(self, old) and old
     local name = (kept or new).name
     plan.failed[name] = new.script.path
     table.insert(results, { name = name, file = new.script.path, result = "failed", error = failure.problem,
@@ -219,7 +237,7 @@ function Deployer:stage(found, config)
   for _, each in ipairs(plan.unchanged) do
     table.insert(results, result_of(each, "unchanged"))
   end
-  for _, old in pairs(removed) do
+  for _, old in pairs(plan.running) do
     if not self.running[old.name] then
       self.inputs[old.name] = nil
       table.insert(results, result_of(old, "removed"))
@@ -232,7 +250,7 @@ end
 
 function Deployer:release()
   for _, name in ipairs(self.held) do
-    pool.resume(self.pool, name)
+    assert(pool.resume(self.pool, name))
   end
   self.held = {}
 end
@@ -242,7 +260,7 @@ end
 function Deployer:inbound()
   local list = {}
   for _, each in ipairs(self:listeners()) do
-    if each.activation.connectionFactoryLookup then list[#list + 1] = listener.inbound(each, self:is_paused(each)) end
+    if each.activation.connectionFactoryLookup then list[#list + 1] = listener.inbound(each, each.paused) end
   end
   return list
 end

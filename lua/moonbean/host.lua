@@ -56,7 +56,7 @@ function Host:scan()
   local found, problem, missing = sources.scan(directory)
   if missing and directory == "listeners" and not (self.deployer and next(self.deployer.running)) then
     log("warn", "there is no listeners directory; moonbean new NAME makes one", "directory", directory)
-    return { scripts = {}, libs = {} }
+    return { scripts = {}, libs = {}, warnings = {} }
   end
   return (must(found, problem))
 end
@@ -71,7 +71,7 @@ function Host:log_result(result)
     local each = self.deployer.running[result.name]
     log("info", "listener " .. result.result, "listener", result.name, "formerly", result.formerly, "destination",
       each.activation.destinationLookup, "maxSession", each.activation.maxSession,
-      "state", self.deployer:is_paused(each) and "paused")
+      "state", each.paused and "paused")
     for _, warning in ipairs(each.warnings) do
       log("warn", warning, "listener", result.name)
     end
@@ -103,7 +103,7 @@ function Host:deploy(found)
     names[each.identity] = each.name
   end
   self:publish({ loadErrors = load_errors, deadLetterQueues = dead_letter_queues, listenerNames = names })
-  self:warn(tables.joined(listener.review(listeners, self.config, self:failed()), warnings))
+  self:warn(tables.joined(found.warnings, listener.review(listeners, self.config, self:failed()), warnings))
   return results
 end
 
@@ -251,7 +251,7 @@ function Host:answer(request)
   if request.action == "reload" then return self:reload() end
   if request.action == "forget" then
     local forgotten, problem, code = self.deployer:forget(request.listener, self:failed())
-    if forgotten then log("info", "listener forgotten", "listener", request.listener, "onceKeys", forgotten.onceKeys) end
+    if forgotten then log("info", "listener forgotten", "listener", request.listener) end
     return { forgotten = forgotten, error = problem, code = code }
   end
   local paused = request.action == "pause"
@@ -265,8 +265,8 @@ function Host:serve(signals, requests)
   while true do
     self:watch_database()
     if process.monotonic_ms() >= (self.save_at_ms or 0) then self:save() end
-    local wait_ms = math.min(readiness.LOOK_EVERY_MS, self.timetable:tick() or math.huge,
-      watching and watching:wait_ms() or math.huge)
+    local edit_ms = watching and watching:wait_ms() or math.huge
+    local wait_ms = math.min(readiness.LOOK_EVERY_MS, self.timetable:tick(), edit_ms)
     local _, asked, edited = events.wait(wait_ms, signals, requests, watching and watching.descriptor)
     local caught = events.take_signals(signals)
     if caught.TERM or caught.INT then break end

@@ -24,6 +24,7 @@ local tables = require("moonbean.tables")
 ---@field activation moonbean.Activation
 ---@field deployment moonbean.Deployment
 ---@field warnings string[]
+---@field paused boolean? once it is deployed
 ---@field loaded moonbean.Script? for pool.deploy or pool.discard
 
 local listener = {}
@@ -83,7 +84,8 @@ function listener.identify(self, identity, holder)
   self.identity, self.adopted_holder = identity, holder
   self.activation.subscriptionName = self.given.subscriptionName or identity
   local source = source_of(self)
-  self.deployment = tables.merged(self.deployment, source, { identity = identity, holder = holder or holder_of(identity) })
+  local stored_as = { identity = identity, holder = holder or holder_of(identity) }
+  self.deployment = tables.merged(self.deployment, source, stored_as)
   self.queue = source.subscription and "/subscription/" .. source.subscription or source.destination
 end
 

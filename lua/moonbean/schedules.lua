@@ -2,6 +2,7 @@
 -- so each happens once whatever restarts come between.
 local broker = require("moonbean.native.broker")
 local cron = require("moonbean.cron")
+local crypto = require("moonbean.crypto")
 local failure = require("moonbean.failure")
 local json = require("moonbean.json")
 local process = require("moonbean.native.process")
@@ -18,8 +19,6 @@ local schedules = {}
 ---@field body string
 ---@field headers table<string, string>
 
--- The wall clock may be set meanwhile.
-local LONGEST_WAIT_MS = 60000
 local RETRY_MS = 1000
 -- A schedule that has run further ahead of the clock than this did so while the clock was wrong.
 local WRONG_CLOCK_SECONDS = 2 * 86400
@@ -66,6 +65,7 @@ end
 ---@field private broker moonbean.Broker
 ---@field private plan table<string, moonbean.Schedule>
 ---@field private due table<string, integer?> epoch seconds
+---@field private retry_at_ms number when those that are held up may try again
 local Timetable = {}
 Timetable.__index = Timetable
 
@@ -73,7 +73,7 @@ Timetable.__index = Timetable
 ---@param plan table<string, moonbean.Schedule>
 ---@return moonbean.Timetable
 function schedules.open(handle, plan)
-  return setmetatable({ broker = handle, plan = plan, due = {} }, Timetable)
+  return setmetatable({ broker = handle, plan = plan, due = {}, retry_at_ms = 0 }, Timetable)
 end
 
 local function firing(name, schedule, due)
@@ -86,31 +86,59 @@ local function firing(name, schedule, due)
   return { headers = headers, body = schedule.body }
 end
 
+-- Names a schedule by what it sends and when, which a rename leaves alone.
+local function content_key(schedule)
+  local content = table.concat({ schedule.cron, schedule.destination, schedule.body }, "\n")
+  return "schedule-contents/" .. crypto.hex(crypto.sha256(content))
+end
+
+--- The time up to which the schedule has run, under this name or one that is gone; nil if it is new or
+--- its times were edited. Raises if the database cannot be read.
+---@private
+---@return number?
+function Timetable:reached(name, schedule)
+  local own, expression = (broker.recall(self.broker, "schedules/" .. name) or ""):match("^(%d+) (.*)$")
+  local earlier, former = (broker.recall(self.broker, content_key(schedule)) or ""):match("^(%d+) (.*)$")
+  own = expression == schedule.cron and tonumber(own) or nil
+  if not former or self.plan[former] and content_key(self.plan[former]) == content_key(schedule) then return own end
+  return math.max(own or 0, assert(tonumber(earlier)))
+end
+
 --- Fires the schedule if it is due, once for however many times were missed.
 ---@private
----@return integer? due when it is next; nil if the commit failed
+---@return integer? due when it is next
+---@return string? problem
 function Timetable:advance(name, schedule, now)
-  local key, messages = "schedules/" .. name, {}
-  local reached, expression = (broker.recall(self.broker, key) or ""):match("^(%d+) (.*)$")
-  -- A new or edited schedule counts from now.
-  if expression == schedule.cron and tonumber(reached) <= now + WRONG_CLOCK_SECONDS then
-    local due = assert(cron.next(schedule.times, math.floor(tonumber(reached) or now)))
+  local read, reached = pcall(self.reached, self, name, schedule)
+  if not read then return nil, tostring(reached) end
+  local messages = {}
+  -- One that has reached no time counts from now.
+  if reached and reached <= now + WRONG_CLOCK_SECONDS then
+    local due = assert(cron.next(schedule.times, math.floor(reached)))
     if due > now then return due end
     messages[1] = firing(name, schedule, due)
   end
-  local done, problem = broker.commit(self.broker, messages, { [key] = ("%d %s"):format(now, schedule.cron) })
-  if not done then process.log("warn", "a schedule is held up", "schedule", name, "error", problem) end
-  return done and cron.next(schedule.times, now)
+  local done, problem = broker.commit(self.broker, messages, {
+    ["schedules/" .. name] = ("%d %s"):format(now, schedule.cron),
+    [content_key(schedule)] = ("%d %s"):format(now, name),
+  })
+  return done and cron.next(schedule.times, now), problem
 end
 
 --- Fires what is due.
----@return number? milliseconds until the next call is wanted; nil if there are no schedules
+---@return number milliseconds until the next is due. Call it far more often, as the clock may be set
 function Timetable:tick()
-  if not next(self.plan) then return nil end
-  local wait = LONGEST_WAIT_MS
+  local wait, may_retry = math.huge, process.monotonic_ms() >= self.retry_at_ms
   for name, schedule in tables.sorted(self.plan) do
     local now, due = math.floor(process.wall_ms() / 1000), self.due[name]
-    if not due or due <= now or due > now + WRONG_CLOCK_SECONDS then due = self:advance(name, schedule, now) end
+    if not due and may_retry or due and (due <= now or due > now + WRONG_CLOCK_SECONDS) then
+      local problem
+      due, problem = self:advance(name, schedule, now)
+      if problem then
+        process.log("warn", "a schedule is held up", "schedule", name, "error", problem)
+        self.retry_at_ms = process.monotonic_ms() + RETRY_MS
+      end
+    end
     self.due[name] = due
     wait = math.min(wait, due and math.max(0, due * 1000 - process.wall_ms()) or RETRY_MS)
   end

@@ -8,6 +8,7 @@ local files = require("moonbean.native.files")
 ---@class moonbean.Sources
 ---@field scripts moonbean.ListenerSource[] in the order of their names
 ---@field libs table<string, moonbean.Source> by module name
+---@field warnings string[] about directories of modules that could not be read
 
 local sources = {}
 
@@ -77,16 +78,18 @@ local function walk(directory, visit, found)
 end
 
 -- `inside` holds the directories above this one, which a symbolic link may lead back to.
-local function add_libs(libs, directory, prefix, visit, inside)
+local function add_libs(found, directory, prefix, visit, inside)
+  local libs = found.libs
   local real = files.resolve(directory) or directory
   if inside[real] then return end
   inside[real] = true
-  walk(directory, visit, function(path, name, kind, source, problem)
-    if kind == "directory" then return add_libs(libs, path, prefix .. name .. ".", visit, inside) end
+  local listed, why = walk(directory, visit, function(path, name, kind, source, problem)
+    if kind == "directory" then return add_libs(found, path, prefix .. name .. ".", visit, inside) end
     -- A module that cannot be read fails only the listeners that require it.
     libs[prefix .. name] = { path = path, source = source or ("error(%q, 0)"):format(problem) }
     if name == "init" and prefix ~= "" then libs[prefix:sub(1, -2)] = libs[prefix .. name] end
   end)
+  if not listed then table.insert(found.warnings, "cannot read the modules in " .. why) end
   inside[real] = nil
 end
 
@@ -98,16 +101,17 @@ end
 ---@return boolean? missing the directory does not exist
 function sources.scan(directory, visit)
   visit = visit or function() end
-  local scripts, libs = {}, {}
+  local scripts = {}
+  local found = { scripts = scripts, libs = {}, warnings = {} }
   local ok, problem, number = walk(directory:match("^(.*[^/])") or "/", visit, function(path, name, kind, source, why)
     if kind == "script" then
       scripts[#scripts + 1] = { name = name, path = path, source = source or "", error = why }
     elseif name == "lib" then
-      add_libs(libs, path, "", visit, {})
+      add_libs(found, path, "", visit, {})
     end
   end)
   if not ok then return nil, "cannot read the listeners directory " .. problem, number == files.MISSING end
-  return { scripts = scripts, libs = libs }
+  return found
 end
 
 return sources

@@ -37,7 +37,8 @@ local function check_listeners(settings, report)
     record(each.name, each.script.path, problem, each)
   end
   table.sort(report.listeners, function(a, b) return a.file < b.file end)
-  report.warnings = json.array(tables.joined(listener.review(loaded, settings, failed), plan.known:warnings(loaded, failed)))
+  report.warnings = json.array(tables.joined(found.warnings, listener.review(loaded, settings, failed),
+    plan.known:warnings(loaded, failed)))
   if not found.scripts[1] then table.insert(report.warnings, settings.listenersDirectory .. " holds no listener") end
   return next(failed) == nil
 end

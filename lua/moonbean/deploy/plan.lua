@@ -40,7 +40,8 @@ function Plan:fail(script, new, problem)
   if old then table.insert(self.staying, old) end
   local name = old and old.name or script.name
   self.failed[name] = script.path
-  table.insert(self.failures, { name = name, file = script.path, result = "failed", error = problem, kept = old ~= nil })
+  local result = { name = name, file = script.path, result = "failed", error = problem, kept = old ~= nil }
+  table.insert(self.failures, result)
 end
 
 -- Loads what has changed. A file that ran before comes first, so that a copy cannot take its name.
@@ -68,7 +69,8 @@ function Plan:admit()
   for _, old in pairs(self.running) do
     leaving[old.identity] = true
   end
-  local problems = match.assign(self.known, candidates, { staying = self.staying, failed = self.failed, leaving = leaving })
+  local cast = { staying = self.staying, failed = self.failed, leaving = leaving }
+  local problems = match.assign(self.known, candidates, cast)
   self.changed = {}
   for _, each in ipairs(candidates) do
     local problem = problems[each] or self:clash(listener.clash, each, self.changed)

@@ -96,8 +96,8 @@ function pool.load(source) end
 ---@param script moonbean.Script
 function pool.discard(script) end
 
---- Adds a listener, or replaces the one of that name: drain, migrate, onStart, swap, the old onStop.
---- After a failure the old version goes on. It takes the script, whatever the result.
+--- Adds a listener, or replaces the one of that name, or else of that identity: drain, migrate, onStart,
+--- swap, the old onStop. After a failure the old version goes on. It takes the script, whatever the result.
 ---@param handle moonbean.Pool
 ---@param script moonbean.Script
 ---@param deployment moonbean.Deployment
