@@ -11,7 +11,7 @@ set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 option(MOONBEAN_WERROR "Treat compiler warnings as errors" OFF)
-option(MOONBEAN_SHARED "Link SQLite, LuaJIT and yajl as shared libraries, at some cost in speed" OFF)
+option(MOONBEAN_SHARED "Link SQLite and yajl as shared libraries, at some cost in speed" OFF)
 set(MOONBEAN_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
 
 add_compile_definitions(_GNU_SOURCE)
@@ -35,11 +35,12 @@ find_package(Threads REQUIRED)
 find_package(nng REQUIRED)
 find_program(LUAJIT luajit REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libxxhash openssl libevent)
-# Every message runs through these three, and their archives are faster than their shared libraries.
+include(cmake/luajit.cmake)
+# Every message runs through these two, and their archives are faster than their shared libraries.
 # Sanitizers' suppressions go by the name of a shared library.
-pkg_check_modules(HOT REQUIRED luajit sqlite3 yajl)
+pkg_check_modules(HOT REQUIRED sqlite3 yajl)
 if(NOT MOONBEAN_SHARED AND NOT MOONBEAN_SANITIZE)
-  set(HOT_LINK_LIBRARIES -l:libluajit-5.1.a -l:libsqlite3.a -l:libyajl_s.a)
+  set(HOT_LINK_LIBRARIES -l:libsqlite3.a -l:libyajl_s.a)
 endif()
 find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
@@ -60,8 +61,8 @@ add_custom_command(OUTPUT embedded.c
 add_library(host STATIC ${sources} embedded.c)
 target_include_directories(host PUBLIC host ${HOT_INCLUDE_DIRS} ${CURL_INCLUDE_DIRS})
 target_compile_definitions(host PUBLIC MOONBEAN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(host PUBLIC ${HOT_LINK_LIBRARIES} PkgConfig::LIBRARIES nng::nng ${HTTP_PARSER}
-  Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(host PUBLIC luajit ${HOT_LINK_LIBRARIES} PkgConfig::LIBRARIES nng::nng
+  ${HTTP_PARSER} Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_executable(moonbean host/program/main.c)
 target_link_libraries(moonbean PRIVATE host)

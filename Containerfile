@@ -6,7 +6,8 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY dev packages.txt ./
 COPY scripts scripts
-RUN ./dev setup build package
+COPY patches patches
+RUN ./dev setup build package && scripts/luajit-prefix
 COPY . .
 RUN ./dev package
 

@@ -11,6 +11,7 @@ install(CODE "
 install(FILES ${CMAKE_BINARY_DIR}/moonbean.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 file(READ LICENSE licence)
+file(READ ${LUAJIT_PREFIX}/COPYRIGHT luajit_licence)
 configure_file(packaging/copyright.in copyright @ONLY)
 
 install(TARGETS moonbean)

@@ -1,6 +1,7 @@
 #include "runtime/runtime.h"
 
 #include "runtime/embedded.h"
+#include "runtime/luajit_check.h"
 
 #include <lualib.h>
 
@@ -30,6 +31,7 @@ static int search_embedded(lua_State *L) {
 
 void runtime_open(lua_State *L) {
     luaL_openlibs(L);
+    luajit_check(L);
     lua_getglobal(L, "table");
     lua_getfield(L, -1, "insert");
     lua_getglobal(L, "package");

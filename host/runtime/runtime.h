@@ -8,7 +8,8 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-// Opens the standard library, and lets `require` find the embedded modules first.
+// Opens the standard library, and lets `require` find the embedded modules first. Raises on a
+// LuaJIT that is not ours.
 void runtime_open(lua_State *L);
 // A file below lua/, or an absent string. Does not raise.
 bytes runtime_file(bytes path);
