@@ -1,5 +1,6 @@
 local Host = require("spec.support.host")
 local json = require("dkjson")
+local socket = require("socket")
 local system = require("spec.support.system")
 
 -- Makes the request that the message describes, and records the reply or the error.
@@ -18,9 +19,10 @@ return {
 
 local calls = 0
 
-local function call(host, request)
+local function call(host, request, meanwhile)
   calls = calls + 1
   host:send("calls", request, { call = calls })
+  if meanwhile then meanwhile() end
   return (json.decode(host:eventually(function()
     return host:value(("SELECT result FROM results WHERE id = '%d'"):format(calls))
   end)))
@@ -99,6 +101,25 @@ describe("ctx.http", function()
     local problem = call(host, { url = ("http://me:secret@127.0.0.1:%d/?key=secret"):format(system.free_port()) }).error
     assert.matches("connect", problem)
     assert.not_matches("secret", problem)
+  end)
+
+  it("raises when the server hangs up among the headers", function()
+    local server = assert(socket.bind("127.0.0.1", 0))
+    system.defer(function() server:close() end)
+    server:settimeout(30)
+    for _, part in ipairs({ "HTTP/1.1 200 OK\r\n", "HTTP/1.1 200 OK\r\nX-A: b\r\nContent-Le" }) do
+      local reply = call(host, { url = "http://127.0.0.1:" .. select(2, server:getsockname()) }, function()
+        local connection = assert(server:accept())
+        repeat until assert(connection:receive()) == ""
+        connection:send(part)
+        connection:close()
+      end)
+      assert.same({ "string" }, { type(reply.error), reply.status })
+    end
+  end)
+
+  it("takes a whole number as a header's value", function()
+    assert.equal("12345678901234", echo({ headers = { ["x-id"] = 12345678901234 } }).headers["x-id"])
   end)
 
   it("verifies the certificate and its name", function()

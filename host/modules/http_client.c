@@ -28,6 +28,7 @@ struct http_client {
     CURL *handle; // it holds the open connections
     buffer body;
     buffer head; // the reply's header lines, each ending in a newline
+    bool head_ended;
     buffer joined;
     ARRAY(http_client_header) headers;
     const char *overflow; // which part of the reply was too large
@@ -156,7 +157,10 @@ static size_t receive_header(char *data, size_t size, size_t count, void *client
         return 0;
     if (bytes_start_with(line, BYTES("HTTP/"))) {
         c->head.len = 0; // what came before belonged to a proxy or to a 1xx reply
-    } else if (trimmed(line).len) {
+        c->head_ended = false;
+    } else if (trimmed(line).len == 0) {
+        c->head_ended = true;
+    } else {
         if (c->head.len && (data[0] == ' ' || data[0] == '\t'))
             c->head.ptr[c->head.len - 1] = ' '; // a folded line
         buffer_append(&c->head, trimmed(line));
@@ -267,6 +271,7 @@ bool http_client_send(http_client *c, const http_client_request *request, http_c
     if (c->body.capacity > KEPT_BODY_BYTES)
         buffer_free(&c->body);
     c->body.len = c->head.len = 0;
+    c->head_ended = false;
     c->overflow = NULL;
     c->error[0] = '\0';
 
@@ -279,6 +284,9 @@ bool http_client_send(http_client *c, const http_client_request *request, http_c
                          c->error[0] ? c->error : curl.curl_easy_strerror(code));
     long status = 0;
     curl.curl_easy_getinfo(c->handle, CURLINFO_RESPONSE_CODE, &status);
+    // libcurl takes a hang-up among the headers for the end of an empty body.
+    if (!c->head_ended || status < 200)
+        return fault_set(f, FAULT_UNAVAILABLE, "the reply ended before its headers did");
     split_headers(c);
     join_repeated_headers(c);
     *reply = (http_client_reply){(int)status, c->headers.items, c->headers.count,

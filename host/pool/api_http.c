@@ -1,6 +1,7 @@
 // `ctx.http`.
 #include "pool/api.h"
 #include "pool/plain.h"
+#include "runtime/int64.h"
 #include "runtime/runtime.h"
 
 #include <strings.h>
@@ -52,6 +53,7 @@ static void parse_headers(lua_State *L, parsed_request *p) {
             luaL_error(L, "a request can have at most %d headers", MOST_HEADERS);
         luaL_checkstack(L, LUA_MINSTACK, "ctx.http");
         bytes name = api_check_string(L, -2, "a header's name");
+        int64_to_text(L, -1);
         p->headers[p->request.header_count++] =
             (http_client_header){name, api_check_string(L, -1, name.ptr)};
         p->typed = p->typed || strcasecmp(name.ptr, "content-type") == 0;

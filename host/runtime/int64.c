@@ -1,6 +1,7 @@
 #include "runtime/int64.h"
 
 #include <lauxlib.h>
+#include <math.h>
 #include <string.h>
 
 // The C API can neither make cdata nor tell its type, so a Lua function does both. It returns a
@@ -33,11 +34,41 @@ static void *convert(lua_State *L, bool is_signed) {
     return lua_type(L, -1) == LUA_TYPE_CDATA ? (void *)lua_topointer(L, -1) : NULL;
 }
 
+// Pushes the weak table of the values of one type that are in use.
+static void push_living(lua_State *L, bool is_signed) {
+    if (!luaL_newmetatable(L, is_signed ? "moonbean.int64s" : "moonbean.uint64s"))
+        return;
+    lua_pushliteral(L, "v");
+    lua_setfield(L, -2, "__mode");
+    lua_pushvalue(L, -1);
+    lua_setmetatable(L, -2);
+}
+
+// The same bits as a double make a key that takes no memory of its own, but NaN cannot be one.
+static void push_key(lua_State *L, const void *integer) {
+    double key;
+    memcpy(&key, integer, sizeof key);
+    if (isnan(key))
+        lua_pushlstring(L, integer, sizeof key);
+    else
+        lua_pushnumber(L, key);
+}
+
+// A table tells cdata keys apart by address, so equal integers share one object.
 static void push_cdata(lua_State *L, bool is_signed, const void *integer) {
-    lua_pushnil(L);
-    void *cell = convert(L, is_signed);
-    if (cell)
-        memcpy(cell, integer, sizeof(int64_t));
+    luaL_checkstack(L, 4, "a 64-bit integer");
+    push_living(L, is_signed);
+    push_key(L, integer);
+    lua_rawget(L, -2);
+    if (lua_isnil(L, -1)) {
+        void *cell = convert(L, is_signed);
+        if (cell)
+            memcpy(cell, integer, sizeof(int64_t));
+        push_key(L, integer);
+        lua_pushvalue(L, -2);
+        lua_rawset(L, -4);
+    }
+    lua_remove(L, -2);
 }
 
 static bool read_cdata(lua_State *L, int index, bool is_signed, void *integer) {
@@ -70,4 +101,17 @@ void int64_push_unsigned(lua_State *L, uint64_t integer) {
 
 bool int64_read_unsigned(lua_State *L, int index, uint64_t *integer) {
     return read_cdata(L, index, false, integer);
+}
+
+bool int64_to_text(lua_State *L, int index) {
+    if (lua_type(L, index) == LUA_TNUMBER) {
+        double number = lua_tonumber(L, index);
+        if (!isfinite(number) || number != floor(number))
+            return false;
+        lua_pushnumber(L, number + 0.0); // which makes -0 the 0 that it equals
+        lua_replace(L, index < 0 ? index - 1 : index);
+    } else if (lua_type(L, index) != LUA_TYPE_CDATA) {
+        return false;
+    }
+    return lua_tostring(L, index) != NULL;
 }
