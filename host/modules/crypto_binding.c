@@ -9,7 +9,8 @@
 #define MAX_BYTES (1 << 30)
 #define MAX_RANDOM_BYTES 4096
 
-// Numbers are refused: their text has 14 digits, so it would silently stand for another value.
+// Numbers are refused: a fraction's text has 14 digits, so it could silently stand for another
+// value.
 static bytes check_string(lua_State *L, int index) {
     luaL_checktype(L, index, LUA_TSTRING);
     bytes text = runtime_check_bytes(L, index);

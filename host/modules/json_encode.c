@@ -11,6 +11,8 @@
 #include <stdlib.h>
 
 #define PATH_DEPTH 12
+// From here JavaScript writes an exponent too, and many parsers refuse so long an integer.
+#define EXPONENT_FROM 1e21
 
 // The tables that are being written, innermost first, and the place reached in each.
 typedef struct level {
@@ -128,6 +130,9 @@ static bool write_number(encoder *e, double real, const level *at) {
     int64_t integer;
     if (fabs(real) <= INT64_EXACT_MAX && int64_from_double(real, &integer))
         write_integer(e->out, integer);
+    else if (fabs(real) > INT64_EXACT_MAX && fabs(real) < EXPONENT_FROM)
+        // The point keeps it from being read back as a 64-bit integer.
+        buffer_printf(e->out, real >= -0x1p63 && real < 0x1p64 ? "%.0f.0" : "%.0f", real);
     else if (isfinite(real))
         buffer_append(e->out, decimal_write_double(real, digits));
     else if (e->style.lossy)

@@ -28,6 +28,7 @@ static value check_value(lua_State *L, int index) {
         return (value){VALUE_DOUBLE, .real = lua_tonumber(L, index)};
     if (lua_isboolean(L, index))
         return (value){VALUE_BOOLEAN, .boolean = lua_toboolean(L, index)};
+    luaL_checktype(L, index, LUA_TSTRING);
     return (value){VALUE_STRING, .text = runtime_check_bytes(L, index)};
 }
 

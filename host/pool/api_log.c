@@ -90,7 +90,7 @@ static size_t collect_fields(lua_State *L, runner *r, int table, log_field field
 
 static int log_at(lua_State *L, log_level level) {
     runner *r = handle_check(L, HANDLE_LOG);
-    if (!lua_isnumber(L, 2) && !has_own_text(L, 2))
+    if (!lua_isstring(L, 2) && !has_own_text(L, 2))
         api_check_string(L, 2, "ctx.log's text");
     bool has_fields = !lua_isnoneornil(L, 3);
     if (has_fields && !lua_istable(L, 3))

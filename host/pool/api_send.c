@@ -18,11 +18,8 @@ static void route_outside(draft *d, const char *connection) {
 // Each of these takes its value from the top of the stack.
 
 static void set_field(lua_State *L, runner *r, const char *name, int id) {
-    char digits[VALUE_TEXT_SIZE];
-    value number = {.type = VALUE_INTEGER};
-    bool numeric = lua_type(L, -1) != LUA_TSTRING && int64_read(L, -1, &number.integer);
-    draft_field(&r->draft, (field)id,
-                numeric ? value_text(number, digits) : api_check_string(L, -1, name));
+    int64_to_text(L, -1);
+    draft_field(&r->draft, (field)id, api_check_string(L, -1, name));
 }
 
 static value check_property(lua_State *L, const char *name) {
@@ -33,6 +30,8 @@ static value check_property(lua_State *L, const char *name) {
         return (value){VALUE_BOOLEAN, .boolean = lua_toboolean(L, -1)};
     if (int64_read(L, -1, &v.integer))
         return v;
+    if (lua_type(L, -1) == LUA_TYPE_CDATA && int64_to_text(L, -1)) // beyond a property's integers
+        return (value){VALUE_STRING, .text = runtime_check_bytes(L, -1)};
     if (lua_type(L, -1) != LUA_TNUMBER)
         luaL_error(L, "property '%s': expected a string, number, int64_t or boolean, got %s", name,
                    luaL_typename(L, -1));

@@ -50,9 +50,10 @@ static void prepare_state(instance *in, bool describe) {
     runtime_push_bytes(L, in->script->main.text);
     lua_pushstring(L, in->script->main.path);
     lua_pushcfunction(L, find_lib);
-    uint32_t seed = 0;
-    (void)!getrandom(&seed, sizeof seed, 0);
-    lua_pushnumber(L, seed);
+    uint64_t seed = 0;
+    if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
+        abort(); // every instance would draw the same numbers
+    lua_pushnumber(L, (double)seed);
     lua_pushboolean(L, describe);
 }
 

@@ -52,6 +52,11 @@ static bool refuse_value(lua_State *L, int index, sqlite3_stmt *statement, int p
         sql_error_set(error, code, "parameter %s: %s", name, sqlite3_errstr(code));
     else if (lua_type(L, index) == LUA_TNUMBER)
         sql_error_set(error, code, "parameter %s: SQLite cannot store NaN", name);
+    else if (lua_isstring(L, index))
+        sql_error_set(error, code,
+                      "parameter %s: expected an integer below 2^63, where SQLite's end; store %s "
+                      "as text, with tostring",
+                      name, lua_tostring(L, index));
     else
         sql_error_set(error, code,
                       "parameter %s: expected a string, number, int64_t, boolean or nil, got %s",
@@ -108,7 +113,10 @@ static void push_column(lua_State *L, sqlite3_stmt *row, int column) {
         break;
     default: {
         const char *content = sqlite3_value_blob(cell);
-        lua_pushlstring(L, content ? content : "", content ? (size_t)sqlite3_value_bytes(cell) : 0);
+        size_t length = (size_t)sqlite3_value_bytes(cell);
+        if (!content && length > 0) // NULL also stands for an empty value
+            luaL_error(L, "SQLite has no memory for a value of %d bytes", (int)length);
+        lua_pushlstring(L, content ? content : "", length);
     }
     }
 }

@@ -63,12 +63,12 @@
 ---@field timeToLive moonbean.Duration?
 ---@field deliveryDelay moonbean.Duration?
 ---@field deliveryMode moonbean.DeliveryMode?
----@field correlationId string?
+---@field correlationId string|integer|nil
 ---@field replyTo string?
 ---@field type string?
 ---@field contentType string?
----@field groupId string? one message of a group is handled at a time
----@field dedupId string? a repeat within the dedup window is dropped
+---@field groupId string|integer|nil one message of a group is handled at a time
+---@field dedupId string|integer|nil a repeat within the dedup window is dropped
 ---@field connection string? sends to an outside system
 
 --- Parameters are positional, or one table for `:named` ones.
@@ -88,7 +88,7 @@
 ---@class moonbean.OutgoingRequest
 ---@field url string http or https
 ---@field method string? GET by default, or POST with a body
----@field headers table<string, string>?
+---@field headers table<string, string|integer>?
 ---@field body string|table|nil a table goes as JSON
 ---@field timeout moonbean.Duration?
 
