@@ -8,6 +8,7 @@
 
 ---@class moonbean.MessageListener
 ---@field name string? the file's name by default
+---@field identity string? what its once keys, pause and subscription are stored under; its first name by default
 ---@field activationConfig moonbean.ActivationConfig
 ---@field migrations table<string, string>? SQL by name; each runs once, in the order of the names
 ---@field onMessage fun(message: moonbean.Message, ctx: moonbean.Context): any
@@ -19,7 +20,7 @@
 ---@field destinationType "queue"|"topic"|string|nil from the name by default
 ---@field messageSelector string? such as "region = 'EU' AND amount > 100"
 ---@field subscriptionDurability "Durable"|"NonDurable"|nil Durable by default
----@field subscriptionName string? the listener's name by default
+---@field subscriptionName string? the listener's identity by default
 ---@field clientId string?
 ---@field shareSubscriptions boolean? lets several consumers share one subscription
 ---@field connectionFactoryLookup string? a connection in the configuration
