@@ -131,6 +131,13 @@ bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f) {
     return dropped && broker_submit_and_wait(b, &(submission){0}, f);
 }
 
+static bool fits_on_disk(broker *b, const submission *s, fault *f) {
+    size_t message_bytes = 0;
+    for (size_t i = 0; i < s->message_count; i++)
+        message_bytes += s->messages[i]->size;
+    return footprint_fits(b, NULL, message_bytes, f);
+}
+
 static bool disk_accepts(const broker *b, fault *f) {
     // Just after a failure, taking more would only fail the next commit, and the handlers with it.
     if (b->stalled_until_ns) {
@@ -164,7 +171,7 @@ static bool send_all(broker *b, const submission *s, prescan *scans, fault *f) {
             *s->repeated = true;
         return true;
     }
-    if (!disk_accepts(b, f) ||
+    if (!disk_accepts(b, f) || !fits_on_disk(b, s, f) ||
         (s->quota_bytes && !quota_admits(b, s->messages, s->message_count, s->quota_bytes, f)) ||
         !route_admit(b, s->messages, s->message_count, NULL, false, f))
         return false;

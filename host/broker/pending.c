@@ -63,6 +63,8 @@ void pending_stall(broker *b, const fault *f) {
     if (!b->failing)
         log_error("the database is failing, and the host will keep trying: %s", f->text);
     assert(f->code != FAULT_NONE);
+    if (f->code == FAULT_NO_SPACE)
+        b->found_full_ns = clock_monotonic_ns();
     b->failing = true;
     b->stall_cause = *f;
     b->stalled_until_ns = clock_monotonic_ns() + STALL_NS;

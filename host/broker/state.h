@@ -296,6 +296,7 @@ struct broker {
     atomic_bool promised;
     atomic_bool awaited; // somebody waits for the next commit
     atomic_bool congested;
+    _Atomic int64_t found_full_ns; // when a write last failed for want of space, or 0
 
     int64_t due_ms[TIMER_COUNT];
     int64_t horizon_ms;    // every retry due by then has been released

@@ -50,8 +50,10 @@ bool unit_write(unit *u, fault *f) {
         leave_writer(u);
         return false;
     }
-    if (store_begin(b->store, f) && store_savepoint(b->store, f))
+    if (store_begin(b->store, f) && store_savepoint(b->store, f)) {
+        u->footprint = footprint_begin(b);
         return true;
+    }
     if (store_in_transaction(b->store))
         undo_sql(u);
     broker_stall(b, f);
@@ -68,11 +70,17 @@ unit_loss unit_assess(unit *u, statement_owner owner, fault *why) {
         return LOST_STATEMENT;
     store *s = u->broker->store;
     int code = sqlite3_errcode(store_db(s)) & 0xFF;
+    bool write_failed = footprint_write_failed(&u->footprint);
     // SQLite commits nothing more of a transaction that has met damage.
     if (code == SQLITE_CORRUPT && owner == LISTENERS_STATEMENT)
         fault_set(&u->ruin, FAULT_INVALID, "a table or index is damaged in the database file");
+    else if (code == SQLITE_FULL && !write_failed)
+        fault_set(why, FAULT_INVALID,
+                  "the table has no rowid left: its AUTOINCREMENT has reached the largest integer");
     else if (code == SQLITE_CORRUPT || code == SQLITE_FULL || code == SQLITE_IOERR)
         query_fault(store_db(s), &u->ruin);
+    if (write_failed && owner == LISTENERS_STATEMENT)
+        footprint_blame(&u->footprint, &u->ruin);
     if (!u->ruin.code)
         return store_lost(s) ? LOST_TRANSACTION : LOST_STATEMENT;
     *why = u->ruin;
@@ -107,6 +115,18 @@ static bool sql_sound(const unit *u, fault *f) {
     return !broken || fault_set(f, FAULT_INVALID, "a deferred FOREIGN KEY constraint failed");
 }
 
+// Work with no delivery has nothing to charge, and can wait for room.
+static bool fits_on_disk(unit *u, fault *f) {
+    if (footprint_fits(u->broker, u->writing ? &u->footprint : NULL, u->send_bytes, f))
+        return true;
+    if (!u->delivery)
+        return false;
+    f->code = FAULT_TOO_LARGE;
+    if (u->writing)
+        u->ruin = *f; // only a whole rollback gives back what it has taken of the WAL
+    return false;
+}
+
 // A virtual table writes what it has held back now, and that can fail as a statement can.
 static bool release_savepoint(unit *u, fault *f) {
     if (store_savepoint_end(u->broker->store, true, f))
@@ -124,7 +144,7 @@ static bool keep(unit *u, bool settle, fault *f) {
     if (!sql_sound(u, f))
         return false;
     broker_lock(b);
-    bool kept = fresh(u, f) &&
+    bool kept = fresh(u, f) && fits_on_disk(u, f) &&
                 (u->sends.count == 0 || route_admit(b, u->sends.items, u->sends.count,
                                                     fl ? fl->run->queue : NULL, true, f)) &&
                 (!u->writing || release_savepoint(u, f));

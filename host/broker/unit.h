@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "broker/broker.h"
+#include "broker/footprint.h"
 
 typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
 
@@ -22,7 +23,8 @@ typedef struct {
     // Private.
     ARRAY(message *) sends;
     size_t send_bytes;
-    fault ruin; // why a failed statement has spoilt the group's transaction, if one has
+    footprint footprint; // while it holds the writer
+    fault ruin;          // why a failed statement has spoilt the group's transaction, if one has
 } unit;
 
 // Takes the writer and opens the savepoint, unless that is done. If this fails the delivery is not
@@ -35,9 +37,10 @@ unit_loss unit_assess(unit *u, statement_owner owner, fault *why);
 bool unit_send(unit *u, message *m, fault *f);
 // Ends the unit and its delivery, and frees the writer; the commit follows with the group's.
 // Only an acknowledgement keeps the work. Returns what became of the delivery, with the reason in
-// `f` where that differs from the verdict: FAILED for a broken deferred foreign key or lost
-// transaction, SNOOZED for a full destination, RETURNED if earlier work that it follows was undone
-// or the disk is full, and REJECTED for a failure on the last attempt.
+// `f` where that differs from the verdict: FAILED for a broken deferred foreign key, a lost
+// transaction or work too large for the disk, SNOOZED for a full destination, RETURNED if earlier
+// work that it follows was undone or the disk is full, and REJECTED for a failure on the last
+// attempt.
 outcome unit_settle(unit *u, const verdict *v, fault *f);
 // Commits the work so far and frees the writer, returning once it is on disk. The delivery stays in
 // flight. On failure the work is undone: FAULT_INVALID for the unit's own error, FAULT_FULL for a
