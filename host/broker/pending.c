@@ -58,9 +58,10 @@ void broker_stall(broker *b, const fault *f) {
 }
 
 void pending_stall(broker *b, const fault *f) {
-    if (f->code == FAULT_DAMAGED)
+    // A file that was truncated or replaced reads as damaged, and a restart would end its rescue.
+    if (f->code == FAULT_DAMAGED && store_check_files(b->store, &(fault){0}))
         restart_to_repair(b, f);
-    if (!b->failing)
+    if (!b->failing && store_check_files(b->store, &(fault){0}))
         log_error("the database is failing, and the host will keep trying: %s", f->text);
     assert(f->code != FAULT_NONE);
     if (f->code == FAULT_NO_SPACE)

@@ -60,6 +60,9 @@ static queue_status describe(const queue *q) {
 }
 
 void status_read_refusal(broker *b, fault *refusal) {
+    // The keeper may be waiting for the writer, and not have seen this yet.
+    if (!store_check_files(b->store, refusal))
+        return;
     broker_lock(b);
     if (b->disk_low)
         fault_set(refusal, FAULT_NO_SPACE, "the database's disk is nearly full");

@@ -78,9 +78,33 @@ static int db_value(lua_State *L) {
     return run_on_writer(L, SHAPE_VALUE);
 }
 
+// Takes db_peek's arguments. Its upvalue is where a statement's error goes.
+static int peek_protected(lua_State *L) {
+    runner *r = instance_of(L)->runner;
+    sql_error *error = lua_touserdata(L, lua_upvalueindex(1));
+    int results = run_statement(L, r, r->reader_sql, SHAPE_ROWS, error);
+    return results < 0 ? 0 : results;
+}
+
+// Waiting at the gate costs the call none of its time.
+static int peek_through_gate(lua_State *L, runner *r, bytes text, sql_error *error) {
+    lua_pushlightuserdata(L, error);
+    lua_pushcclosure(L, peek_protected, 1);
+    lua_insert(L, 1);
+    read_gate *gate = store_gate(store_of(r));
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    gated_read read = read_gate_enter(gate, text);
+    watch_mark(&r->watch, 0, WATCH_QUEUED);
+    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+    read_gate_leave(gate, &read);
+    if (status != 0)
+        return lua_error(L);
+    return lua_gettop(L) ? lua_gettop(L) : -1;
+}
+
 static int db_peek(lua_State *L) {
     runner *r = api_enter(L, HANDLE_DB);
-    api_check_string(L, 2, "the SQL");
+    bytes text = api_check_string(L, 2, "the SQL");
     // The work that sent this message, or that came before it in order, must be visible.
     if (!r->unit.writing)
         api_await_durable(L, r);
@@ -91,7 +115,8 @@ static int db_peek(lua_State *L) {
         r->reader_sql = sql_attach(r->reader);
     }
     sql_error error;
-    int results = run_statement(L, r, r->reader_sql, SHAPE_ROWS, &error);
+    int results = r->unit.writing ? run_statement(L, r, r->reader_sql, SHAPE_ROWS, &error)
+                                  : peek_through_gate(L, r, text, &error);
     return results < 0 ? handle_raise(L, sql_code_name(error.code), error.text) : results;
 }
 

@@ -226,6 +226,8 @@ static int status(lua_State *L) {
     runtime_set_number(L, "databaseBytes", (double)s->store.file_bytes);
     runtime_set_number(L, "walBytes", (double)s->store.wal_bytes);
     runtime_set_bytes(L, "refusing", s->refusal.code ? bytes_of(s->refusal.text) : NO_BYTES);
+    const fault *held = &s->store.held_wal;
+    runtime_set_bytes(L, "walHeld", held->code ? bytes_of(held->text) : NO_BYTES);
     runtime_set_histogram(L, "commitTime", &s->store.commit_time);
     runtime_set_histogram(L, "writerWait", &s->store.writer_wait);
     lua_createtable(L, (int)s->queues.count, 0);

@@ -49,6 +49,7 @@
 ---@field destinations moonbean.QueueStatus[]
 ---@field databaseBytes number
 ---@field walBytes number
+---@field walHeld string? what keeps the WAL from being emptied
 ---@field refusing string? why producers are being refused
 ---@field commitTime moonbean.Histogram
 ---@field writerWait moonbean.Histogram
