@@ -1,7 +1,9 @@
 #include "store/backup.h"
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/memory.h"
+#include "store/checkpoint.h"
 #include "store/migration.h"
 #include "store/outbox_table.h"
 #include "store/query.h"
@@ -16,6 +18,8 @@
 // Synced a little at a time, the copy never puts much in front of the host's own fsyncs.
 #define PAGES_PER_SYNC 1024
 #define BUSY_TIMEOUT_MS 5000
+#define WAL_WAIT_MS 3000
+#define WAL_POLL_MS 10
 #define SAMPLE_ROWS "1000"
 
 static bool system_fault(const char *path, fault *f) {
@@ -102,11 +106,30 @@ static bool write_copy(sqlite3 *source, const char *target, uint64_t *size_bytes
     return ok;
 }
 
+// The backup before this one may have made it long, and a host needs a moment to empty it.
+static void wait_for_short_wal(const char *source) {
+    buffer path = {0};
+    buffer_printf(&path, "%s-wal%c", source, 0);
+    struct stat wal;
+    for (int waited_ms = 0; waited_ms < WAL_WAIT_MS; waited_ms += WAL_POLL_MS) {
+        if (stat(path.ptr, &wal) != 0 || wal.st_size <= WAL_LIMIT_BYTES)
+            break;
+        clock_sleep_ns(WAL_POLL_MS * NS_PER_MS);
+    }
+    buffer_free(&path);
+}
+
 bool backup_write(const char *source, const char *target, uint64_t *size_bytes, fault *f) {
+    // Backups that overlapped would never let the WAL start again.
+    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+    if (!check_vacant(target, f))
+        return false;
+    pthread_mutex_lock(&one_at_a_time);
+    wait_for_short_wal(source);
     sqlite3 *db = NULL;
-    bool ok = check_vacant(target, f) && open_source(source, &db, f) &&
-              write_copy(db, target, size_bytes, f);
+    bool ok = open_source(source, &db, f) && write_copy(db, target, size_bytes, f);
     sqlite3_close(db);
+    pthread_mutex_unlock(&one_at_a_time);
     return ok;
 }
 
@@ -123,7 +146,14 @@ static const char *const sampled_objects[] = {
     " WHERE s.sql IS NOT NULL AND s.name NOT GLOB 'sqlite_*' AND t.type IS NOT 'shadow'"
     " ORDER BY s.type <> 'table', s.type = 'trigger', s.rowid"};
 
-static void copy_rows(sqlite3_stmt *object, sqlite3 *sample) {
+typedef struct {
+    sqlite3 *sample;
+    fault *fault;
+    bool failed;
+} sampling;
+
+// Fails only if the source cannot be read. A row that the sample will not take is left out.
+static bool copy_rows(sqlite3_stmt *object, sqlite3 *sample, fault *f) {
     const unsigned char *table = sqlite3_column_text(object, 1);
     const unsigned char *columns = sqlite3_column_text(object, 3);
     sqlite3_stmt *select = NULL, *insert = NULL;
@@ -139,30 +169,36 @@ static void copy_rows(sqlite3_stmt *object, sqlite3 *sample) {
     text = sqlite3_str_finish(builder);
     sqlite3_prepare_v2(sample, text, -1, &insert, NULL);
     sqlite3_free(text);
-    while (select && insert && sqlite3_step(select) == SQLITE_ROW) {
+    int result = SQLITE_DONE;
+    while (select && insert && (result = sqlite3_step(select)) == SQLITE_ROW) {
         for (int i = 0; i < sqlite3_column_count(select); i++)
             sqlite3_bind_value(insert, i + 1, sqlite3_column_value(select, i));
         sqlite3_step(insert);
         sqlite3_reset(insert);
     }
+    bool read = result == SQLITE_DONE || fault_set(f, FAULT_INVALID, "cannot read the table %s: %s",
+                                                   table, sqlite3_errstr(result));
     sqlite3_finalize(select);
     sqlite3_finalize(insert);
+    return read;
 }
 
 // An object that needs another program's functions or modules is left out: listeners cannot use it.
-static bool copy_object(sqlite3_stmt *object, void *sample) {
+static bool copy_object(sqlite3_stmt *object, void *user) {
+    sampling *s = user;
     const char *definition = (const char *)sqlite3_column_text(object, 0);
-    if (sqlite3_exec(sample, definition, NULL, NULL, NULL) == SQLITE_OK &&
+    if (sqlite3_exec(s->sample, definition, NULL, NULL, NULL) == SQLITE_OK &&
         sqlite3_column_int(object, 2))
-        copy_rows(object, sample);
-    return true;
+        s->failed = !copy_rows(object, s->sample, s->fault);
+    return !s->failed;
 }
 
 static bool fill_sample(const char *source, sqlite3 *sample, fault *f) {
     sqlite3 *db = NULL;
     bool ok = open_source(source, &db, f);
     query_set *queries = query_open(db, sampled_objects, COUNT_OF(sampled_objects));
-    ok = ok && query_each(queries, 0, NULL, copy_object, sample, f);
+    sampling s = {.sample = sample, .fault = f};
+    ok = ok && query_each(queries, 0, NULL, copy_object, &s, f) && !s.failed;
     query_close(queries);
     sqlite3_close(db);
     return ok;

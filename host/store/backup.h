@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 // Writes one committed state to a new, synced file. `target` appears whole or not at all, and is
-// never overwritten.
+// never overwritten. A process writes one at a time.
 bool backup_write(const char *source, const char *target, uint64_t *size_bytes, fault *f);
 // Gives a synced file its name for good, unless that is taken. The caller then unlinks `partial`.
 bool backup_publish(const char *partial, const char *target, fault *f);

@@ -338,10 +338,7 @@ static void notice_outside_writes(store *s) {
         s->outside_write_ns = clock_monotonic_ns();
 }
 
-bool store_begin(store *s, fault *f) {
-    if (s->in_transaction)
-        return !store_lost(s) ||
-               fault_set(f, FAULT_SYSTEM, "a failed read rolled back the open transaction");
+static bool open_transaction(store *s, fault *f) {
     if (rescue_halted(s->rescue))
         return store_check_files(s, f);
     bool left_gap = leave_gap(s);
@@ -350,6 +347,12 @@ bool store_begin(store *s, fault *f) {
     if (s->in_transaction && left_gap)
         notice_outside_writes(s);
     return s->in_transaction;
+}
+
+bool store_begin(store *s, fault *f) {
+    return (s->in_transaction || open_transaction(s, f)) &&
+           (!store_lost(s) ||
+            fault_set(f, FAULT_SYSTEM, "a failed read rolled back the open transaction"));
 }
 
 bool store_lost(store *s) {
@@ -383,10 +386,10 @@ bool store_commit(store *s, fault *f) {
     vfs_set_committing(s->file, false);
     s->committing = false;
     if (!committed) {
-        // A failed write leaves the WAL's commit record incomplete. After any other I/O error it
-        // may be whole, and only recovery can tell.
+        // A failed write leaves the WAL's commit record incomplete. After any other I/O error, or a
+        // lack of memory, it may be whole, and only recovery can tell.
         int code = sqlite3_extended_errcode(s->db);
-        if ((code & 0xFF) == SQLITE_IOERR && code != SQLITE_IOERR_WRITE) {
+        if (((code & 0xFF) == SQLITE_IOERR && code != SQLITE_IOERR_WRITE) || code == SQLITE_NOMEM) {
             log_error("restarting, because it is unknown whether a commit was written: %s",
                       f->text);
             restart_now();
