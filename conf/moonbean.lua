@@ -20,11 +20,13 @@ return {
   stomp = "tcp://127.0.0.1:61613", -- also tls+tcp://
   http = "http://127.0.0.1:7480", -- also https://
 
-  -- A POST to one of these paths becomes a message. They need no credentials, so they have a port
-  -- of their own, which opens with the first of them. Changing the port takes a restart.
+  -- A POST to one of these paths becomes a message. They need no user's token, so they have a
+  -- port of their own, which opens with the first of them. Changing the port takes a restart.
+  -- Anybody may post to an unverified path, so maxBytes bounds what it has on disk: 256MiB by default.
   webhookUrl = "http://127.0.0.1:7481",
   webhooks = {
-    -- ["/github"] = "github.events",
+    -- ["/github"] = { destination = "github.events", verify = "github", secret = "long and random" },
+    -- ["/forms"] = { destination = "forms", maxBytes = "64MiB" },
   },
 
   -- With any user, every client needs a token, on loopback too. MOONBEAN_TOKEN adds one admin.

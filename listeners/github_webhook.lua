@@ -1,4 +1,5 @@
--- Verifies GitHub's webhooks, and publishes each to /topic/github.EVENT. In the configuration:
+-- Verifies GitHub's webhooks, and publishes each to /topic/github.EVENT. The host can do the first
+-- itself, with verify = "github"; this shows how a listener verifies any sender. In the configuration:
 --   webhooks = { ["/github"] = "github-webhooks" },
 --   listeners = { github_webhook = { settings = { secret = os.getenv("GITHUB_WEBHOOK_SECRET") } } },
 local crypto = require("moonbean.crypto")

@@ -134,7 +134,8 @@ describe("the NNG port #concurrent", function()
       connection.socket:setoption("tcp-nodelay", true)
       for index = 1, 3 do
         local token = math.random(2) == 1 and "right" or "wrong"
-        local text = stomp.frame("CONNECT", { passcode = token }) .. send("cut", ("x"):rep(math.random(0, 2000) * round))
+        local body = ("x"):rep(math.random(0, 2000) * round)
+        local text = stomp.frame("CONNECT", { passcode = token }) .. send("cut", body)
         stream = stream .. packet(route, text)
         expected[index] = token == "right" and "RECEIPT" or "ERROR"
       end

@@ -23,10 +23,10 @@ describe("webhooks #concurrent", function()
   end)
 
   it("need no token, and turn headers into properties, less credentials", function()
-    local response = post("/shop/paid?token=secret", "{}", "X-Shop-Event: Order Paid  ", "Host: hooks.example",
+    local response = post("/shop/paid?shop=a%20b", "{}", "X-Shop-Event: Order Paid  ", "Host: hooks.example",
       "Content-Type: application/json", "User-Agent:", "Accept:", "Authorization: Basic secret", "Cookie: a=secret",
       "Proxy-Authorization: secret")
-    assert.equal(202, response.status)
+    assert.equal(200, response.status)
     local message = curl.browse(host, "paid")[1]
     assert.same({ response.json.id, "application/json" }, { message.id, message.contentType })
     assert.same({
@@ -34,19 +34,22 @@ describe("webhooks #concurrent", function()
       host = "hooks.example",
       ["content-type"] = "application/json",
       ["content-length"] = "2",
+      webhookMethod = "POST",
+      webhookPath = "/shop/paid",
+      webhookQuery = "shop=a%20b",
     }, message.properties)
   end)
 
   it("keep the body byte for byte, as one message", function()
     local body = "\239\187\191{}\r\n\r\n\0\255{}\n"
-    assert.equal(202, post("/raw", body, "Content-Type: application/jsonl", "Transfer-Encoding: chunked").status)
+    assert.equal(200, post("/raw", body, "Content-Type: application/jsonl", "Transfer-Encoding: chunked").status)
     local messages = curl.browse(host, "raw")
     assert.same({ 1, body }, { #messages, (mime.unb64(messages[1].bodyBase64)) })
   end)
 
   it("give the sender no say in how the message is delivered", function()
     for _ = 1, 2 do
-      assert.equal(202, post("/plain?delay=99999", "x", "Priority: u=1", "Persistent: false", "Destination: other",
+      assert.equal(200, post("/plain?delay=99999", "x", "Priority: u=1", "Persistent: false", "Destination: other",
         "Reply-To: other", "Delay: 99999", "Dedup-Id: a", "Idempotency-Key: a").status)
     end
     local message = curl.browse(host, "plain")[2]
@@ -59,6 +62,9 @@ describe("webhooks #concurrent", function()
       assert.equal(404, curl.request(address .. path, { body = "", token = host.token }).status, path)
     end
     assert.equal(405, post("/raw").status)
+    local before = host:depth("raw")
+    assert.equal(200, curl.request(address .. "/raw", { args = { "--head", "--output", "/dev/null" } }).status)
+    assert.equal(before, host:depth("raw"))
     assert.equal(413, post("/raw", ("x"):rep(1001)).status)
     assert.equal(403, post("/raw", "x", "Origin: " .. address).status)
   end)
@@ -66,8 +72,56 @@ describe("webhooks #concurrent", function()
   it("follow the configuration on a reload", function()
     host:configure(configuration({ ["/new"] = "new" }))
     host:reload()
-    assert.same({ 202, 404 }, { post("/new", "x").status, post("/raw", "x").status })
+    assert.same({ 200, 404 }, { post("/new", "x").status, post("/raw", "x").status })
     assert.equal(1, host:depth("new"))
+  end)
+end)
+
+describe("an unverified webhook whose messages are all rejected", function()
+  local MiB = 2 ^ 20
+
+  local function start(route)
+    local port = system.free_port()
+    local host = Host.start({
+      listeners = { strict = [[return {
+        activationConfig = { destinationLookup = "hooks" },
+        onMessage = function(_, ctx) ctx:reject("forged") end,
+      }]] },
+      config = { webhookUrl = "http://127.0.0.1:" .. port, webhooks = { ["/in"] = route, ["/other"] = "hooks" } },
+    })
+    return host, function(path, size)
+      local connection = curl.connect(port, curl.post_text(path, ("x"):rep(size)))
+      local response = curl.receive(connection)
+      connection:close()
+      return response
+    end
+  end
+
+  it("is refused past 256 MiB by default #resources", function()
+    local _, post = start("hooks")
+    local accepted = 0
+    while accepted < 18 and post("/in", 15 * MiB).status < 300 do
+      accepted = accepted + 1
+    end
+    assert.equal(17, accepted)
+  end)
+
+  it("is refused past its maxBytes, through a restart, until its dead letters are dropped", function()
+    local host, post = start({ destination = "hooks", maxBytes = "1MiB" })
+    for count = 1, 3 do
+      assert.equal(200, post("/in", 300000).status)
+      host:eventually(function() return host:depth("DLQ.hooks") == count end)
+    end
+    for _ = 1, 2 do
+      local response = post("/in", 300000)
+      assert.same({ 429, "over_quota", "1" }, { response.status, response.json.code, response.headers["retry-after"] })
+      assert.matches("/in.*maxBytes", response.json.error)
+      host:kill()
+      host:restart()
+    end
+    assert.equal(200, post("/other", 300000).status)
+    curl.api(host, "dlq/drop", { all = true })
+    host:eventually(function() return post("/in", 900000).status == 200 end)
   end)
 end)
 
@@ -91,7 +145,7 @@ describe("the example GitHub listener", function()
     local digest = system.run({ "openssl", "dgst", "-sha256", "-hmac", "shared", "-r" }, { stdin = body }).stdout
     local headers = { "X-GitHub-Event: push", "X-Hub-Signature-256: sha256=" .. digest:match("%x+") }
     for _, sent in ipairs({ body, body .. " " }) do
-      assert.equal(202, curl.request(address .. "/github", { body = sent, headers = headers }).status)
+      assert.equal(200, curl.request(address .. "/github", { body = sent, headers = headers }).status)
     end
     host:eventually(function()
       assert.same({ body }, select(2, curl.browse(host, "/subscription/pushes")))

@@ -108,11 +108,7 @@ static bool check_site(const http_request *r, fault *f) {
 }
 
 static bool log_in(http_request *r) {
-    bytes token = http_header(r, BYTES("authorization"));
-    if (token.ptr && !http_token_is(http_take_until(&token, ' '), BYTES("Bearer")))
-        token = NO_BYTES;
-    while (token.ptr && token.len && token.ptr[0] == ' ')
-        token = bytes_after(token, 1);
+    bytes token = http_credentials(r, BYTES("Bearer"));
     fault f;
     r->trusted = access_login(&r->pass, token, &f);
     if (r->trusted)
@@ -170,16 +166,12 @@ static void admit(http_request *r) {
 }
 
 // Any Host is welcome, since a tunnel or proxy brings webhooks under a public name. No page has
-// business here, and a browser names the origin of every POST.
+// business here. A browser names the origin of every POST, and says which GETs a page has made.
 static void admit_webhook(http_request *r) {
-    fault f;
-    if (http_header(r, BYTES("origin")).ptr)
+    bytes site = http_header(r, BYTES("sec-fetch-site"));
+    if (http_header(r, BYTES("origin")).ptr || (site.ptr && !bytes_equal(site, BYTES("none"))))
         refuse(r, FAULT_DENIED, "a web page may not call a webhook");
-    else if (!webhook_admit(r, &f))
-        http_refuse_fault(r, &f);
-    else if (r->method != HTTP_POST)
-        http_refuse_method(r, "POST");
-    else if (is_taking_messages(r))
+    else if (webhook_admit(r) && is_taking_messages(r))
         r->handle = handle_webhook;
 }
 
@@ -273,5 +265,5 @@ void http_close(void) {
         http_api_close();
         loop_release();
     }
-    webhook_clear();
+    webhook_replace((webhook_list){0});
 }

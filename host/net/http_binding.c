@@ -34,20 +34,51 @@ static int listen_webhooks(lua_State *L) {
     return listen_on(L, true);
 }
 
-// The state's own thread is waiting meanwhile, and nothing here can raise.
-static void replace_webhooks(void *state) {
-    lua_State *L = state;
-    webhook_clear();
-    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        webhook_add(runtime_check_bytes(L, -2), runtime_check_bytes(L, -1));
+static void replace_webhooks(void *list) {
+    webhook_replace(*(webhook_list *)list);
+}
+
+// Reads the entry on top of the stack. Only the first pass, with no `out`, can raise.
+static void read_webhook(lua_State *L, webhook *out) {
+    int table = lua_gettop(L);
+    luaL_checktype(L, table - 1, LUA_TSTRING);
+    luaL_checktype(L, table, LUA_TTABLE);
+    const char *destination = runtime_field_string(L, table, "destination", "");
+    const char *verify = runtime_field_string(L, table, "verify", NULL);
+    webhook w = {.scheme = verify ? webhook_scheme_named(verify) : NULL,
+                 .max_bytes = (uint64_t)runtime_field_number(L, table, "maxBytes", 0),
+                 .reply_timeout_ms = (int64_t)runtime_field_number(L, table, "replyTimeout", 0)};
+    luaL_argcheck(L, w.scheme || !verify, 1, "there is no such way to verify");
+    lua_getfield(L, table, "keys");
+    int keys = lua_gettop(L);
+    luaL_checktype(L, keys, LUA_TTABLE);
+    for (size_t i = 0; i < lua_objlen(L, keys); i++) {
+        lua_rawgeti(L, keys, (int)i + 1);
+        bytes key = runtime_check_bytes(L, -1);
+        if (out) {
+            ARRAY_PUSH(w.keys, (buffer){0});
+            buffer_append(&w.keys.items[i], key);
+        }
+        lua_pop(L, 1);
+    }
+    if (out) {
+        w.path = memory_text(runtime_check_bytes(L, table - 1));
+        w.destination = memory_text(bytes_of(destination));
+        *out = w;
+    }
+    lua_settop(L, table);
 }
 
 static int set_webhooks(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        luaL_argcheck(L, lua_type(L, -2) == LUA_TSTRING && lua_type(L, -1) == LUA_TSTRING, 1,
-                      "expected destinations by path");
-    http_configure(replace_webhooks, L);
+        read_webhook(L, NULL);
+    webhook_list list = {0};
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
+        ARRAY_PUSH(list, (webhook){0});
+        read_webhook(L, &list.items[list.count - 1]);
+    }
+    http_configure(replace_webhooks, &list);
     return 0;
 }
 

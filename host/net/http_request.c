@@ -1,5 +1,6 @@
 #include "net/http_request.h"
 
+#include "base/limit.h"
 #include "base/utf8.h"
 
 #include <event2/http.h>
@@ -11,6 +12,15 @@ bytes http_header(const http_request *r, bytes name) {
         if (bytes_equal(r->headers.items[i].name, name))
             return r->headers.items[i].value;
     return NO_BYTES;
+}
+
+bytes http_credentials(const http_request *r, bytes scheme) {
+    bytes text = http_header(r, BYTES("authorization"));
+    if (!text.ptr || !http_token_is(http_take_until(&text, ' '), scheme))
+        return NO_BYTES;
+    while (text.len && text.ptr[0] == ' ')
+        text = bytes_after(text, 1);
+    return text;
 }
 
 bool http_token_is(bytes text, bytes word) {
@@ -93,25 +103,41 @@ void http_refuse(http_request *r, enum http_status status, const char *code, con
     buffer_free(&body);
 }
 
+// There is no default, so that the compiler asks for each new code.
+static enum http_status status_of(fault_code code) {
+    switch (code) {
+    case FAULT_INVALID:
+        return HTTP_STATUS_BAD_REQUEST;
+    case FAULT_TOO_LARGE:
+        return HTTP_STATUS_PAYLOAD_TOO_LARGE;
+    case FAULT_DENIED:
+        return HTTP_STATUS_FORBIDDEN;
+    case FAULT_NOT_FOUND:
+        return HTTP_STATUS_NOT_FOUND;
+    case FAULT_CONFLICT:
+        return HTTP_STATUS_CONFLICT;
+    case FAULT_FULL:
+    case FAULT_OVER_QUOTA:
+        return HTTP_STATUS_TOO_MANY_REQUESTS;
+    case FAULT_NO_SPACE:
+        return HTTP_STATUS_INSUFFICIENT_STORAGE;
+    case FAULT_UNAVAILABLE:
+        return HTTP_STATUS_SERVICE_UNAVAILABLE;
+    case FAULT_NONE:
+    case FAULT_DAMAGED:
+    case FAULT_SYSTEM:
+        break;
+    }
+    return HTTP_STATUS_INTERNAL_SERVER_ERROR;
+}
+
 void http_refuse_fault(http_request *r, const fault *f) {
-    static const struct {
-        enum http_status status;
-        bool passing;
-    } answers[] = {
-        [FAULT_NONE] = {HTTP_STATUS_INTERNAL_SERVER_ERROR, false},
-        [FAULT_INVALID] = {HTTP_STATUS_BAD_REQUEST, false},
-        [FAULT_TOO_LARGE] = {HTTP_STATUS_PAYLOAD_TOO_LARGE, false},
-        [FAULT_DENIED] = {HTTP_STATUS_FORBIDDEN, false},
-        [FAULT_NOT_FOUND] = {HTTP_STATUS_NOT_FOUND, false},
-        [FAULT_CONFLICT] = {HTTP_STATUS_CONFLICT, false},
-        [FAULT_FULL] = {HTTP_STATUS_TOO_MANY_REQUESTS, true},
-        [FAULT_OVER_QUOTA] = {HTTP_STATUS_TOO_MANY_REQUESTS, true},
-        [FAULT_NO_SPACE] = {HTTP_STATUS_INSUFFICIENT_STORAGE, true},
-        [FAULT_UNAVAILABLE] = {HTTP_STATUS_SERVICE_UNAVAILABLE, true},
-        [FAULT_SYSTEM] = {HTTP_STATUS_INTERNAL_SERVER_ERROR, false},
-    };
-    http_refuse(r, answers[f->code].status, fault_name(f->code), f->text,
-                answers[f->code].passing ? BYTES("Retry-After: 1\r\n") : NO_BYTES);
+    enum http_status status = status_of(f->code);
+    bool passing = status == HTTP_STATUS_TOO_MANY_REQUESTS ||
+                   status == HTTP_STATUS_INSUFFICIENT_STORAGE ||
+                   status == HTTP_STATUS_SERVICE_UNAVAILABLE;
+    http_refuse(r, status, fault_name(f->code), f->text,
+                passing ? BYTES("Retry-After: 1\r\n") : NO_BYTES);
 }
 
 void http_refuse_method(http_request *r, const char *allowed) {
@@ -120,4 +146,23 @@ void http_refuse_method(http_request *r, const char *allowed) {
              allowed);
     snprintf(header, sizeof header, "Allow: %s\r\n", allowed);
     http_refuse(r, HTTP_STATUS_METHOD_NOT_ALLOWED, "invalid", text, bytes_of(header));
+}
+
+void http_refuse_size(http_request *r) {
+    fault f;
+    fault_set(&f, FAULT_TOO_LARGE, "the body is larger than the limit of %zu bytes", r->body_limit);
+    http_refuse_fault(r, &f);
+}
+
+void http_refuse_malformed(http_request *r, enum http_errno error) {
+    char text[128];
+    if (error == HPE_HEADER_OVERFLOW) {
+        snprintf(text, sizeof text, "the URL and headers are larger than the limit of %zu bytes",
+                 limits.header_bytes);
+        http_refuse(r, HTTP_STATUS_REQUEST_HEADER_FIELDS_TOO_LARGE, "too_large", text, NO_BYTES);
+    } else {
+        snprintf(text, sizeof text, "this is not an HTTP/1.1 request: %s",
+                 http_errno_description(error));
+        http_refuse(r, HTTP_STATUS_BAD_REQUEST, "invalid", text, NO_BYTES);
+    }
 }

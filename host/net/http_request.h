@@ -39,6 +39,8 @@ typedef struct {
 
 // The first header with this lower-case name, or an absent string.
 bytes http_header(const http_request *r, bytes name);
+// What follows this scheme, such as "Bearer", in the Authorization header; or an absent string.
+bytes http_credentials(const http_request *r, bytes scheme);
 // Whether the text is the word, in any letter case.
 bool http_token_is(bytes text, bytes word);
 // Returns what comes before the separator, and leaves in `text` what comes after it.
@@ -60,3 +62,7 @@ void http_refuse(http_request *r, enum http_status status, const char *code, con
 void http_refuse_fault(http_request *r, const fault *f);
 // 405. `allowed` is a list such as "GET, HEAD".
 void http_refuse_method(http_request *r, const char *allowed);
+// 413, for a body past `body_limit`.
+void http_refuse_size(http_request *r);
+// 400 or 431, for what the parser could not read.
+void http_refuse_malformed(http_request *r, enum http_errno error);

@@ -20,6 +20,9 @@ typedef struct {
     size_t count;
     char id[MESSAGE_ID_SIZE]; // empty for a batch, and for a message that may be a duplicate
     http_reply *reply;
+    enum http_status status; // of the answer, if that is not a reply
+    uint64_t quota_bytes;
+    bool repeated;
 } sending;
 
 // What a request asks for, beyond its messages' headers.
@@ -68,9 +71,10 @@ static void answer(loop_task *task) {
     if (!s->proof) {
         http_reply_close(s->reply);
         http_refuse_fault(s->request, s->failure);
-    } else if (s->reply) {
+    } else if (s->reply && !s->repeated) {
         http_reply_await(s->reply, s->request);
     } else {
+        http_reply_close(s->reply);
         char text[96];
         bytes body = {text, 0};
         if (s->id[0])
@@ -78,8 +82,8 @@ static void answer(loop_task *task) {
                 stpcpy(stpcpy(stpcpy(text, "{\"count\":1,\"id\":\""), s->id), "\"}\n") - text;
         else
             body.len = snprintf(text, sizeof text, "{\"count\":%zu}\n", s->count);
-        http_respond(s->request, &(http_response){HTTP_STATUS_ACCEPTED, BYTES("application/json"),
-                                                  .body = body});
+        http_respond(s->request,
+                     &(http_response){s->status, BYTES("application/json"), .body = body});
     }
     free(s->failure);
     free(s);
@@ -105,7 +109,8 @@ static sending *begin(http_request *r) {
     sending *s = NEW(sending);
     *s = (sending){.request = r,
                    .confirm = {.committed = committed, .refused = refused},
-                   .answer.run = answer};
+                   .answer.run = answer,
+                   .status = HTTP_STATUS_ACCEPTED};
     return s;
 }
 
@@ -119,8 +124,12 @@ static void submit(sending *s, broker *b, message **messages, size_t count, byte
     fault f;
     s->count = count;
     buffer_free(&s->request->body);
-    submission work = {
-        .messages = messages, .message_count = count, .dedup_id = dedup_id, .confirm = &s->confirm};
+    submission work = {.messages = messages,
+                       .message_count = count,
+                       .dedup_id = dedup_id,
+                       .repeated = &s->repeated,
+                       .confirm = &s->confirm,
+                       .quota_bytes = s->quota_bytes};
     if (!broker_submit(b, &work, &f)) {
         for (size_t i = 0; i < count; i++)
             free(messages[i]);
@@ -128,19 +137,32 @@ static void submit(sending *s, broker *b, message **messages, size_t count, byte
     }
 }
 
-static void submit_one(sending *s, broker *b, message *m) {
-    if (!message_has(m, FIELD_DEDUP_ID))
+static void submit_one(sending *s, broker *b, message *m, bytes dedup_id) {
+    if (!dedup_id.ptr && !message_has(m, FIELD_DEDUP_ID))
         message_id_text(m, s->id);
-    submit(s, b, &m, 1, NO_BYTES);
+    submit(s, b, &m, 1, dedup_id);
 }
 
-void http_send_draft(http_request *r, broker *b, draft *d) {
+static message *make_single(sending *s, broker *b, draft *d, int64_t reply_timeout_ms, fault *f) {
+    if (reply_timeout_ms) {
+        s->reply = http_reply_open(b, reply_timeout_ms, f);
+        if (!s->reply)
+            return NULL;
+        draft_field(d, FIELD_REPLY_TO, http_reply_queue(s->reply));
+    }
+    return draft_finish(d, buffer_bytes(&s->request->body), f);
+}
+
+void http_send_draft(http_request *r, broker *b, draft *d, const http_send_terms *terms) {
+    sending *s = begin(r);
+    s->status = HTTP_STATUS_OK;
+    s->quota_bytes = terms->quota_bytes;
     fault f;
-    message *m = draft_finish(d, buffer_bytes(&r->body), &f);
+    message *m = make_single(s, b, d, terms->reply_timeout_ms, &f);
     if (m)
-        submit_one(begin(r), b, m);
+        submit_one(s, b, m, terms->dedup_id);
     else
-        http_refuse_fault(r, &f);
+        fail(s, &f);
 }
 
 static bool read_parameter(http_pair parameter, draft *d, send_options *options, fault *f) {
@@ -241,20 +263,6 @@ static void send_batch(sending *s, broker *b, draft *d, const send_options *opti
     free(list.items);
 }
 
-static message *make_single(sending *s, broker *b, draft *d, const send_options *options,
-                            fault *f) {
-    http_request *r = s->request;
-    draft_field(d, FIELD_CONTENT_TYPE, http_header(r, BYTES("content-type")));
-    draft_field(d, FIELD_DEDUP_ID, buffer_bytes(&options->dedup_id));
-    if (options->reply_timeout_ms) {
-        s->reply = http_reply_open(b, (int64_t)options->reply_timeout_ms, f);
-        if (!s->reply)
-            return NULL;
-        draft_field(d, FIELD_REPLY_TO, http_reply_queue(s->reply));
-    }
-    return draft_finish(d, buffer_bytes(&r->body), f);
-}
-
 static bool check_single(sending *s, const message *m, fault *f) {
     if (s->reply && !bytes_equal(message_field(m, FIELD_REPLY_TO), http_reply_queue(s->reply)))
         return fault_set(f, FAULT_INVALID, "give reply-to or reply-timeout, not both");
@@ -262,10 +270,12 @@ static bool check_single(sending *s, const message *m, fault *f) {
 }
 
 static void send_single(sending *s, broker *b, draft *d, const send_options *options) {
+    draft_field(d, FIELD_CONTENT_TYPE, http_header(s->request, BYTES("content-type")));
+    draft_field(d, FIELD_DEDUP_ID, buffer_bytes(&options->dedup_id));
     fault f;
-    message *m = make_single(s, b, d, options, &f);
+    message *m = make_single(s, b, d, (int64_t)options->reply_timeout_ms, &f);
     if (m && check_single(s, m, &f)) {
-        submit_one(s, b, m);
+        submit_one(s, b, m, NO_BYTES);
     } else {
         free(m);
         fail(s, &f);

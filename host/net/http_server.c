@@ -8,7 +8,6 @@
 #include "net/stream.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <utlist.h>
 
 #define READ_BYTES 65536
@@ -103,13 +102,17 @@ static void reserve_body(connection *c, size_t size) {
     stranger_reserve_body(&c->stranger, size);
 }
 
+static bool crosses_step(size_t size, size_t added, size_t step) {
+    return size % step < added;
+}
+
 static void charge_stranger(connection *c, size_t added) {
-    size_t size = c->request.body.len, part = c->body_room / BODY_PARTS;
-    if (size / BODY_STEP_BYTES != (size - added) / BODY_STEP_BYTES)
+    size_t size = c->request.body.len;
+    if (crosses_step(size, added, BODY_STEP_BYTES))
         allow_stalls(c, 1);
     if (!c->body_room && size > BODY_STEP_BYTES) // it is chunked, so its size is unknown
         reserve_body(c, c->request.body_limit);
-    else if (part && size / part != (size - added) / part)
+    else if (c->body_room && crosses_step(size, added, c->body_room / BODY_PARTS + 1))
         stranger_advance(&c->stranger);
 }
 
@@ -176,13 +179,6 @@ void http_on_abandon(http_request *r, void (*abandon)(http_request *r)) {
     drive(c);
 }
 
-static void refuse_size(connection *c) {
-    fault f;
-    fault_set(&f, FAULT_TOO_LARGE, "the body is larger than the limit of %zu bytes",
-              c->request.body_limit);
-    http_refuse_fault(&c->request, &f);
-}
-
 static int on_message_begin(http_parser *parser) {
     connection *c = parser->data;
     c->phase = PHASE_HEAD;
@@ -227,7 +223,7 @@ static void admit(connection *c, uint64_t announced_bytes) {
         return;
     c->phase = PHASE_BODY;
     if (announced_bytes > r->body_limit) {
-        refuse_size(c);
+        http_refuse_size(r);
         return;
     }
     if (stranger_is(&c->stranger) && announced_bytes > BODY_STEP_BYTES)
@@ -257,7 +253,7 @@ static int on_headers_complete(http_parser *parser) {
 static int on_body(http_parser *parser, const char *at, size_t length) {
     connection *c = parser->data;
     if (length > c->request.body_limit - c->request.body.len) {
-        refuse_size(c);
+        http_refuse_size(&c->request);
         http_parser_pause(parser, 1);
     } else {
         buffer *body = &c->request.body;
@@ -300,18 +296,8 @@ static void parse(connection *c) {
     enum http_errno error = HTTP_PARSER_ERRNO(&c->parser);
     if (error == HPE_OK || error == HPE_PAUSED)
         return;
-    char text[128];
     c->whole = false;
-    if (error == HPE_HEADER_OVERFLOW) {
-        snprintf(text, sizeof text, "the URL and headers are larger than the limit of %zu bytes",
-                 limits.header_bytes);
-        http_refuse(&c->request, HTTP_STATUS_REQUEST_HEADER_FIELDS_TOO_LARGE, "too_large", text,
-                    NO_BYTES);
-    } else {
-        snprintf(text, sizeof text, "this is not an HTTP/1.1 request: %s",
-                 http_errno_description(error));
-        http_refuse(&c->request, HTTP_STATUS_BAD_REQUEST, "invalid", text, NO_BYTES);
-    }
+    http_refuse_malformed(&c->request, error);
 }
 
 static void clear_request(connection *c) {
@@ -420,7 +406,8 @@ static void drive(connection *c) {
 static void on_socket(evutil_socket_t socket, short events, void *user) {
     (void)socket;
     connection *c = user;
-    if ((events & EV_READ || c->stream.needs_write) && stranger_may_read(&c->stranger)) {
+    if ((events & EV_READ || c->stream.needs_write) &&
+        stranger_may_read(&c->stranger, &c->stream)) {
         static char chunk[READ_BYTES];
         fault f;
         ssize_t got = stream_read(&c->stream, chunk, sizeof chunk, &f);

@@ -37,7 +37,7 @@ static void deliver(peer *p, bytes input) {
 }
 
 static void read_chunk(peer *p) {
-    if (!stranger_may_read(&p->stranger))
+    if (!stranger_may_read(&p->stranger, &p->stream))
         return;
     size_t before = p->in.len;
     bool own = before > CARRY_BYTES;

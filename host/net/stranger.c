@@ -3,17 +3,19 @@
 #include "base/limit.h"
 #include "base/log.h"
 #include "net/loop.h"
-#include "net/stream.h"
 
+#include <sys/ioctl.h>
 #include <utlist.h>
 
-#define HEADS_BYTES ((size_t)10 << 20)
+#define HEADS_BYTES ((size_t)8 << 20)
 // Room for other bodies beside one of the largest size.
 #define BODIES_SPARE_BYTES ((size_t)4 << 20)
 // Those already in a room may overfill it by this much. Then the largest is evicted.
-#define OVERFILL_BYTES ((size_t)4 << 20)
+#define OVERFILL_BYTES ((size_t)2 << 20)
 // What a first read is taken to cost, until it has been made.
 #define FIRST_READ_BYTES ((size_t)64 << 10)
+// Input that is no longer than this, and in the clear, is usually whole and leaves nothing to hold.
+#define SHORT_INPUT_BYTES 4096
 // Time for a TLS handshake and a request from the far side of the world.
 #define GRACE_MS 1000
 
@@ -162,14 +164,20 @@ void stranger_leave(stranger *s) {
         event_free(reviewing);
 }
 
-bool stranger_may_read(stranger *s) {
+static bool has_short_input(const stream *from) {
+    int unread;
+    return !from->accepts_tls && ioctl(from->fd, FIONREAD, &unread) == 0 &&
+           unread <= SHORT_INPUT_BYTES;
+}
+
+bool stranger_may_read(stranger *s, const stream *from) {
     if (!stranger_is(s))
         return true;
     if (!s->turn) {
         s->turn = ++turns;
         stranger_advance(s);
     }
-    if (!s->waiting && !weight_of(s))
+    if (!s->waiting && !weight_of(s) && !has_short_input(from))
         ask(s, ROOM_HEADS, FIRST_READ_BYTES);
     if (s->waiting || is_overfull(s->room))
         return false;

@@ -4,9 +4,7 @@
 // any waits, one that has dawdled is evicted. All of this runs on the loop's thread.
 #pragma once
 
-#include "base/fault.h"
-
-#include <stdint.h>
+#include "net/stream.h"
 
 typedef struct stranger stranger;
 
@@ -43,7 +41,7 @@ static inline bool stranger_is(const stranger *s) {
 }
 
 // Ask before each read. After a refusal it is `waiting`, or else may ask again at the next event.
-bool stranger_may_read(stranger *s);
+bool stranger_may_read(stranger *s, const stream *from);
 // States all that it holds now, apart from a body that it has reserved room for.
 void stranger_hold(stranger *s, size_t size);
 // Reserves room for a body, at once or after `waiting`.

@@ -1,12 +1,23 @@
-// Webhooks: fixed paths that take anybody's POST as a message. This runs on the loop's thread.
+// Webhooks: fixed paths that take a request from outside as a message, with no user's token. This
+// runs on the loop's thread.
 #pragma once
 
 #include "broker/broker.h"
-#include "net/http_request.h"
+#include "net/webhook_verify.h"
 
-// Strings are copied. The destination is canonical.
-void webhook_add(bytes path, bytes destination);
-void webhook_clear(void);
-// Finds the request's destination, and sets the limit for the body.
-bool webhook_admit(http_request *r, fault *f);
+typedef struct {
+    char *path;
+    char *destination;            // canonical
+    const webhook_scheme *scheme; // or NULL, if anybody may send
+    ARRAY(buffer) keys;
+    uint64_t max_bytes;       // on disk; 0 for no bound
+    int64_t reply_timeout_ms; // 0 unless the listener's reply is the answer
+} webhook;
+
+typedef ARRAY(webhook) webhook_list;
+
+// Takes the list, and all that it points to.
+void webhook_replace(webhook_list list);
+// Sees the head of a request. It answers, or else sets the limit for the body and returns true.
+bool webhook_admit(http_request *r);
 void webhook_send(http_request *r, broker *b);

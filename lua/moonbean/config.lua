@@ -10,6 +10,7 @@ local rules = require("moonbean.rules")
 local schedules = require("moonbean.schedules")
 local sources = require("moonbean.sources")
 local tables = require("moonbean.tables")
+local webhooks = require("moonbean.webhooks")
 
 local config = {}
 
@@ -72,15 +73,6 @@ local function destinations(value, key)
   return list
 end
 
-local function webhooks(value, key)
-  for path in pairs(rules.table(value, key)) do
-    if not tostring(path):find("^/[^%s?#]*$") then
-      rules.refuse(key .. "." .. tostring(path), 'expected a path, such as ["/github"]; the address is webhookUrl')
-    end
-  end
-  return rules.map(rules.destination)(value, key)
-end
-
 local LIMITS = rules.record({
   body = { rules.size(1, "512MiB"), default = "16MiB" },
   headers = { rules.size("1KiB", "16MiB"), default = "64KiB" },
@@ -122,7 +114,7 @@ local FIELDS = {
   stomp = url_field("tcp://127.0.0.1:61613", "tcp", "tls+tcp"),
   http = url_field("http://127.0.0.1:7480", "http", "https"),
   webhookUrl = url_field("http://127.0.0.1:7481", "http", "https"),
-  webhooks = { webhooks, default = {} },
+  webhooks = { webhooks.rule, default = {} },
   users = { users, default = {} },
   tokenFile = { rules.text },
   tls = { TLS },

@@ -42,7 +42,7 @@ function http.listen(options) end
 function http.listen_webhooks(options) end
 
 --- Replaces the webhooks' routes, at start and on a reload.
----@param routes table<string, string> canonical destinations by path, such as "/github"
+---@param routes table<string, moonbean.Webhook> by path, such as "/github"
 function http.set_webhooks(routes) end
 
 --- Sets the answer of /readyz: 200, or 503 with the reason. Sends are refused until the first call.
