@@ -280,6 +280,16 @@ describe("the STOMP port #concurrent", function()
       assert.matches("NACK", letter.headers.deadLetterReason)
     end)
 
+    it("reads requeue in any letter case, as Python spells it, and refuses any other word", function()
+      fill(2)
+      local peer = consumer({ ack = "client-individual" })
+      local first, second = peer:message(), peer:message()
+      peer:nack(first, { requeue = "False" })
+      assert.equal(first.body, client:subscribe("DLQ.q" .. queues):message().body)
+      local reply = peer:try("NACK", { id = second.headers.ack, requeue = "no" })
+      assert.matches("requeue: expected true or false", reply.body)
+    end)
+
     it("returns unacknowledged messages in order: a drop costs an attempt, a goodbye none", function()
       fill(2)
       local endings = {

@@ -61,7 +61,9 @@ static bool add_user(user *list, size_t index, const access_user *given, fault *
                          given->name, ACCESS_NAME_SIZE - 1);
     if (!given->token[0])
         return fault_set(f, FAULT_INVALID, "user '%s': the token is empty", u->name);
-    SHA256((const unsigned char *)given->token, strlen(given->token), u->digest);
+    // A digest that was left as zeros would match a peer with no token.
+    if (!SHA256((const unsigned char *)given->token, strlen(given->token), u->digest))
+        return fault_set(f, FAULT_SYSTEM, "user '%s': OpenSSL made no digest", u->name);
     for (size_t i = 0; i < index; i++)
         if (memcmp(list[i].digest, u->digest, sizeof u->digest) == 0)
             return fault_set(f, FAULT_INVALID, "users '%s' and '%s' have the same token",

@@ -24,7 +24,8 @@ typedef struct job {
     http_request *request;
     loop_task answer;
     buffer scratch;
-    // The result: a failure, or else the methods that are allowed, or else a body.
+    // The result: the methods that are allowed, or else a body; but a failure unless `served`.
+    bool served;
     fault failure;
     char *allow, *content_type;
     buffer body;
@@ -106,6 +107,7 @@ static void read_response(lua_State *L, int index, job *j) {
     lua_getfield(L, index, "body");
     if (!lua_isnil(L, -1))
         buffer_append(&j->body, runtime_check_bytes(L, -1));
+    j->served = !error;
 }
 
 static int serve(lua_State *L) {
@@ -181,7 +183,7 @@ static void *work(void *argument) {
 
 static void answer(loop_task *task) {
     job *j = CONTAINER_OF(task, job, answer);
-    if (j->failure.code)
+    if (!j->served)
         http_refuse_fault(j->request, &j->failure);
     else if (j->allow)
         http_refuse_method(j->request, j->allow);

@@ -80,6 +80,8 @@ void session_end(session *s, outcome unacknowledged);
 
 // Carries out a frame, and adds its receipt to the batch.
 bool command_run(session *s, const frame *fr, fault *f);
+// Reads a header that is true or false, in any letter case. `*out` stays as it is if there is none.
+bool command_flag(const frame *fr, const char *name, bool *out, fault *f);
 // Aborts every open transaction.
 void command_abort_all(session *s);
 

@@ -2,6 +2,7 @@
 #include "net/stomp.h"
 
 #include <inttypes.h>
+#include <strings.h>
 #include <sys/random.h>
 
 #define HEART_BEAT_MIN_MS 100
@@ -24,6 +25,20 @@ static bool offers(bytes list, const char *version) {
             return true;
     }
     return false;
+}
+
+static bool is_word(bytes text, const char *word) {
+    return text.len == strlen(word) && strncasecmp(text.ptr, word, text.len) == 0;
+}
+
+bool command_flag(const frame *fr, const char *name, bool *out, fault *f) {
+    bytes text = frame_get(fr, bytes_of(name));
+    if (!text.ptr)
+        return true;
+    *out = is_word(text, "true");
+    return *out || is_word(text, "false") ||
+           fault_set(f, FAULT_INVALID, "%s: expected true or false, got '%.*s'", name,
+                     BYTES_QUOTE(text));
 }
 
 static int64_t beat_interval_ms(uint64_t asked_ms) {
@@ -209,8 +224,9 @@ static bool run_ack(session *s, const frame *fr, fault *f) {
 
 // RabbitMQ's clients say requeue:false for a message that should not come again.
 static bool run_nack(session *s, const frame *fr, fault *f) {
-    bool rejects = bytes_equal(frame_get(fr, BYTES("requeue")), BYTES("false"));
-    return acknowledge(s, fr, rejects ? OUTCOME_REJECTED : OUTCOME_FAILED, f);
+    bool requeues = true;
+    return command_flag(fr, "requeue", &requeues, f) &&
+           acknowledge(s, fr, requeues ? OUTCOME_FAILED : OUTCOME_REJECTED, f);
 }
 
 static bool run_disconnect(session *s, const frame *fr, fault *f) {

@@ -110,7 +110,9 @@ static consumer *attach(session *s, subscription *sub, const frame *fr, fault *f
     bytes durable = topic ? durable_name(fr) : NO_BYTES;
     bytes name = durable.len || !topic ? durable : frame_get(fr, BYTES("subscription-name"));
     buffer identity = {0};
-    if (name.len && !write_identity(s, name, &identity, f)) {
+    bool shared = false;
+    if (!command_flag(fr, "shared", &shared, f) ||
+        (name.len && !write_identity(s, name, &identity, f))) {
         buffer_free(&identity);
         return NULL;
     }
@@ -121,8 +123,7 @@ static consumer *attach(session *s, subscription *sub, const frame *fr, fault *f
                                 .selector = selector,
                                 .subscription = identity.ptr,
                                 .durable = durable.len > 0,
-                                .shared =
-                                    bytes_equal(frame_get(fr, BYTES("shared")), BYTES("true")),
+                                .shared = shared,
                                 .remote = true,
                                 .retry = RETRY_DEFAULTS,
                                 .ready = ready,

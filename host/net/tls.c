@@ -122,9 +122,12 @@ SSL *tls_connecting(const char *host, const char *ca_path, fault *f) {
     }
     SSL *session = SSL_new(context);
     SSL_CTX_free(context);
-    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host) != 1) {
-        SSL_set1_host(session, host);
-        SSL_set_tlsext_host_name(session, host);
+    // Without a name to match, any trusted certificate would pass.
+    if (!session || (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host) != 1 &&
+                     !(SSL_set1_host(session, host) && SSL_set_tlsext_host_name(session, host)))) {
+        tls_fault(f, FAULT_INVALID, "cannot ask TLS to verify the host's name");
+        SSL_free(session);
+        return NULL;
     }
     SSL_set_connect_state(session);
     return session;

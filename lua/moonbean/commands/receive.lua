@@ -21,7 +21,7 @@ local function disconnect(session)
     frame, problem = session:read(HOST_TIMEOUT_MS)
   until not frame or frame.command == "RECEIPT"
   session:close()
-  return not frame and (problem or "the host did not confirm the acknowledgements") or nil
+  return frame, problem or "the host did not confirm the acknowledgements"
 end
 
 -- Each message is acknowledged only once it has been written out.
@@ -80,7 +80,7 @@ also be the host's STOMP address.]],
       ["durable-subscription-name"] = options.subscription,
     })
     local _, problem = failure.catch(consume, session, options)
-    local unconfirmed = disconnect(session)
-    return nil, problem or unconfirmed
+    local receipt, unconfirmed = disconnect(session)
+    if problem or not receipt then return nil, problem or unconfirmed end
   end,
 }

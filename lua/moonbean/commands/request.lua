@@ -26,6 +26,7 @@ handled, unless it has a --ttl. --url may also be the host's STOMP address.]],
     local reply = failure.must(session:read(timeout_ms))
     session:close()
     if not reply then return nil, "no reply within " .. units.show_duration(timeout_ms) end
+    if reply.command ~= "MESSAGE" then return nil, "expected a reply, got a " .. reply.command .. " frame" end
     messages.print_frame(reply, options.json)
   end,
 }
