@@ -2,6 +2,7 @@ local Host = require("spec.support.host")
 local json = require("dkjson")
 local listeners = require("spec.support.listeners")
 local program = require("spec.support.program")
+local scale = require("spec.torture.scale")
 
 local contains, lacks, recorder = program.contains, program.lacks, program.recorder
 
@@ -253,6 +254,60 @@ describe("two listeners' files", function()
     assert.equal(1, effects(host))
     host:write_listener("copy", payer("pay", { fields = "identity = 'pay'," }))
     contains(reload(host).copy, "identity: pay is taken by listeners/pay.lua")
+  end)
+end)
+
+describe("listeners that are renamed, swapped and edited at random", function()
+  it("never repeat an effect, and never start with a stranger's keys", function()
+    math.randomseed(scale.seed)
+    local NAMES, cast = { "a", "b", "c", "d", "e", "f" }, {}
+    for index = 1, 3 do
+      cast[index] = { queue = "q" .. index, name = NAMES[index], first = NAMES[index], edits = 0 }
+    end
+    local host = Host.new()
+    local function write()
+      for _, name in ipairs(NAMES) do
+        os.remove(("%s/%s.lua"):format(host.listeners_dir, name))
+      end
+      for _, each in ipairs(cast) do
+        local fields = each.declares and ("identity = %q,"):format(each.first)
+        host:write_listener(each.name, payer(each.queue, { fields = fields }) .. " -- " .. each.edits)
+      end
+    end
+    local function change(each)
+      local name = NAMES[math.random(#NAMES)]
+      for _, other in ipairs(cast) do
+        if other.name == name then other.name = each.name end
+      end
+      each.name, each.edits, each.declares = name, each.edits + (math.random(3) == 1 and 1 or 0), false
+    end
+    write()
+    host:restart()
+    for round = 1, scale.pick(12, 200) do
+      -- Each takes the last round's key again, and then this round's, which all of them share.
+      for _, each in ipairs(cast) do
+        host:send_all({ { each.queue, tostring(math.max(1, round - 1)) }, { each.queue, tostring(round) } })
+        await_empty(host, each.queue)
+      end
+      assert.equal(3 * round, host:value("SELECT count(*) FROM seen"))
+      for _ = 1, math.random(2) do
+        change(cast[math.random(#cast)])
+      end
+      write()
+      local foreseen = check(host).status
+      if round % 5 == 0 then
+        host:stop()
+        host:launch():await_start()
+      end
+      assert.equal(foreseen, host:command({ "reload" }).status)
+      if foreseen ~= 0 then
+        for _, each in ipairs(cast) do
+          each.declares = true
+        end
+        write()
+        program.output(host:command({ "reload" }))
+      end
+    end
   end)
 end)
 

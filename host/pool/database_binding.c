@@ -17,7 +17,10 @@ static int backup(lua_State *L) {
     fault f;
     bool is_path = strlen(target.ptr) == target.len ||
                    fault_set(&f, FAULT_INVALID, "a path cannot hold a NUL byte");
-    if (!is_path || !backup_write(source, target.ptr, &size_bytes, &f))
+    // Once the host's files are displaced, their name leads to something else.
+    bool in_place = !lua_islightuserdata(L, 1) ||
+                    store_check_files(broker_store(runtime_check_handle(L, 1)), &f);
+    if (!is_path || !in_place || !backup_write(source, target.ptr, &size_bytes, &f))
         return runtime_push_fault(L, &f);
     lua_pushnumber(L, (double)size_bytes);
     return 1;

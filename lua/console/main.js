@@ -58,6 +58,7 @@ function showHost() {
     token.get() && button("Sign out", async () => signIn()));
   update(part("alerts"),
     status.refusing && notice(`Producers are being refused: ${status.refusing}`, "bad"),
+    status.walHeld && notice(status.walHeld, "bad"),
     damaged > 0 && notice(`Found damaged on disk, and set aside among the dead letters: ${plural(damaged, "message")}.`, "bad"),
     status.errors.map((error) => notice(`The last reload failed: ${error}`, "bad")));
 }

@@ -57,6 +57,7 @@ local function concerns(status)
     if condition then list[#list + 1] = format:format(...) end
   end
   add(status.refusing, "producers are being refused: %s", status.refusing)
+  add(status.walHeld, "%s", status.walHeld)
   for _, problem in ipairs(status.errors or {}) do
     add(true, "the last reload failed: %s", problem)
   end
