@@ -1,11 +1,13 @@
 local Host = require("spec.support.host")
 local common = require("spec.brokers.common")
+local disk = require("spec.torture.disk")
 local socket = require("socket")
 local system = require("spec.support.system")
 
 local await_count, await_state, seen = common.await_count, common.await_state, common.seen
 
 local REQ_GREETING = "\0SP\0\0\x30\0\0"
+local PUSH_GREETING, PUB_GREETING = "\0SP\0\0\x50\0\0", "\0SP\0\0\x20\0\0"
 
 local SENDER = [[return {
   activationConfig = { destinationLookup = "local", maxSession = 1 },
@@ -21,11 +23,12 @@ describe("the nng adapter #concurrent", function()
     url = "tcp://127.0.0.1:" .. system.free_port()
   end)
 
-  local function start(connection, listener)
+  local function start(connection, listener, wrapper)
     connection.adapter = "nng"
     return Host.start({
       listeners = { orders = listener or common.listener({ destinationLookup = "orders", maxSession = 1 }) },
-      config = { connections = { outside = connection } },
+      config = { connections = { outside = connection }, limits = { body = "1MiB" } },
+      wrapper = wrapper,
     })
   end
 
@@ -51,6 +54,68 @@ describe("the nng adapter #concurrent", function()
     host:kill()
     host:restart():json({ "resume", "orders" })
     host:eventually(function() return seen(host)[1] == "kept" end)
+  end)
+
+  local function header(size)
+    return "\0\0\0\0" .. bit.tohex(size):gsub("..", function(hex) return string.char(tonumber(hex, 16)) end)
+  end
+
+  -- A host on a disk that can fill, and a connection to its socket.
+  local function start_with_peer(kind)
+    local host = start({ socket = kind, listen = url }, nil, disk.wrapper())
+    await_state(host, "inbound", "connected")
+    local peer = assert(socket.connect("127.0.0.1", url:match("%d+$")))
+    system.defer(function() peer:close() end)
+    peer:settimeout(30)
+    assert(peer:send(kind == "pull" and PUSH_GREETING or PUB_GREETING))
+    assert(peer:receive(8))
+    return host, peer
+  end
+
+  local function send(peer, first, last)
+    for number = first, last do
+      assert(peer:send(header(10000) .. (number .. (" "):rep(10000)):sub(1, 10000)))
+    end
+  end
+
+  for _, kind in ipairs({ "pull", "sub" }) do
+    it(("keeps in order what a %s socket receives while commits fail"):format(kind), function()
+      local host, peer = start_with_peer(kind)
+      send(peer, 1, 3)
+      await_count(host, 3)
+      disk.set(host, "full", true)
+      send(peer, 4, 40)
+      host:await_log("disk is full")
+      send(peer, 41, 42)
+      disk.set(host, "full", false)
+      send(peer, 43, 100)
+      await_count(host, 100, 20)
+      assert.equal(100, host:value("SELECT count(*) FROM seen WHERE CAST(body AS INTEGER) = rowid"))
+      assert.equal(0, common.link(host, "inbound").lost)
+    end)
+  end
+
+  it("counts what a publisher sends past the bound while nothing can be stored, and what a stop drops", function()
+    local host, peer = start_with_peer("sub")
+    disk.set(host, "full", true)
+    assert(peer:send(header(2 ^ 19) .. ("x"):rep(2 ^ 19)))
+    host:await_log("disk is full")
+    for _ = 1, 70 do
+      assert(peer:send(header(2 ^ 20) .. ("x"):rep(2 ^ 20)))
+    end
+    common.await_loss(host, 6, "waiting for the database")
+    assert.equal(65, common.link(host, "inbound").inFlight)
+    host:stop()
+    assert.matches("count=65 .*stopped before they could be stored", host:log())
+  end)
+
+  it("dead-letters, whole, a body past the limit, and keeps the connection", function()
+    local host, peer = start_with_peer("pull")
+    assert(peer:send(header(5 * 2 ^ 20) .. ("x"):rep(5 * 2 ^ 20)))
+    send(peer, 1, 1)
+    await_count(host, 1, 20)
+    host:eventually(function() return host:depth("DLQ.orders") == 1 end)
+    assert.equal(5 * 2 ^ 20, host:json({ "dlq", "show" }).messages[1].bodyBytes)
   end)
 
   it("subscribes to a PUB program that starts later, by prefix", function()

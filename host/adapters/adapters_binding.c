@@ -104,6 +104,8 @@ static int append_row(lua_State *L) {
     runtime_set_number(L, "forwarded", (double)counters->forwarded);
     runtime_set_number(L, "rejected", (double)counters->rejected);
     runtime_set_number(L, "failures", (double)counters->failures);
+    runtime_set_number(L, "lost", (double)counters->lost);
+    runtime_set_bytes(L, "lastLoss", counters->lost ? bytes_of(r->link->last_loss.text) : NO_BYTES);
     lua_rawseti(L, 1, (int)lua_objlen(L, 1) + 1);
     return 0;
 }

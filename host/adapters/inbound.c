@@ -1,9 +1,13 @@
 #include "adapters/inbound.h"
 
+#include "adapters/attempts.h"
+#include "adapters/intake.h"
+#include "adapters/outside_header.h"
 #include "base/clock.h"
 #include "base/limit.h"
 #include "base/log.h"
 #include "broker/feed.h"
+#include "message/dead_letter.h"
 #include "message/destination.h"
 #include "selector/selector.h"
 
@@ -28,7 +32,8 @@ typedef struct loan {
     XXH128_hash_t key;     // of its identity, or of its content if it has none
     struct orphan *orphan; // set once its session has ended
     uint32_t size, receipt_len;
-    bool aged; // it was already held at the last renewal
+    unsigned attempts; // used up; the broker's callback raises it before it lets go
+    bool aged;         // it was already held at the last renewal
     char receipt[];
 } loan;
 
@@ -52,6 +57,7 @@ struct inbound {
     void *session; // NULL between sessions
     char queue[DESTINATION_SIZE];
     feed *feed;
+    intake *intake; // of a forgetful driver, whose messages are stored and not lent
     selector *selector;
 
     draft draft;
@@ -62,6 +68,7 @@ struct inbound {
 
     loan *loans;
     orphan *orphans;
+    attempts handed_back;
     size_t held, held_bytes;
     bool recalling; // the driver has asked for the messages back
     bool winding_down;
@@ -84,6 +91,11 @@ static void on_done(void *user, uint64_t token, feed_result result) {
         link_wake(in->link);
 }
 
+static void on_spent(void *user, uint64_t token, unsigned count) {
+    (void)user;
+    ((loan *)(uintptr_t)token)->attempts = count;
+}
+
 inbound *inbound_open(adapter_link *l, fault *f) {
     selector *s = NULL;
     if (l->options.selector && !(s = selector_compile(bytes_of(l->options.selector), f)))
@@ -96,16 +108,16 @@ inbound *inbound_open(adapter_link *l, fault *f) {
     pthread_mutex_init(&in->lock, NULL);
     snprintf(in->queue, sizeof in->queue, INBOUND_PREFIX "%s", l->options.listener);
     in->feed = feed_open(l->broker, in->queue, on_done, in);
+    feed_report_attempts(in->feed, on_spent);
+    in->intake = in->driver->forgetful ? intake_open(l) : NULL;
     return in;
 }
 
 void inbound_close(inbound *in) {
     feed_close(in->feed);
-    if (in->batch.count)
-        log_error("connection %s: %zu messages could not be stored, and are lost",
-                  in->link->options.connection, in->batch.count);
-    for (size_t i = 0; i < in->batch.count; i++)
-        free(in->batch.items[i]);
+    if (in->intake)
+        intake_close(in->intake);
+    attempts_free(&in->handed_back);
     if (in->selector)
         selector_free(in->selector);
     draft_free(&in->draft);
@@ -147,26 +159,13 @@ void inbound_begin(inbound *in, bytes destination, bytes group) {
     in->header_bytes = 0;
 }
 
-// Delays and the like are left out: the outside system has acted on them already.
-static bool is_setting(const inbound *in, bytes name) {
-    return bytes_equal(name, BYTES("content-type")) || bytes_equal(name, BYTES("correlation-id")) ||
-           bytes_equal(name, BYTES("type")) || bytes_equal(name, BYTES("expires")) ||
-           (!in->grouped &&
-            (bytes_equal(name, BYTES("priority")) || bytes_equal(name, BYTES("JMSXGroupID"))));
-}
-
 void inbound_header(inbound *in, bytes name, bytes text) {
-    fault ignored;
     in->header_bytes += name.len + text.len;
-    if (bytes_equal(name, BYTES("reply-to"))) {
-        draft_field(&in->draft, FIELD_REPLY_TO, text);
-    } else if (bytes_equal(name, BYTES("dedup-id"))) {
-        if (text.len && in->dedup_identity.len == in->destination_len) {
-            buffer_put(&in->dedup_identity, '\n');
-            buffer_append(&in->dedup_identity, text);
-        }
-    } else if (!is_setting(in, name) || !draft_header(&in->draft, name, text, &ignored)) {
-        draft_property(&in->draft, name, (value){.type = VALUE_TEXT, .text = text});
+    if (!bytes_equal(name, BYTES("dedup-id"))) {
+        outside_header_put(&in->draft, name, text, in->grouped);
+    } else if (text.len && in->dedup_identity.len == in->destination_len) {
+        buffer_put(&in->dedup_identity, '\n');
+        buffer_append(&in->dedup_identity, text);
     }
 }
 
@@ -250,15 +249,6 @@ static void skip(inbound *in, message *m) {
     free(m);
 }
 
-static void store_arrival(inbound *in, const arrival *a) {
-    draft_field(&in->draft, FIELD_ROUTE, bytes_of(in->queue));
-    message *m = finish_draft(in, a->body);
-    if (in->selector && !selector_matches(in->selector, m, 1))
-        skip(in, m);
-    else
-        ARRAY_PUSH(in->batch, m);
-}
-
 static const char *find_defect(const inbound *in, const arrival *a) {
     if (a->body.len > limits.body_bytes)
         return "the body is larger than limits.body";
@@ -266,14 +256,29 @@ static const char *find_defect(const inbound *in, const arrival *a) {
                                                   : a->defect;
 }
 
+static void store_arrival(inbound *in, const arrival *a) {
+    draft_field(&in->draft, FIELD_ROUTE, bytes_of(in->queue));
+    message *m = finish_draft(in, a->body);
+    const char *defect = find_defect(in, a);
+    if (in->selector && !selector_matches(in->selector, m, 1)) {
+        skip(in, m);
+    } else if (defect) {
+        dead_letter letter = {link_text(in->link, "deadLetterQueue"), in->link->options.listener,
+                              .reason = bytes_of(defect)};
+        intake_add(in->intake, dead_letter_make(&in->draft, bytes_of(in->queue), m, &letter));
+        free(m);
+    } else {
+        intake_add(in->intake, m);
+    }
+}
+
 static message *make_message(inbound *in, const loan *l, const arrival *a, bytes identity) {
     const char *defect = find_defect(in, a);
     if (defect)
         draft_property(&in->draft, BYTES("deadLetterReason"),
                        (value){.type = VALUE_STRING, .text = bytes_of(defect)});
-    // Whatever its outside count, it may only have been waiting behind another message.
     feed_source source = {
-        .token = (uintptr_t)l, .attempts = a->redelivered, .defective = defect != NULL};
+        .token = (uintptr_t)l, .attempts = l->attempts, .defective = defect != NULL};
     draft_field(&in->draft, FIELD_SOURCE, (bytes){(const char *)&source, sizeof source});
     if (identity.ptr)
         draft_field(&in->draft, FIELD_IDENTITY, identity);
@@ -306,7 +311,7 @@ void inbound_deliver(inbound *in, const arrival *a) {
     in->draft.body_type = a->body_type;
     if (a->producer_id.len)
         draft_field(&in->draft, FIELD_PRODUCER_ID, a->producer_id);
-    if (in->driver->forgetful) {
+    if (in->intake) {
         store_arrival(in, a);
         return;
     }
@@ -316,18 +321,24 @@ void inbound_deliver(inbound *in, const arrival *a) {
         warn_of_anonymity(in);
     XXH128_hash_t key =
         identity.ptr ? XXH3_128bits(identity.ptr, identity.len) : hash_content(in, a->body);
-    if ((identity.ptr || a->redelivered) && adopt(in, key, a->receipt))
+    bool recognisable = identity.ptr || a->redelivered;
+    if (recognisable && adopt(in, key, a->receipt))
         return;
 
     loan *l = new_loan(key, a->receipt);
-    message *m = in->winding_down ? NULL : make_message(in, l, a, identity);
-    bool wanted =
-        m && (a->defect || a->selected || !in->selector || selector_matches(in->selector, m, 1));
-    if (!wanted) {
-        apply(in, l, m ? in->driver->acknowledge : in->driver->release);
+    if (in->winding_down) {
+        apply(in, l, in->driver->release);
         free(l);
-        if (m)
-            skip(in, m);
+        return;
+    }
+    // Whatever its outside count, it may only have been waiting behind another message.
+    l->attempts = recognisable ? attempts_take(&in->handed_back, key) : 0;
+    l->attempts = l->attempts ? l->attempts : a->redelivered;
+    message *m = make_message(in, l, a, identity);
+    if (!a->defect && !a->selected && in->selector && !selector_matches(in->selector, m, 1)) {
+        apply(in, l, in->driver->acknowledge);
+        free(l);
+        skip(in, m);
         return;
     }
     l->size = m->size;
@@ -337,17 +348,13 @@ void inbound_deliver(inbound *in, const arrival *a) {
     ARRAY_PUSH(in->batch, m);
 }
 
-// A batch that the store refuses stays, and is offered again.
 static void pass_batch(inbound *in) {
-    if (!in->batch.count)
-        return;
-    fault f;
-    submission s = {.messages = in->batch.items, .message_count = in->batch.count};
-    if (!in->driver->forgetful)
-        feed_lend(in->feed, s.messages, s.message_count);
-    else if (!broker_submit(in->link->broker, &s, &f))
-        return;
-    in->batch.count = 0;
+    if (in->intake) {
+        intake_flush(in->intake);
+    } else if (in->batch.count) {
+        feed_lend(in->feed, in->batch.items, in->batch.count);
+        in->batch.count = 0;
+    }
 }
 
 // Acts on what the broker has finished or let go of.
@@ -360,7 +367,10 @@ static void collect(inbound *in) {
     size_t acknowledged = 0;
     for (size_t i = 0; i < endings.count; i++) {
         loan *l = endings.items[i].loan;
-        if (endings.items[i].result == FEED_FINISHED) {
+        bool finished = endings.items[i].result == FEED_FINISHED;
+        if (!finished && l->attempts)
+            attempts_put(&in->handed_back, l->key, l->attempts);
+        if (finished) {
             acknowledged += apply(in, l, in->driver->acknowledge);
         } else if (!in->recalling) {
             // Ending the session is the one way back that every system has, and it keeps order.
@@ -371,7 +381,8 @@ static void collect(inbound *in) {
     }
     in->recent += acknowledged;
     in->link->counters.acknowledged += acknowledged;
-    in->link->counters.in_flight = in->held;
+    if (!in->intake)
+        in->link->counters.in_flight = in->held;
     endings.count = 0;
     in->spare = endings;
 }
@@ -431,7 +442,7 @@ static demand measure_demand(inbound *in, int64_t now_ns) {
     else if (now_ns - in->glut_since_ns > GLUT_NS)
         in->winding_down = true;
     bool full = active >= d.window || in->held >= MOST_HELD || in->held_bytes >= MOST_HELD_BYTES ||
-                in->batch.count || (in->driver->forgetful && broker_congested(in->link->broker));
+                (in->intake && intake_full(in->intake));
     if (!full && !in->winding_down)
         d.room = least(d.window - active, MOST_HELD - in->held);
     return d;

@@ -26,8 +26,9 @@ typedef struct {
     body_type body_type;
     int64_t timestamp_ms; // when it was sent, or 0
     bool redelivered;
-    bool selected;      // the listener's selector has been applied already
-    const char *defect; // if set, it is dead-lettered with this reason
+    bool selected; // the listener's selector has been applied already
+    // If set, it is dead-lettered with this reason; with BODY_NONE, as a letter that has no retry.
+    const char *defect;
 } arrival;
 
 // With a `group`, messages are handled in order of arrival within it, whatever their headers say.

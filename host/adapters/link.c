@@ -3,10 +3,13 @@
 #include "adapters/inbound.h"
 #include "adapters/outbound.h"
 #include "base/clock.h"
+#include "base/decimal.h"
 #include "base/log.h"
 
 #include <errno.h>
 #include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -25,8 +28,8 @@ const char *link_text(const adapter_link *l, const char *name) {
 }
 
 int64_t link_number(const adapter_link *l, const char *name) {
-    const char *text = link_text(l, name);
-    return text ? strtoll(text, NULL, 10) : 0;
+    double number;
+    return decimal_read_double(bytes_of(link_text(l, name)), &number) ? (int64_t)number : 0;
 }
 
 bool link_halting(const adapter_link *l) {
@@ -77,6 +80,27 @@ void link_report(adapter_link *l, const fault *trouble) {
     if (trouble && l->state != LINK_DISCONNECTED)
         l->counters.failures++;
     enter(l, trouble ? LINK_DISCONNECTED : LINK_CONNECTED, trouble);
+}
+
+void link_lose(adapter_link *l, uint64_t count, const char *format, ...) {
+    fault why = {.code = FAULT_NOT_FOUND};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(why.text, sizeof why.text, format, arguments);
+    va_end(arguments);
+    pthread_mutex_lock(&registry_lock);
+    l->counters.lost += count;
+    l->last_loss = why;
+    pthread_mutex_unlock(&registry_lock);
+
+    char digits[DECIMAL_SIZE];
+    log_field fields[] = {
+        {BYTES("connection"), bytes_of(l->options.connection), false},
+        {BYTES("listener"), bytes_of(l->options.listener), false},
+        {BYTES("count"), decimal_write_digits(count, digits), true},
+        {BYTES("reason"), bytes_of(why.text), false},
+    };
+    log_write(LOG_LEVEL_ERROR, BYTES("messages were lost"), fields, COUNT_OF(fields));
 }
 
 static bool run_session(adapter_link *l, fault *f) {

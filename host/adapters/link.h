@@ -28,7 +28,8 @@ typedef struct {
 typedef enum { LINK_CONNECTING, LINK_CONNECTED, LINK_DISCONNECTED, LINK_PAUSED } link_state;
 
 typedef struct {
-    _Atomic uint64_t in_flight, received, acknowledged, skipped, forwarded, rejected, failures;
+    _Atomic uint64_t in_flight, received, acknowledged, skipped, forwarded, rejected, failures,
+        lost;
 } link_counters;
 
 struct adapter_link {
@@ -37,7 +38,8 @@ struct adapter_link {
     inbound *in; // one of these two is set
     outbound *out;
     link_counters counters;
-    int wake_fd; // readable from link_wake until link_rearm
+    int wake_fd;     // readable from link_wake until link_rearm
+    fault last_loss; // why messages were last lost, if any were; only link_each may read it
     // Private.
     pthread_t thread;
     atomic_bool paused, stopping;
@@ -61,13 +63,16 @@ void link_each(void (*visit)(void *user, const adapter_link *l, link_state, cons
 
 // A setting's text, or NULL.
 const char *link_text(const adapter_link *l, const char *name);
-// A setting that is a whole number, or 0.
+// A setting that is a number, less any fraction, or 0.
 int64_t link_number(const adapter_link *l, const char *name);
 // Whether the session should wind down, for a pause or a stop.
 bool link_halting(const adapter_link *l);
 bool link_connected(const adapter_link *l);
 // Shows the link as connected, or with a fault as disconnected.
 void link_report(adapter_link *l, const fault *trouble);
+// Logs and counts messages that were discarded before the listener got them, and says why.
+void link_lose(adapter_link *l, uint64_t count, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 // Ends a wait. Any thread may call it, from a callback too.
 void link_wake(adapter_link *l);
 // Call this before looking for the work that a link_wake announces.

@@ -21,6 +21,9 @@
 #define REST_NS (10 * NS_PER_MS)
 // NNG discards what a closing socket has not written.
 #define LINGER_NS (200 * NS_PER_MS)
+// How far past the body limit a message is still read, to be dead-lettered. NNG hangs up on a
+// larger one, and says nothing.
+#define EXCESS_BYTES (64 << 20)
 #define RECONNECT_MS 1000
 
 typedef struct {
@@ -31,7 +34,7 @@ typedef struct {
 typedef struct {
     adapter_link *link;
     nng_socket socket;
-    bool listening, publishing;
+    bool listening, publishing, subscribing;
     int ready_fd;         // readable while the socket can receive, or send
     pthread_mutex_t lock; // protects `callers`, which only NNG's callbacks use
     ARRAY(caller) callers;
@@ -80,8 +83,8 @@ static size_t receive(session *s, size_t most) {
 
 static void close_session(void *self) {
     session *s = self;
-    if (s->link->in)
-        receive(s, QUEUE_LENGTH);
+    for (size_t left = s->link->in ? QUEUE_LENGTH : 0, count; left && (count = receive(s, left));)
+        left -= count;
     if (s->sent_ns && clock_monotonic_ns() - s->sent_ns < LINGER_NS)
         clock_sleep_ns(LINGER_NS);
     nng_close(s->socket);
@@ -103,6 +106,7 @@ static int open_socket(session *s, const char *kind) {
         error = nng_pub0_open(&s->socket);
         return error ? error : nng_socket_set_int(s->socket, NNG_OPT_SENDBUF, QUEUE_LENGTH);
     }
+    s->subscribing = true;
     bytes prefix = bytes_of(link_text(s->link, "prefix"));
     error = nng_sub0_open(&s->socket);
     error = error ? error : nng_socket_set_int(s->socket, NNG_OPT_RECVBUF, QUEUE_LENGTH);
@@ -167,8 +171,10 @@ static void *open_session(adapter_link *l, fault *f) {
     s->listening = link_text(l, "listen") != NULL;
     s->opened_ns = clock_monotonic_ns();
     const char *url = link_text(l, s->listening ? "listen" : "url");
+    // A stranger must not make the host hold that much.
+    size_t largest = limits.body_bytes + (link_text(l, "anonymous") ? 0 : EXCESS_BYTES);
     int error = open_socket(s, link_text(l, "socket"));
-    error = error ? error : nng_socket_set_size(s->socket, NNG_OPT_RECVMAXSZ, limits.body_bytes);
+    error = error ? error : nng_socket_set_size(s->socket, NNG_OPT_RECVMAXSZ, largest);
     error = error ? error : nng_socket_set_ms(s->socket, NNG_OPT_RECONNMAXT, RECONNECT_MS);
     for (nng_pipe_ev event = 0; !error && event < NNG_PIPE_EV_NUM; event++)
         error = nng_pipe_notify(s->socket, event, on_pipe, s);
@@ -211,9 +217,12 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
         fault_set(f, FAULT_UNAVAILABLE, "no peer is connected");
         link_report(s->link, f);
     }
-    if (!d)
+    if (!d) {
         transmit(s, timeout_ms);
-    else if (!d->room)
+        return true;
+    }
+    // A publisher cannot be held back, and the socket would drop its messages without a word.
+    if (!d->room && !s->subscribing)
         link_wait(s->link, -1, 1);
     else if (!receive(s, MOST_AT_ONCE))
         link_wait(s->link, s->ready_fd, timeout_ms);

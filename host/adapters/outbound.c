@@ -11,6 +11,7 @@
 // How long a stopping link waits for confirmations, so as not to send those messages twice.
 #define LINGER_NS (2000 * NS_PER_MS)
 #define IDLE_MS 1000
+#define HEX_PREFIX "%hex:"
 
 struct outbound {
     adapter_link *link;
@@ -20,7 +21,7 @@ struct outbound {
     size_t awaited_bytes, limit;
     size_t confirmed; // in this session
     ARRAY(settlement) settlements;
-    buffer text;
+    buffer text, dedup_id;
     frame_parser parser;
 };
 
@@ -56,6 +57,7 @@ void outbound_close(outbound *out) {
     consumer_detach(out->consumer);
     frame_parser_free(&out->parser);
     buffer_free(&out->text);
+    buffer_free(&out->dedup_id);
     free(out->settlements.items);
     free(out);
 }
@@ -110,6 +112,22 @@ static bytes without_kind(bytes destination) {
     return prefixed ? destination_name(destination) : destination;
 }
 
+// Headers lose control characters and outer spaces, and two ids that differed only there would be
+// taken for one. Such an id goes in hex, as does one that looks like the result.
+static bytes fit_for_header(outbound *out, bytes id) {
+    bool fit =
+        id.ptr[0] != ' ' && id.ptr[id.len - 1] != ' ' && !bytes_start_with(id, BYTES(HEX_PREFIX));
+    for (size_t i = 0; fit && i < id.len; i++)
+        fit = (unsigned char)id.ptr[i] >= ' ';
+    if (fit)
+        return id;
+    out->dedup_id.len = 0;
+    buffer_append(&out->dedup_id, BYTES(HEX_PREFIX));
+    for (size_t i = 0; i < id.len; i++)
+        buffer_printf(&out->dedup_id, "%02x", (unsigned char)id.ptr[i]);
+    return buffer_bytes(&out->dedup_id);
+}
+
 static bool forward(outbound *out, void *session, delivery *taken, fault *f) {
     const message *m = taken->message;
     departure d = {.serial = out->next++, .message = m};
@@ -119,8 +137,9 @@ static bool forward(outbound *out, void *session, delivery *taken, fault *f) {
     char id[MESSAGE_ID_SIZE];
     d.destination = message_field(m, FIELD_DESTINATION);
     d.name = without_kind(d.destination);
-    d.dedup_id =
-        message_has(m, FIELD_DEDUP_ID) ? message_field(m, FIELD_DEDUP_ID) : message_id_text(m, id);
+    d.dedup_id = message_has(m, FIELD_DEDUP_ID)
+                     ? fit_for_header(out, message_field(m, FIELD_DEDUP_ID))
+                     : message_id_text(m, id);
     // Every system gets the headers that a frame would have.
     out->text.len = 0;
     frame_writer w = frame_begin(&out->text, STOMP_1_2, BYTES("SEND"));

@@ -131,6 +131,8 @@ local function inbound_options(connections, inbound)
   local settings = tables.merged(connection, {
     subscription = wanted.subscription,
     transient = wanted.transient,
+    -- This link makes dead letters itself, as it stores what arrives.
+    deadLetterQueue = connection.adapter == "nng" and (activation.deadLetterQueue or adapters.deadLetterQueue(inbound)),
     mark = MARK_PREFIX .. crypto.hex(crypto.sha256(destination .. "\n" .. (selector or ""))):sub(1, 16),
   }, more)
   return {

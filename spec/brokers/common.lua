@@ -10,6 +10,7 @@
 --
 --   name                           its tag
 --   new()                          returns a broker that is not started
+--   passes_headers                 it gives no header of ours a meaning
 --   selects_on_topics              a selector needs a /topic/ there
 --   hopeless_destination           where a send can never go, if not "/no such/place"
 --   more(contract)                 declares further cases, with the contract's helpers
@@ -118,6 +119,19 @@ function common.await_count(host, count, seconds)
   end, seconds or 90)
 end
 
+--- Waits for `count` different bodies after repeated kills. A message that was running at two of them
+--- is dead-lettered as their cause, and is retried here; no other may be.
+function common.await_survivors(host, count)
+  host:eventually(function()
+    local letters = host:json({ "dlq", "show" }).messages
+    for _, letter in ipairs(letters) do
+      assert(letter.properties.deadLetterReason:find("the host died twice"), letter.properties.deadLetterReason)
+      host:json({ "dlq", "retry", letter.letterId })
+    end
+    return host:value("SELECT count(DISTINCT body) FROM seen") == count
+  end, 120)
+end
+
 --- The status of the connection's link in that direction.
 function common.link(host, direction, connection)
   for _, link in ipairs(host:status().connections) do
@@ -133,6 +147,18 @@ function common.await_state(host, direction, state, text)
     assert(link.state == state and (link.lastError or ""):find(text or "", 1, true), pretty.write(link))
     return link
   end, 90)
+end
+
+--- Waits until the inbound link has lost `count` messages, and says so wherever an operator looks.
+function common.await_loss(host, count, text)
+  host:eventually(function()
+    local link = common.link(host, "inbound")
+    assert(link.lost == count and link.lastLoss:find(text, 1, true), pretty.write(link))
+  end)
+  host:await_log("messages were lost")
+  local status, metrics = host:command({ "status" }).stdout, select(2, host:request("GET", "/metrics"))
+  assert(status:find(text, 1, true), status)
+  assert(metrics:find('moonbean_connection_lost_total{[^}]*"inbound"[^}]*} ' .. count .. "\n"), metrics)
 end
 
 return common

@@ -20,6 +20,8 @@
 ---@field forwarded number
 ---@field rejected number dead-lettered because the outside system can never take them
 ---@field failures number connections lost or refused
+---@field lost number messages that were discarded before the listener got them
+---@field lastLoss string? why, the last time
 
 ---@class moonbean.LinkOptions
 ---@field connection string
