@@ -3,22 +3,21 @@
 #ifdef MOONBEAN_HAS_NATS
 #include "adapters/inbound.h"
 #include "adapters/nats_consumer.h"
+#include "adapters/nats_message.h"
 #include "adapters/outbound.h"
 #include "base/clock.h"
+#include "base/decimal.h"
 
-#include <ctype.h>
-#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #define PULL_WAIT_NS (2000 * NS_PER_MS)
 #define PULL_BYTES (16 << 20)
-// The server's own ceiling on max_payload, with room for the subjects.
-#define LARGEST_MESSAGE_BYTES (65 << 20)
 #define HEADERS_TOO_LARGE 10097 // a JetStream error that libnats has no name for
+// How long to wait when the consumer has all the pulls that it takes.
+#define CROWDED_NS (100 * NS_PER_MS)
 #define BUSY_WINDOW 1024
 #define INBOX_SIZE 96
-#define LONGEST_SUBJECT 1024
 
 typedef ARRAY(natsMsg *) message_list;
 
@@ -27,11 +26,12 @@ typedef struct {
     natsConnection *connection;
     natsSubscription *subscription;
     natsInbox *inbox;
-    pull_terms terms;
+    nats_consumer consumer;
     size_t awaited;   // messages that were asked for, or publications without an answer
     int64_t heard_ns; // when the wait for them last began or bore fruit
-    bool cramped;     // the next message may be larger than an ordinary pull allows
-    bool drained;     // nothing more will be delivered
+    int64_t next_pull_ns;
+    bool cramped; // the next message may be larger than an ordinary pull allows
+    bool drained; // nothing more will be delivered
     buffer scratch;
     message_list spare;
 
@@ -79,14 +79,23 @@ static void renew(void *self, bytes receipt) {
 
 // Otherwise an outstanding pull would bring back what is released.
 static void drain(session *s) {
-    if (!s->drained && libnats.natsSubscription_Drain(s->subscription) == NATS_OK)
-        libnats.natsSubscription_WaitForDrainCompletion(s->subscription, NATS_PATIENCE_MS);
+    if (s->drained)
+        return;
     s->drained = true;
+    if (libnats.natsSubscription_Drain(s->subscription) != NATS_OK)
+        return;
+    libnats.natsSubscription_WaitForDrainCompletion(s->subscription, NATS_PATIENCE_MS);
+    if (s->consumer.watch && link_halting(s->link))
+        nats_watch_look(s->consumer.watch, true);
 }
 
 static void release(void *self, bytes receipt) {
-    drain(self);
-    answer(self, receipt.ptr, BYTES("-NAK"));
+    session *s = self;
+    drain(s);
+    nats_delivery d;
+    if (s->consumer.watch && link_halting(s->link) && nats_message_read_reply(receipt, &d))
+        nats_watch_hand_back(s->consumer.watch, d.sequence);
+    answer(s, receipt.ptr, BYTES("-NAK"));
 }
 
 static void close_session(void *self) {
@@ -107,6 +116,7 @@ static void close_session(void *self) {
     }
     for (size_t i = 0; i < s->arrived.count; i++)
         libnats.natsMsg_Destroy(s->arrived.items[i]);
+    nats_consumer_free(&s->consumer);
     libnats.natsSubscription_Destroy(s->subscription);
     libnats.natsConnection_Destroy(s->connection);
     libnats.natsInbox_Destroy(s->inbox);
@@ -114,7 +124,6 @@ static void close_session(void *self) {
     pthread_cond_destroy(&s->changed);
     pthread_mutex_destroy(&s->lock);
     buffer_free(&s->scratch);
-    free(s->terms.subject);
     free(s->arrived.items);
     free(s->spare.items);
     free(s);
@@ -149,13 +158,13 @@ static void *open_session(adapter_link *l, fault *f) {
     // libnats gathers writes for a millisecond, which one message at a time would pay each time.
     int64_t at_once = link_number(l, l->in ? "maxAckPending" : "maxUnconfirmed");
     s->connection = nats_library_connect(l, at_once == 1, f);
-    if (!s->connection || (l->in && !nats_consumer_bind(l, s->connection, &s->terms, f)) ||
+    if (!s->connection || (l->in && !nats_consumer_bind(&s->consumer, l, s->connection, f)) ||
         !subscribe(s, f)) {
         close_session(s);
         return NULL;
     }
     if (l->in)
-        inbound_lease(l->in, s->terms.ack_wait_ms);
+        inbound_lease(l->in, s->consumer.ack_wait_ms);
     else
         outbound_limit(l->out, (size_t)at_once);
     return s;
@@ -176,102 +185,69 @@ static const char *header(natsMsg *m, const char *name) {
     return libnats.natsMsgHeader_Get(m, name, &text) == NATS_OK ? text : "";
 }
 
-// The reply subject is $JS.ACK.stream.consumer.deliveries.sequence.delivery.time.pending. Newer
-// servers may put a domain and an account before the stream, and more words at the end.
-static bool read_reply(const char *reply, uint64_t *deliveries, uint64_t *sequence,
-                       uint64_t *time_ns) {
-    const char *words[11];
-    size_t count = 0;
-    for (const char *at = reply; at && count < COUNT_OF(words); at = strchr(at + 1, '.'))
-        words[count++] = at + 1;
-    if (count != 9 && count != 11)
-        return false;
-    *deliveries = strtoull(words[count - 5], NULL, 10);
-    *sequence = strtoull(words[count - 4], NULL, 10);
-    *time_ns = strtoull(words[count - 2], NULL, 10);
-    return true;
+// Each request's answer comes to a subject that ends in a number: a pull's size, or a send's
+// serial.
+static bool read_number(natsMsg *m, uint64_t *number, fault *f) {
+    const char *subject = libnats.natsMsg_GetSubject(m), *dot = strrchr(subject, '.');
+    return (dot && decimal_read_digits(bytes_of(dot + 1), number)) ||
+           fault_set(f, FAULT_INVALID, "an answer came to %.200s, which was never asked", subject);
 }
 
-static bytes trimmed(const char *start, const char *end) {
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (end > start && isspace((unsigned char)end[-1]))
-        end--;
-    return (bytes){start, (size_t)(end - start)};
-}
-
-// libnats's own parser takes the next line for the value of a blank header, loses their order, and
-// costs more than the handler. It keeps a message as "subject\0reply\0headers\0body", so the
-// headers are read from there.
-static bool put_headers(inbound *in, bytes reply, bytes body) {
-    const char *at = reply.ptr + reply.len + 1, *end = body.ptr - 1;
-    if (at == body.ptr)
-        return true;
-    if (at > end || !bytes_start_with((bytes){at, (size_t)(end - at)}, BYTES("NATS/1.0")))
-        return false;
-    at = memchr(at, '\n', (size_t)(end - at));
-    for (const char *line_end; at && (line_end = memchr(at + 1, '\n', (size_t)(end - at - 1)));
-         at = line_end) {
-        const char *colon = memchr(at, ':', (size_t)(line_end - at));
-        if (colon)
-            inbound_header(in, trimmed(at, colon), trimmed(colon + 1, line_end));
-        else if (trimmed(at, line_end).len)
-            return false;
-    }
-    return true;
-}
-
-static bool take_message(session *s, natsMsg *m, const char *reply, fault *f) {
-    uint64_t deliveries, sequence, time_ns;
-    if (!read_reply(reply, &deliveries, &sequence, &time_ns))
-        return fault_set(f, FAULT_INVALID, "%.200s is not a JetStream reply subject", reply);
+static bool take_message(session *s, natsMsg *m, fault *f) {
     stop_awaiting(s, 1);
-    // The time tells a message from one that had its sequence before the stream was made anew.
-    uint64_t identity[] = {htobe64(time_ns), htobe64(sequence)};
-    arrival a = {
-        .body = {libnats.natsMsg_GetData(m), (size_t)libnats.natsMsg_GetDataLength(m)},
-        .receipt = bytes_of(reply),
-        .identity = {(const char *)identity, sizeof identity},
-        .timestamp_ms = (int64_t)time_ns / NS_PER_MS,
-        .redelivered = deliveries > 1,
-    };
-    inbound *in = s->link->in;
-    inbound_begin(in, bytes_of(libnats.natsMsg_GetSubject(m)), NO_BYTES);
-    if (!put_headers(in, a.receipt, a.body))
-        a.defect = "the message's NATS headers are malformed";
-    inbound_deliver(in, &a);
-    return true;
+    return nats_message_deliver(s->link->in, m, f);
 }
 
-// The server says why a pull has ended early.
+// The server says that a pull has ended, or why it takes none. 409 stands for both.
 static bool take_status(session *s, natsMsg *m, fault *f) {
     const char *code = header(m, "Status"), *description = header(m, "Description");
-    bool cramped = strstr(description, "Message Size Exceeds MaxBytes") != NULL;
-    if (strcmp(code, "408") != 0 && !cramped)
+    if (strcmp(code, "100") == 0) // a heartbeat
+        return true;
+    uint64_t unfilled;
+    if (!read_number(m, &unfilled, f))
+        return false;
+    if (strcasestr(description, "Message Size Exceeds MaxBytes"))
+        s->cramped = true;
+    else if (strcasestr(description, "Exceeded MaxWaiting"))
+        s->next_pull_ns = clock_monotonic_ns() + CROWDED_NS;
+    else if (strcmp(code, "404") != 0 && strcmp(code, "408") != 0 &&
+             !strcasestr(description, "Batch Completed") &&
+             !strcasestr(description, "Leadership Change"))
         return fault_set(f, FAULT_UNAVAILABLE, "JetStream refused a pull: %s %s", code,
                          *description ? description : "the consumer is unavailable");
-    size_t unfilled = strtoull(header(m, "Nats-Pending-Messages"), NULL, 10);
-    stop_awaiting(s, unfilled ? unfilled : s->awaited);
-    s->cramped = cramped;
+    // Without this header, the whole pull is written off.
+    decimal_read_digits(bytes_of(header(m, "Nats-Pending-Messages")), &unfilled);
+    stop_awaiting(s, unfilled);
     return true;
 }
 
 static bool take_confirmation(session *s, natsMsg *m, fault *f) {
-    uint64_t serial = strtoull(strrchr(libnats.natsMsg_GetSubject(m), '.') + 1, NULL, 10);
+    uint64_t serial;
+    if (!read_number(m, &serial, f))
+        return false;
     stop_awaiting(s, 1);
-    if (*header(m, "Status"))
+    if (strcmp(header(m, "Status"), "503") == 0)
         return fault_set(f, FAULT_UNAVAILABLE, "no stream is available for the subject %s",
                          s->scratch.ptr);
-    // Either {"stream":...} or {"error":{"code":...,"err_code":...,"description":...},...}.
-    const char *reply = libnats.natsMsg_GetData(m), *member = strstr(reply, "\"err_code\":");
-    long code = member ? strtol(strchr(member, ':') + 1, NULL, 10) : 0;
-    if (code == JSStreamMessageExceedsMaximumErr || code == HEADERS_TOO_LARGE)
+    // Either {"stream":...,"seq":...} or the same with "error":{"err_code":...}. A plain subscriber
+    // to the subject may answer too, with anything.
+    const char *text = libnats.natsMsg_GetData(m);
+    yajl_val reply = yajl_tree_parse(text, NULL, 0);
+    yajl_val code = NATS_MEMBER(reply, yajl_t_number, "error", "err_code"),
+             sequence = NATS_MEMBER(reply, yajl_t_number, "seq");
+    bool ok = true;
+    if (code && (YAJL_GET_INTEGER(code) == JSStreamMessageExceedsMaximumErr ||
+                 YAJL_GET_INTEGER(code) == HEADERS_TOO_LARGE))
         outbound_reject(s->link->out, serial, "the message is larger than the stream allows");
-    else if (bytes_start_with(bytes_of(reply), BYTES("{\"stream\":")))
+    else if (!NATS_MEMBER(reply, yajl_t_any, "error") &&
+             NATS_MEMBER(reply, yajl_t_string, "stream") && sequence &&
+             YAJL_GET_INTEGER(sequence) > 0)
         outbound_confirm(s->link->out, serial);
     else
-        return fault_set(f, FAULT_UNAVAILABLE, "JetStream did not store a message: %.300s", reply);
-    return true;
+        ok = fault_set(f, FAULT_UNAVAILABLE, "JetStream did not store a message: %.300s",
+                       *text ? text : header(m, "Description"));
+    yajl_tree_free(reply);
+    return ok;
 }
 
 static int64_t within(int64_t wanted, int64_t limit) {
@@ -279,21 +255,24 @@ static int64_t within(int64_t wanted, int64_t limit) {
 }
 
 static bool pull(session *s, const demand *d, fault *f) {
-    if (s->drained || d->room <= s->awaited || (s->awaited && d->room - s->awaited < d->window / 4))
+    if (s->drained || d->room <= s->awaited ||
+        (s->awaited && d->room - s->awaited < d->window / 4) ||
+        clock_monotonic_ns() < s->next_pull_ns)
         return true;
-    int64_t count =
-        s->cramped ? 1 : within((int64_t)(d->room - s->awaited), s->terms.most_messages);
+    const nats_consumer *c = &s->consumer;
+    int64_t count = s->cramped ? 1 : within((int64_t)(d->room - s->awaited), c->most_messages);
     char request[128], reply[INBOX_SIZE];
+    // A max_bytes of 0 is no limit, even where the consumer has one.
     snprintf(request, sizeof request,
              "{\"batch\":%" PRId64 ",\"max_bytes\":%" PRId64 ",\"expires\":%" PRId64 "}", count,
-             within(s->cramped ? LARGEST_MESSAGE_BYTES : PULL_BYTES, s->terms.most_bytes),
-             within(PULL_WAIT_NS, s->terms.longest_wait_ns));
-    snprintf(reply, sizeof reply, "%s.pull", s->inbox);
+             s->cramped ? 0 : within(PULL_BYTES, c->most_bytes),
+             within(PULL_WAIT_NS, c->longest_wait_ns));
+    snprintf(reply, sizeof reply, "%s.%" PRId64, s->inbox, count);
     s->cramped = false;
     await(s, (size_t)count);
-    return nats_library_check(libnats.natsConnection_PublishRequestString(
-                                  s->connection, s->terms.subject, reply, request),
-                              "cannot pull", f);
+    return nats_library_check(
+        libnats.natsConnection_PublishRequestString(s->connection, c->subject, reply, request),
+        "cannot pull", f);
 }
 
 static bool lost(session *s, const char *what, fault *f) {
@@ -305,6 +284,8 @@ static bool lost(session *s, const char *what, fault *f) {
 
 static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     session *s = self;
+    if (s->consumer.watch && !s->drained)
+        nats_watch_look(s->consumer.watch, false);
     bool ok = !d || pull(s, d, f);
     // While a backlog drains, messages cross threads in batches, a millisecond late at worst.
     bool busy = d && d->window >= BUSY_WINDOW && clock_monotonic_ns() - s->heard_ns < 2 * NS_PER_MS;
@@ -319,7 +300,7 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
         natsMsg *m = batch.items[i];
         const char *reply = libnats.natsMsg_GetReply(m);
         ok &= !d ? take_confirmation(s, m, f)
-                 : (reply ? take_message(s, m, reply, f) : take_status(s, m, f));
+                 : (reply ? take_message(s, m, f) : take_status(s, m, f));
     }
     for (size_t i = 0; i < batch.count; i++)
         libnats.natsMsg_Destroy(batch.items[i]);
@@ -335,55 +316,15 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     if (!s->drained && s->awaited &&
         now_ns - s->heard_ns > PULL_WAIT_NS + NATS_PATIENCE_MS * NS_PER_MS)
         return lost(s, "JetStream does not answer", f);
-    link_wait(s->link, -1, busy ? 1 : timeout_ms);
+    link_wait(s->link, -1, busy ? 1 : now_ns < s->next_pull_ns ? INBOUND_TICK_MS : timeout_ms);
     return true;
-}
-
-static bool is_plain(bytes text, const char *forbidden) {
-    for (size_t i = 0; i < text.len; i++)
-        if ((unsigned char)text.ptr[i] <= ' ' || strchr(forbidden, text.ptr[i]))
-            return false;
-    return text.len > 0;
-}
-
-// The server's own subjects start with `$`, and a handler's message must not become a command.
-static bool is_subject(bytes name) {
-    return is_plain(name, "*>") && name.len <= LONGEST_SUBJECT && name.ptr[0] != '.' &&
-           name.ptr[name.len - 1] != '.' && !memmem(name.ptr, name.len, "..", 2) &&
-           !bytes_start_with(name, BYTES("$JS.")) && !bytes_start_with(name, BYTES("$SYS."));
-}
-
-static natsStatus add_header(natsMsg *m, bytes name, bytes text) {
-    char *name_copy = memory_text(name), *text_copy = memory_text(text);
-    // libnats cannot read a blank value back.
-    bool blank = !text_copy[strspn(text_copy, " \t\r\n\v\f")];
-    natsStatus status = blank ? NATS_OK : libnats.natsMsgHeader_Add(m, name_copy, text_copy);
-    free(name_copy);
-    free(text_copy);
-    return status;
-}
-
-static natsStatus add_headers(natsMsg *m, const departure *d) {
-    // JetStream's ids count for the whole stream, and a dedup id for one destination.
-    buffer id = {0};
-    buffer_append(&id, d->name);
-    buffer_put(&id, ' ');
-    buffer_append(&id, d->headers[0].value);
-    natsStatus status = add_header(m, BYTES("Nats-Msg-Id"), buffer_bytes(&id));
-    buffer_free(&id);
-    for (size_t i = 0; i < d->header_count && status == NATS_OK; i++) {
-        if (!is_plain(d->headers[i].name, ":"))
-            return NATS_INVALID_ARG;
-        if (!bytes_start_with(d->headers[i].name, BYTES("Nats-")))
-            status = add_header(m, d->headers[i].name, d->headers[i].value);
-    }
-    return status;
 }
 
 static bool send_message(void *self, const departure *d, fault *f) {
     session *s = self;
-    if (!is_subject(d->name)) {
-        outbound_reject(s->link->out, d->serial, "the destination is not a NATS subject");
+    const char *defect = nats_message_defect(d);
+    if (defect) {
+        outbound_reject(s->link->out, d->serial, defect);
         return true;
     }
     s->scratch.len = 0;
@@ -392,21 +333,21 @@ static bool send_message(void *self, const departure *d, fault *f) {
     char reply[INBOX_SIZE];
     snprintf(reply, sizeof reply, "%s.%" PRIu64, s->inbox, d->serial);
     bytes body = message_body(d->message);
-    // No stream holds a requester's inbox, so nothing would confirm a reply to it.
+    // No stream holds a requester's inbox, so a reply to it counts once the server has read it.
     bool stored = !bytes_start_with(d->name, BYTES("_INBOX."));
     natsMsg *m = NULL;
     natsStatus status =
         libnats.natsMsg_Create(&m, s->scratch.ptr, stored ? reply : NULL, body.ptr, (int)body.len);
-    status = status ? status : add_headers(m, d);
+    status = status ? status : nats_message_add_headers(m, d);
     status = status ? status : libnats.natsConnection_PublishMsg(s->connection, m);
     libnats.natsMsg_Destroy(m);
-    if (status == NATS_INVALID_ARG || status == NATS_MAX_PAYLOAD) {
+    if (status == NATS_MAX_PAYLOAD) {
         outbound_reject(s->link->out, d->serial,
-                        status == NATS_MAX_PAYLOAD
-                            ? "the message is larger than the server's max_payload"
-                            : "a property's name has a space or a colon, which NATS forbids");
+                        "the message is larger than the server's max_payload");
         return true;
     }
+    if (status == NATS_OK && !stored)
+        status = libnats.natsConnection_FlushTimeout(s->connection, NATS_PATIENCE_MS);
     if (stored)
         await(s, 1);
     else if (status == NATS_OK)

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdio.h>
 
-#define MOST_SERVERS 32
 #define PING_INTERVAL_MS 5000
 #define WRITE_DEADLINE_MS 10000
 #define TEXT_OF(number) #number
@@ -32,11 +31,11 @@ bool nats_library_check(natsStatus status, const char *what, fault *f) {
 
 static natsStatus set_servers(natsOptions *options, const char *urls) {
     char *copy = memory_text(bytes_of(urls));
-    const char *servers[MOST_SERVERS];
-    int count = 0;
-    for (char *rest = copy; rest && count < MOST_SERVERS;)
-        servers[count++] = strsep(&rest, ",");
-    natsStatus status = libnats.natsOptions_SetServers(options, servers, count);
+    ARRAY(const char *) servers = {0};
+    for (char *rest = copy; rest;)
+        ARRAY_PUSH(servers, strsep(&rest, ","));
+    natsStatus status = libnats.natsOptions_SetServers(options, servers.items, (int)servers.count);
+    free(servers.items);
     free(copy);
     return status;
 }

@@ -5,6 +5,7 @@
 #include "base/dynamic.h"
 
 #include <nats/nats.h>
+#include <yajl/yajl_tree.h>
 
 // clang-format off
 #define NATS_FUNCTIONS(X)                                                                          \
@@ -14,6 +15,7 @@
     X(natsConnection_Close) X(natsConnection_Connect) X(natsConnection_Destroy)                    \
     X(natsConnection_FlushTimeout) X(natsConnection_GetLastError) X(natsConnection_JetStream)      \
     X(natsConnection_Publish) X(natsConnection_PublishMsg) X(natsConnection_PublishRequestString)  \
+    X(natsConnection_RequestString)                                                                \
     X(natsConnection_Subscribe) X(natsInbox_Create) X(natsInbox_Destroy)                           \
     X(natsMsgHeader_Add) X(natsMsgHeader_Get)                                                      \
     X(natsMsg_Create) X(natsMsg_Destroy) X(natsMsg_GetData) X(natsMsg_GetDataLength)               \
@@ -36,6 +38,10 @@ extern nats_functions libnats;
 
 // How long the server may take to answer.
 #define NATS_PATIENCE_MS 2000
+
+// The member at a path in one of the server's JSON answers, if it has that type. `tree` may be
+// NULL.
+#define NATS_MEMBER(tree, type, ...) yajl_tree_get(tree, (const char *[]){__VA_ARGS__, NULL}, type)
 
 bool nats_library_load(fault *f);
 // Whether a call succeeded. If not, the fault says `what`, and why not.

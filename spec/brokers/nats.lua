@@ -80,10 +80,10 @@ function Nats:api(path, request)
   return checked(self:exchange("$JS.API." .. path, { { request and json.encode(request) or "" } }, 1)[1])
 end
 
---- A stream for the subject `name` and those below it.
+--- A stream for the subject `name` and, by default, those below it.
 function Nats:create(name, settings)
   settings = settings or {}
-  settings.name, settings.subjects = name, { name, name .. ".>" }
+  settings.name, settings.subjects = name, settings.subjects or { name, name .. ".>" }
   system.eventually(function() return self:api("STREAM.CREATE." .. name, settings) end, 90)
 end
 
@@ -100,8 +100,8 @@ function Nats:read(name, count)
 end
 
 Nats.contracts = {
-  { name = "nats", new = Nats.new },
-  { name = "nats210", new = function() return Nats.new(nil, true) end },
+  { name = "nats", new = Nats.new, passes_headers = true },
+  { name = "nats210", new = function() return Nats.new(nil, true) end, passes_headers = true },
 }
 
 return Nats

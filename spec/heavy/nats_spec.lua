@@ -255,7 +255,7 @@ describe("a secured NATS server", function()
   end)
 end)
 
-describe("three hosts on a three-node JetStream cluster", function()
+describe("three hosts on a three-node cluster of nats-server 2.10", function()
   local TOTAL, STEP = 12000, 200
 
   local function start_cluster()
@@ -266,14 +266,14 @@ describe("three hosts on a three-node JetStream cluster", function()
     end
     for index = 1, 3 do
       servers[index] = Nats.new(('server_name: "%d"\ncluster { name: shop, listen: "127.0.0.1:%d", routes: [%s] }')
-        :format(index, ports[index], table.concat(routes, ", "))):start()
+        :format(index, ports[index], table.concat(routes, ", ")), true):start()
     end
     return servers
   end
 
   it("lose nothing when one host and one server are killed under load", function()
     local servers, hosts = start_cluster(), {}
-    servers[1]:create("orders", { num_replicas = 3 })
+    servers[1]:create("orders", { num_replicas = 3, subjects = { "orders" } })
     for index = 1, 3 do
       hosts[index] = start({ adapter = "nats", url = { servers[1].url, servers[2].url, servers[3].url }, lease = "5s" },
         { destinationLookup = "orders" }, { before = "ctx:sleep(1)" })
@@ -304,6 +304,7 @@ describe("three hosts on a three-node JetStream cluster", function()
     end, 180)
     for _, host in ipairs(hosts) do
       assert.is_true(host:value("SELECT count(*) FROM seen") > 0)
+      assert.not_matches("were lost", host:log())
       assert.equal(0, host:value("SELECT count(*) - count(DISTINCT body) FROM seen"))
     end
   end)
