@@ -3,6 +3,8 @@
 
 #include "base/clock.h"
 
+#include <strings.h>
+
 #define PROPERTY_PREFIX "properties."
 #define PROBE_MS 1000
 
@@ -28,22 +30,32 @@ static void on_error(rd_kafka_t *handle, int error, const char *reason, void *op
                   (int)(timing ? (size_t)(timing - reason) : strlen(reason)), reason);
 }
 
+bool kafka_library_starts_at_end(const adapter_link *l) {
+    const char *reset = link_text(l, PROPERTY_PREFIX "auto.offset.reset");
+    return reset && (strcasecmp(reset, "latest") == 0 || strcasecmp(reset, "largest") == 0 ||
+                     strcasecmp(reset, "end") == 0);
+}
+
+static bool set_property(rd_kafka_conf_t *conf, const char *name, const char *text, fault *f) {
+    // The library's own text would quote the value, which may be a secret.
+    char unused[1];
+    rd_kafka_conf_res_t result = rdk.rd_kafka_conf_set(conf, name, text, unused, sizeof unused);
+    return result == RD_KAFKA_CONF_OK ||
+           fault_set(f, FAULT_INVALID, "librdkafka %s %s",
+                     result == RD_KAFKA_CONF_UNKNOWN ? "has no property" : "refuses the value of",
+                     name);
+}
+
 static bool set_properties(const adapter_link *l, rd_kafka_conf_t *conf, fault *f) {
-    for (size_t i = 0; i < l->options.setting_count; i++) {
+    bool ok = !l->in || set_property(conf, "check.crcs", "true", f);
+    for (size_t i = 0; ok && i < l->options.setting_count; i++) {
         const link_setting *setting = &l->options.settings[i];
-        if (!bytes_start_with(bytes_of(setting->name), BYTES(PROPERTY_PREFIX)))
-            continue;
-        // The library's own text would quote the value, which may be a secret.
-        char unused[1];
-        const char *name = setting->name + strlen(PROPERTY_PREFIX);
-        rd_kafka_conf_res_t result =
-            rdk.rd_kafka_conf_set(conf, name, setting->value, unused, sizeof unused);
-        if (result != RD_KAFKA_CONF_OK)
-            return fault_set(
-                f, FAULT_INVALID, "librdkafka %s %s",
-                result == RD_KAFKA_CONF_UNKNOWN ? "has no property" : "refuses the value of", name);
+        if (bytes_start_with(bytes_of(setting->name), BYTES(PROPERTY_PREFIX)))
+            ok = set_property(conf, setting->name + strlen(PROPERTY_PREFIX), setting->value, f);
     }
-    return true;
+    // The consumer picks its own start. When retention passes it, it must not skip what is left.
+    return ok && (!kafka_library_starts_at_end(l) ||
+                  set_property(conf, "auto.offset.reset", "earliest", f));
 }
 
 bool kafka_client_open(kafka_client *c, adapter_link *l, rd_kafka_conf_t *conf, fault *f) {
@@ -96,7 +108,7 @@ bool kafka_client_check(kafka_client *c, fault *f) {
         if (c->reachable)
             rdk.rd_kafka_metadata_destroy(metadata);
     }
-    if (c->reachable || c->outage.code)
+    if (c->reachable ? !c->joining : c->outage.code != FAULT_NONE)
         link_report(c->link, c->reachable ? NULL : &c->outage);
     return true;
 }

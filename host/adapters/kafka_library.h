@@ -14,7 +14,8 @@
     X(rd_kafka_conf_set_offset_commit_cb) X(rd_kafka_conf_set_opaque)                              \
     X(rd_kafka_conf_set_rebalance_cb) X(rd_kafka_consumer_close_queue) X(rd_kafka_consumer_closed) \
     X(rd_kafka_consumer_poll) X(rd_kafka_destroy_flags) X(rd_kafka_err2str)                        \
-    X(rd_kafka_error_destroy) X(rd_kafka_event_destroy)                     \
+    X(rd_kafka_error_destroy) X(rd_kafka_event_destroy) X(rd_kafka_event_error)                    \
+    X(rd_kafka_get_watermark_offsets) X(rd_kafka_offsets_for_times) X(rd_kafka_position)           \
     X(rd_kafka_header_add) X(rd_kafka_header_get_all) X(rd_kafka_headers_destroy)                  \
     X(rd_kafka_headers_new) X(rd_kafka_message_destroy) X(rd_kafka_message_errstr)                 \
     X(rd_kafka_message_headers) X(rd_kafka_message_timestamp) X(rd_kafka_metadata)                 \
@@ -42,12 +43,15 @@ typedef struct {
     rd_kafka_t *handle;
     rd_kafka_queue_t *queue; // its events wake the link
     bool reachable;
+    bool joining; // a consumer that has had no assignment yet
     int64_t probed_ns;
     fault outage;  // the library's last complaint about a broker
     fault failure; // set by a callback to end the session
 } kafka_client;
 
 bool kafka_library_load(fault *f);
+// Whether a consumer's partitions start at their end where the group has no offset.
+bool kafka_library_starts_at_end(const adapter_link *l);
 // Takes `conf`, and adds the link's librdkafka properties to it.
 bool kafka_client_open(kafka_client *c, adapter_link *l, rd_kafka_conf_t *conf, fault *f);
 // Does not wait for the brokers. It accepts a client that failed to open.

@@ -57,6 +57,11 @@ function Kafka:publish(name, messages, partition)
   end
 end
 
+function Kafka:first_offset(name, partition)
+  local answer = common.run({ "kcat", "-b", self.address, "-Q", "-t", ("%s:%d:-2"):format(name, partition) })
+  return tonumber(answer:match("offset (%d+)"))
+end
+
 function Kafka:read(name, count)
   local messages = {}
   local lines = common.run({ "kcat", "-b", self.address, "-C", "-t", name, "-J", "-c", tostring(count) })
@@ -70,6 +75,6 @@ function Kafka:read(name, count)
   return messages
 end
 
-Kafka.contracts = { { name = "kafka", new = Kafka.new } }
+Kafka.contracts = { { name = "kafka", new = Kafka.new, passes_headers = true } }
 
 return Kafka

@@ -104,6 +104,27 @@ for _, entry in ipairs(BROKERS) do
       assert.matches(name .. "$", host:value("SELECT destination FROM seen"))
     end)
 
+    if entry.passes_headers then
+      it("leaves as a property, with no effect, a header whose whole value does not suit its field", function()
+        local messages, expected = { { "expired", { expires = "1000000000000" } } }, {}
+        for index, header in ipairs({
+          { "expires", "2049-12-31T23:59:59Z" }, { "expires", "2524607999" }, { "expires", "3600" },
+          { "expires", "20491231" }, { "expires", "1000000000000.5" }, { "expires", "1000000000000000" },
+          { "expires", "-1" }, { "expires", "1e12" }, { "priority", "9 high" }, { "priority", "10" },
+          { "ttl", "1" }, { "delay", "3600000" }, { "timestamp", "1" }, { "JMSXDeliveryCount", "99" },
+        }) do
+          messages[index + 1] = { header[1], { [header[1]] = header[2] } }
+          expected[index] = header[2] .. " 4 never 1"
+        end
+        broker:publish(name, messages)
+        local host = start({ maxSession = 1 }, { before = [[
+          body = table.concat({ message.properties[body], message.priority,
+            (message.expiration or 0) == 0 and "never" or message.expiration, message.deliveryCount }, " ")]] })
+        await_count(host, #expected, 30)
+        assert.same(expected, seen(host))
+      end)
+    end
+
     it("rolls back a failed attempt, and retries it in order", function()
       broker:publish(name, numbers(1, 20))
       local host = start({ maxSession = 1 }, { after = 'assert(body ~= "5" or message.deliveryCount == 3, "not yet")' })
@@ -143,7 +164,8 @@ for _, entry in ipairs(BROKERS) do
         host:eventually(function() return host:value("SELECT count(*) FROM seen") > round * 500 end, 90)
         host:kill()
       end
-      assert_each_once(host:restart(), 3000)
+      common.await_survivors(host:restart(), 3000)
+      assert_each_once(host, 3000)
     end)
 
     it("leaves a dead host's unfinished messages to another", function()
@@ -175,6 +197,18 @@ for _, entry in ipairs(BROKERS) do
       first:json({ "resume", "orders" })
       broker:publish(name, { { "last" } })
       await_count(first, 1)
+    end)
+
+    it("keeps the attempts of a message that it hands back and gets again", function()
+      broker:publish(name, { { "stubborn" } })
+      local host = start({ maxDeliveries = 10000, redeliveryMultiplier = 1 }, { before = 'assert(io.open("go"))' })
+      host:eventually(function() return host:listener("orders").failed >= 3 end, 90)
+      host:json({ "pause", "orders" })
+      common.await_state(host, "inbound", "paused")
+      host:write("go", "")
+      host:json({ "resume", "orders" })
+      await_count(host, 1)
+      assert.equal(host:listener("orders").failed + 1, host:value("SELECT attempt FROM seen"))
     end)
 
     it("is not clogged by messages that wait for a retry", function()
@@ -254,13 +288,10 @@ for _, entry in ipairs(BROKERS) do
       common.await_state(host, "inbound", "connected")
       host:write("go", "")
       assert_each_once(host, 1)
-      -- The outage may have cost the host its place in a Kafka group. It then hands the message back,
-      -- and the count starts again when it comes a second time.
-      local attempt, all = host:value("SELECT attempt FROM seen"), host:listener("orders").failed + 1
-      local handed_back = kind == "kafka" and common.link(host, "inbound").received > 1
-      assert.is_true(attempt == all or (handed_back and attempt < all), ("attempt %d of %d"):format(attempt, all))
+      assert.equal(host:listener("orders").failed + 1, host:value("SELECT attempt FROM seen"))
       if kind == "kafka" then
-        -- Nor could it then commit the offset. With a place again, it acknowledges the repeat unhandled.
+        -- The outage may have cost the host its place in the group, and so its right to commit the
+        -- offset. Once it has a place again, it acknowledges the repeat without handling it.
         host:restart()
         broker:publish(name, { { "later" } })
         assert_each_once(host, 2)

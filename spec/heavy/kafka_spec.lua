@@ -82,6 +82,47 @@ describe("the kafka adapter", function()
     await_count(host, 40)
   end)
 
+  -- The mock keeps 5 MiB of each partition.
+  local function overflow(cluster, partition)
+    local messages = {}
+    for index = 1, 1000 do
+      messages[index] = { ("x"):rep(10000) }
+    end
+    cluster:publish("orders", messages, partition)
+    return cluster:first_offset("orders", partition)
+  end
+
+  it("reports what retention takes from a paused listener, and from a host that is down", function()
+    local cluster = Kafka.new()
+    cluster:publish("orders", numbers(1, 10))
+    local host = start(cluster.connection, {}, { before = "body = #body" })
+    await_count(host, 10)
+    host:json({ "pause", "orders" })
+    await_state(host, "inbound", "paused")
+    local lost = overflow(cluster, 0) - 10
+    host:json({ "resume", "orders" })
+    await_count(host, 1010 - lost)
+    common.await_loss(host, lost, ("offsets 10 to %d of orders/0"):format(lost + 9))
+
+    -- The group has never had a message from this partition.
+    host:stop()
+    local more = overflow(cluster, 1)
+    await_count(host:restart(), 2010 - lost - more)
+    common.await_loss(host, more, "orders/1")
+  end)
+
+  it("skips only what is older than a group that starts at the latest offset", function()
+    local cluster = filled(5)
+    cluster.connection.properties = { ["auto.offset.reset"] = "latest" }
+    local host = start(cluster.connection, {}, { before = "body = #body" })
+    await_state(host, "inbound", "connected")
+    host:stop()
+    cluster:publish("orders", { { "while down" } }, 1)
+    local lost = overflow(cluster, 0) - 5
+    await_count(host:restart(), 1001 - lost)
+    common.await_loss(host, lost, "orders/0")
+  end)
+
   it("sends a group as the key", function()
     local cluster = filled(1)
     start(cluster.connection, {},
