@@ -103,6 +103,29 @@ describe("the files adapter #concurrent", function()
     assert.same({ "first", "second" }, host:column("SELECT body FROM seen ORDER BY body"))
   end)
 
+  it("takes a file once though its mode changes meanwhile, and again if its bytes do", function()
+    local host = start({}, { before = 'if not io.open("go") then ctx:snooze(10) end' })
+    for _, name in ipairs({ "chmod", "rewritten" }) do
+      uv.fs_utime(system.write(root .. "/staged", name), 1, 1)
+      assert(os.rename(root .. "/staged", inbox .. "/" .. name))
+    end
+    host:eventually(function() return common.link(host, "inbound").inFlight == 2 end)
+    assert(uv.fs_chmod(inbox .. "/chmod", tonumber("600", 8)))
+    uv.fs_utime(system.write(inbox .. "/rewritten", "REWRITTEN"), 1, 1)
+    host:write("go", "")
+    await_left(host, {})
+    assert.same({ "REWRITTEN", "chmod", "rewritten" }, host:column("SELECT body FROM seen ORDER BY body"))
+  end)
+
+  it("handles a file that takes another's name just as that one is moved", function()
+    local host = start({}, nil, { wrapper = disk.preload(disk.tools .. "/../brokers/libswap_on_move.so") })
+    host:write("swap", "second")
+    drop("order", "first")
+    await_count(host, 2, 10)
+    await_left(host, {})
+    assert.same({ "first", "second" }, seen(host))
+  end)
+
   it("dead-letters a poison file and one that is too large", function()
     drop("bad", "bad")
     drop("huge", ("x"):rep(2000))
@@ -111,6 +134,14 @@ describe("the files adapter #concurrent", function()
     assert.equal(2, host:depth("DLQ.orders"))
     assert.same({ "bad", "huge" }, list(inbox .. "/done"))
     assert.same({}, seen(host))
+
+    -- The large one's letter has no body, and must not reach the handler as an empty file.
+    host:write_listener("orders", common.listener({ destinationLookup = "orders" }))
+    host:reload()
+    host:command({ "dlq", "retry", "--all" })
+    host:eventually(function() return host:depth("/inbound/orders") == 0 end)
+    assert.same({ "bad" }, seen(host))
+    assert.equal(1, host:depth("DLQ.orders"))
   end)
 
   it("leaves alone the files that its selector does not want", function()
@@ -132,6 +163,7 @@ describe("the files adapter #concurrent", function()
       host:restart()
     end
     await_left(host, {})
+    common.await_survivors(host, 600)
     assert.same({ 600, 600 },
       host:column("SELECT count(*) n FROM seen UNION ALL SELECT count(DISTINCT body) FROM seen"))
   end)

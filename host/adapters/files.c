@@ -14,6 +14,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 // Each held file takes a descriptor.
 #define MOST_OPEN 256
@@ -29,7 +30,10 @@ typedef struct {
 // A file's receipt.
 typedef struct {
     int fd;
-    int64_t changed_ns;
+    int64_t changed_ns, modified_ns;
+    size_t size;
+    bool whole; // it was read, and this is its hash
+    XXH128_hash_t content;
     char name[NAME_MAX + 1];
 } claim;
 
@@ -141,9 +145,30 @@ static int compare_candidates(const void *left, const void *right) {
     return strcmp(a->name, b->name);
 }
 
+static void note_unreadable(session *s, const char *name) {
+    if (errno != ENOENT && !s->unreadable.code)
+        failed(&s->unreadable, "read", name);
+}
+
+static void consider(session *s, const char *name) {
+    struct stat st;
+    if (is_temporary(name))
+        return;
+    if (fstatat(dirfd(s->directory), name, &st, AT_SYMLINK_NOFOLLOW) != 0) {
+        note_unreadable(s, name);
+        return;
+    }
+    if (!has_settled(s, &st))
+        return;
+    describe(s, name, &st);
+    if (inbound_selects(s->link->in))
+        ARRAY_PUSH(s->candidates,
+                   (candidate){memory_text(bytes_of(name)), nanoseconds(st.st_mtim)});
+}
+
 static bool scan(session *s, fault *f) {
     const char *path = link_text(s->link, "path");
-    struct stat named, opened, st;
+    struct stat named, opened;
     if (stat(path, &named) != 0 || fstat(dirfd(s->directory), &opened) != 0)
         return failed(f, "read", path);
     if (!is_same_file(&named, &opened))
@@ -153,16 +178,10 @@ static bool scan(session *s, fault *f) {
     int64_t start_ns = clock_monotonic_ns();
     forget_candidates(s);
     rewinddir(s->directory);
-    for (const struct dirent *entry; (entry = readdir(s->directory));) {
-        if (is_temporary(entry->d_name) ||
-            fstatat(dirfd(s->directory), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) != 0 ||
-            !has_settled(s, &st))
-            continue;
-        describe(s, entry->d_name, &st);
-        if (inbound_selects(s->link->in))
-            ARRAY_PUSH(s->candidates,
-                       (candidate){memory_text(bytes_of(entry->d_name)), nanoseconds(st.st_mtim)});
-    }
+    for (const struct dirent *entry; errno = 0, entry = readdir(s->directory);)
+        consider(s, entry->d_name);
+    if (errno)
+        return failed(f, "read", path);
     if (s->candidates.count)
         qsort(s->candidates.items, s->candidates.count, sizeof(candidate), compare_candidates);
     int64_t end_ns = clock_monotonic_ns(), rest_ns = (end_ns - start_ns) * REST_FACTOR;
@@ -188,15 +207,11 @@ static bool is_in_place(session *s, const claim *c, struct stat *st) {
            is_same_file(st, &named);
 }
 
-static void note_unreadable(session *s, const char *name) {
-    if (errno != ENOENT && !s->unreadable.code)
-        failed(&s->unreadable, "read", name);
-}
-
 // A file that has shrunk is being written, and the next scan finds it again.
 static bool read_body(session *s, const claim *c, size_t size) {
     s->body.len = 0;
     char *body = buffer_extend(&s->body, size);
+    lseek(c->fd, 0, SEEK_SET);
     for (size_t done = 0; done < size;) {
         ssize_t count = read(c->fd, body + done, size - done);
         if (count < 0)
@@ -206,6 +221,11 @@ static bool read_body(session *s, const claim *c, size_t size) {
         done += (size_t)count;
     }
     return true;
+}
+
+static bool is_untouched(const claim *c) {
+    struct stat st;
+    return fstat(c->fd, &st) == 0 && nanoseconds(st.st_ctim) == c->changed_ns;
 }
 
 // Returns how many bytes it took.
@@ -220,12 +240,18 @@ static size_t take(session *s, const char *name) {
     struct stat st;
     bool ours = (flock(c.fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
                 is_in_place(s, &c, &st) && has_settled(s, &st) && !is_being_written(c.fd);
-    bool oversize = ours && (size_t)st.st_size > limits.body_bytes;
-    if (!ours || !read_body(s, &c, oversize ? 0 : (size_t)st.st_size)) {
+    if (ours) {
+        c.changed_ns = nanoseconds(st.st_ctim);
+        c.modified_ns = nanoseconds(st.st_mtim);
+        c.size = (size_t)st.st_size;
+        c.whole = c.size <= limits.body_bytes;
+    }
+    // A writer that came during the read may have left it half old and half new.
+    if (!ours || !read_body(s, &c, c.whole ? c.size : 0) || !is_untouched(&c)) {
         close(c.fd);
         return 0;
     }
-    c.changed_ns = nanoseconds(st.st_ctim);
+    c.content = XXH3_128bits(s->body.ptr, s->body.len);
     ARRAY_PUSH(s->open_fds, c.fd);
     // No program can set the change time, so a name or an inode that is used again is a new
     // message.
@@ -237,23 +263,46 @@ static size_t take(session *s, const char *name) {
         .body = buffer_bytes(&s->body),
         .receipt = {(const char *)&c, sizeof c},
         .identity = bytes_of(identity),
-        .timestamp_ms = nanoseconds(st.st_mtim) / NS_PER_MS,
+        .body_type = c.whole ? BODY_UNSTATED : BODY_NONE,
+        .timestamp_ms = c.modified_ns / NS_PER_MS,
         .selected = true,
-        .defect = oversize ? "the file is larger than the body limit; it was moved away unread" : 0,
+        .defect =
+            c.whole ? NULL : "the file is larger than the body limit; it was moved away unread",
     };
     inbound_deliver(s->link->in, &a);
     return s->body.len;
 }
 
-// A name that is taken gains a number. NFS lacks RENAME_NOREPLACE, and the name is ours anyway.
-static bool move_away(session *s, const claim *c) {
-    char target[NAME_MAX + 1];
-    snprintf(target, sizeof target, "%s", c->name);
+// A name that is taken gains a number. NFS lacks RENAME_NOREPLACE.
+static void find_free_name(int directory_fd, const claim *c, char name[NAME_MAX + 1]) {
+    snprintf(name, NAME_MAX + 1, "%s", c->name);
     struct stat st;
-    for (int64_t number = c->changed_ns; fstatat(s->done_fd, target, &st, AT_SYMLINK_NOFOLLOW) == 0;
+    for (int64_t number = c->changed_ns; fstatat(directory_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
          number++)
-        snprintf(target, sizeof target, "%.230s.%" PRId64, c->name, number);
-    return renameat(dirfd(s->directory), c->name, s->done_fd, target) == 0;
+        snprintf(name, NAME_MAX + 1, "%.230s.%" PRId64, c->name, number);
+}
+
+static bool move_away(session *s, const claim *c, const struct stat *handled) {
+    int home_fd = dirfd(s->directory);
+    char target[NAME_MAX + 1], back[NAME_MAX + 1];
+    find_free_name(s->done_fd, c, target);
+    if (renameat(home_fd, c->name, s->done_fd, target) != 0)
+        return false;
+    // Another file can take the name just before the move, and that one is yet to be handled.
+    struct stat moved;
+    if (fstatat(s->done_fd, target, &moved, AT_SYMLINK_NOFOLLOW) != 0 ||
+        is_same_file(&moved, handled))
+        return true;
+    find_free_name(home_fd, c, back);
+    return renameat(s->done_fd, target, home_fd, back) == 0;
+}
+
+// A new owner, mode or link moves the change time too, and makes no new message.
+static bool is_unchanged(session *s, const claim *c, const struct stat *st) {
+    return nanoseconds(st->st_ctim) == c->changed_ns ||
+           (c->whole && nanoseconds(st->st_mtim) == c->modified_ns &&
+            (size_t)st->st_size == c->size && read_body(s, c, c->size) &&
+            XXH128_isEqual(XXH3_128bits(s->body.ptr, s->body.len), c->content));
 }
 
 static void acknowledge(void *self, bytes receipt) {
@@ -262,7 +311,7 @@ static void acknowledge(void *self, bytes receipt) {
     memcpy(&c, receipt.ptr, sizeof c);
     // A file that was replaced or rewritten meanwhile is a new message, and stays.
     struct stat st;
-    if (is_in_place(s, &c, &st) && nanoseconds(st.st_ctim) == c.changed_ns && !move_away(s, &c))
+    if (is_in_place(s, &c, &st) && is_unchanged(s, &c, &st) && !move_away(s, &c, &st))
         failed(&s->trouble, "move away", c.name);
     close(c.fd);
     for (size_t i = 0; i < s->open_fds.count; i++)

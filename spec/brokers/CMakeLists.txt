@@ -4,3 +4,9 @@ if(MOCK_KAFKA_FOUND)
   target_link_libraries(mock-kafka PRIVATE PkgConfig::MOCK_KAFKA)
   add_dependencies(test-tools mock-kafka)
 endif()
+
+# Preloaded into the real executable, so it is built without sanitizers whatever that has.
+add_library(swap_on_move MODULE swap_on_move.c)
+target_compile_options(swap_on_move PRIVATE -fno-sanitize=all)
+set_target_properties(swap_on_move PROPERTIES LINK_OPTIONS "")
+add_dependencies(test-tools swap_on_move)
