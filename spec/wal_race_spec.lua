@@ -101,17 +101,21 @@ describe("the race between a checkpoint and a restart of the WAL #concurrent", f
       await_file("header.held")
     end)
 
+    local function let_it_finish()
+      release("header")
+      host:eventually(function() return host:query("PRAGMA wal_checkpoint")[1].busy == 0 end)
+    end
+
     it("loses nothing to the host's commit", function()
       host:send("in", "second")
       await_handled()
-      release("header")
+      let_it_finish()
       verify(2)
     end)
 
     it("loses nothing to another program's commit, nor any of that program's rows", function()
       host:query("INSERT INTO theirs VALUES (1)")
-      release("header")
-      system.sleep(0.1)
+      let_it_finish()
       host:query("INSERT INTO theirs VALUES (2)")
       assert.equal(2, host:value("SELECT count(*) FROM theirs"))
       verify(1)

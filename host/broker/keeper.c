@@ -8,6 +8,7 @@
 #include "broker/queue.h"
 #include "broker/timer.h"
 #include "broker/view.h"
+#include "store/vfs.h"
 
 #include <malloc.h>
 
@@ -78,11 +79,11 @@ static void watch_clock(broker *b, watch *w, int64_t now_ms) {
 
 // Returns how many bytes of the reserve are missing.
 static uint64_t watch_disk(broker *b) {
-    bool spilling = store_spilling(b->store);
+    bool spilling = vfs_spilling();
     bool tight = store_room(b->store, NULL) < b->disk_reserve_bytes;
     uint64_t room_bytes = tight ? store_room(b->store, ledger_reader(b->ledger)) : UINT64_MAX;
     // One huge statement is judged by what it leaves behind.
-    spilling |= store_spilling(b->store);
+    spilling |= vfs_spilling();
     bool low = room_bytes < b->disk_reserve_bytes && (b->disk_low || !spilling);
     if (low && !b->disk_low)
         log_error("the database's disk is nearly full, so producers are refused");

@@ -424,10 +424,6 @@ uint64_t store_room(store *s, sqlite3 *reader) {
     return space_left(&s->guard, s->committed_bytes, reader);
 }
 
-bool store_spilling(store *s) {
-    return vfs_spilling(s->file);
-}
-
 static bool tend_wal(store *s, uint64_t missing_bytes) {
     uint64_t wal_bytes = space_used(&s->guard, FILE_WAL);
     // A WAL of the usual size is kept unless it makes the difference, since handlers need it to

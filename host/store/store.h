@@ -54,8 +54,6 @@ void store_rollback(store *s);
 void store_stop_waiting(store *s);
 // The bytes that the file could still take: see space_left.
 uint64_t store_room(store *s, sqlite3 *reader);
-// Whether the open transaction has taken disk space that a rollback would give back at once.
-bool store_spilling(store *s);
 // For one thread to call a few times a second, holding no lock. It empties a WAL that is too long
 // or that takes up the `missing_bytes` of the disk's reserve, and saves the data of a halted store.
 // Returns whether to call again soon.

@@ -16,7 +16,6 @@ struct vfs_file {
 
     // A database's.
     wal_locks locks;
-    atomic_bool spilling;
 
     // A WAL's.
     gather gather;
@@ -28,6 +27,8 @@ struct vfs_file {
 
 static sqlite3_vfs vfs, *real_vfs;
 static _Thread_local io_tally tally;
+// A temporary file does not know its connection, but only a writer makes any through this VFS.
+static atomic_bool spilling;
 
 #define REAL(file) (((vfs_file *)(file))->real)
 #define PASS_ON(file, method, ...) REAL(file)->pMethods->method(REAL(file), ##__VA_ARGS__)
@@ -61,14 +62,18 @@ static int write_file(sqlite3_file *file, const void *data, int length, sqlite3_
     return count_write(PASS_ON(file, xWrite, data, length, offset), length);
 }
 
+static int spill(sqlite3_file *file, const void *data, int length, sqlite3_int64 offset) {
+    spilling = true;
+    return write_file(file, data, length, offset);
+}
+
 static int write_wal(sqlite3_file *file, const void *data, int length, sqlite3_int64 offset) {
     vfs_file *wal = (vfs_file *)file;
     wal->written = true;
     wal->reach = MAX(wal->reach, offset + length);
     if (wal->committing)
         return count_write(gather_write(&wal->gather, wal->real, data, length, offset), length);
-    wal->partner->spilling = true;
-    return write_file(file, data, length, offset);
+    return spill(file, data, length, offset);
 }
 
 static int truncate_file(sqlite3_file *file, sqlite3_int64 size) {
@@ -124,13 +129,14 @@ static void trim_wal(vfs_file *database) {
         PASS_ON(wal, xTruncate, kept);
     wal->written = false;
     wal->reach = 0;
-    database->spilling = false;
 }
 
 static int lock_index(sqlite3_file *file, int first, int count, int flags) {
     vfs_file *database = (vfs_file *)file;
-    if (first == WAL_WRITE_LOCK && (flags & SQLITE_SHM_UNLOCK))
+    if (first == WAL_WRITE_LOCK && (flags & SQLITE_SHM_UNLOCK)) {
         trim_wal(database);
+        spilling = false;
+    }
     return wal_lock(&database->locks, database->real, first, count, flags);
 }
 
@@ -195,6 +201,7 @@ static int open_file(sqlite3_vfs *unused, const char *name, sqlite3_file *file, 
 static void register_vfs(void) {
     other_methods = database_methods;
     other_methods.iVersion = 1; // no shared memory
+    other_methods.xWrite = spill;
     wal_methods = other_methods;
     wal_methods.xWrite = write_wal;
     real_vfs = sqlite3_vfs_find(NULL);
@@ -230,6 +237,6 @@ wal_index vfs_index(vfs_file *database) {
     return *wal_lock_index(database->real);
 }
 
-bool vfs_spilling(const vfs_file *database) {
-    return database->spilling;
+bool vfs_spilling(void) {
+    return spilling;
 }

@@ -33,6 +33,6 @@ void vfs_set_committing(vfs_file *database, bool committing);
 // A copy of the shared index. Another program's commit can tear it, so it serves as a guide only.
 wal_index vfs_index(vfs_file *database);
 
-// Whether the open transaction has outgrown the cache, and takes room in the WAL that it may give
-// back. Any thread may ask.
-bool vfs_spilling(const vfs_file *database);
+// Whether the open transaction has outgrown the cache, and takes room that it may give back: in the
+// WAL, or in temporary files. Any thread may ask.
+bool vfs_spilling(void);
