@@ -26,7 +26,7 @@
 ---@field stomp string|false
 ---@field http string|false
 ---@field webhookUrl string|false listened on only if there are webhooks
----@field webhooks table<string, string> path to destination
+---@field webhooks table<string, moonbean.Webhook> by path
 ---@field users moonbean.User[] without MOONBEAN_TOKEN's admin
 ---@field tokenFile string?
 ---@field tls { certificate: string, key: string }? paths of PEM files
