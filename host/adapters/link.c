@@ -41,6 +41,10 @@ bool link_connected(const adapter_link *l) {
     return l->state == LINK_CONNECTED;
 }
 
+void link_hurry(adapter_link *l) {
+    l->hurried = true;
+}
+
 void link_wake(adapter_link *l) {
     eventfd_write(l->wake_fd, 1);
 }
@@ -145,9 +149,10 @@ static void *run(void *argument) {
         int64_t start_ns = clock_monotonic_ns();
         if (!run_session(l, &f))
             link_report(l, &f);
-        if (l->state != LINK_DISCONNECTED ||
+        if (l->hurried || l->state != LINK_DISCONNECTED ||
             clock_monotonic_ns() - start_ns > LAST_BACKOFF_MS * NS_PER_MS)
             backoff_ms = FIRST_BACKOFF_MS;
+        l->hurried = false;
         back_off(l, backoff_ms);
         backoff_ms = backoff_ms * 2 < LAST_BACKOFF_MS ? backoff_ms * 2 : LAST_BACKOFF_MS;
     }

@@ -42,6 +42,7 @@ struct adapter_link {
     fault last_loss; // why messages were last lost, if any were; only link_each may read it
     // Private.
     pthread_t thread;
+    bool hurried;
     atomic_bool paused, stopping;
     link_state state; // the registry's lock protects these three
     fault trouble;
@@ -73,6 +74,8 @@ void link_report(adapter_link *l, const fault *trouble);
 // Logs and counts messages that were discarded before the listener got them, and says why.
 void link_lose(adapter_link *l, uint64_t count, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+// Makes the wait before the next session the shortest. Call it on the link's thread.
+void link_hurry(adapter_link *l);
 // Ends a wait. Any thread may call it, from a callback too.
 void link_wake(adapter_link *l);
 // Call this before looking for the work that a link_wake announces.
