@@ -203,7 +203,7 @@ static bool take_status(session *s, natsMsg *m, fault *f) {
     const char *code = header(m, "Status"), *description = header(m, "Description");
     if (strcmp(code, "100") == 0) // a heartbeat
         return true;
-    uint64_t unfilled;
+    uint64_t unfilled = 0;
     if (!read_number(m, &unfilled, f))
         return false;
     if (strcasestr(description, "Message Size Exceeds MaxBytes"))
@@ -222,7 +222,7 @@ static bool take_status(session *s, natsMsg *m, fault *f) {
 }
 
 static bool take_confirmation(session *s, natsMsg *m, fault *f) {
-    uint64_t serial;
+    uint64_t serial = 0;
     if (!read_number(m, &serial, f))
         return false;
     stop_awaiting(s, 1);

@@ -37,7 +37,7 @@ static uint64_t greater(uint64_t a, uint64_t b) {
 
 static bool covers(bytes filter, bytes subject) {
     return bytes_equal(filter, subject) ||
-           (filter.ptr[filter.len - 1] == '>' &&
+           (filter.len && filter.ptr[filter.len - 1] == '>' &&
             bytes_start_with(subject, (bytes){filter.ptr, filter.len - 1}));
 }
 
@@ -112,7 +112,8 @@ void nats_watch_look(nats_watch *w, bool now) {
     natsStatus s = libnats.js_GetStreamInfo(&stream, w->js, w->stream, NULL, NULL);
     s = s ? s : libnats.js_GetConsumerInfo(&consumer, w->js, w->stream, w->consumer, NULL, NULL);
     fault f;
-    if (nats_library_check(s, "cannot tell what the stream has discarded", &f))
+    nats_library_check(s, "cannot tell what the stream has discarded", &f);
+    if (s == NATS_OK)
         compare(w, stream, consumer);
     else if (w->was_absent)
         log_warn("connection %s: %s", w->link->options.connection, f.text);

@@ -173,7 +173,7 @@ for _, release in ipairs(Nats.contracts) do
           end }]]):format(name) },
       })
       host:send("local", "")
-      host:eventually(function() return host:listener("sender").acknowledged == 1 and host:depth("/outbound/outside") == 0 end)
+      host:eventually(function() return common.link(host, "outbound").forwarded == 5 end)
       assert.equal(4, server:api("STREAM.INFO." .. name).state.messages)
     end)
   end)
