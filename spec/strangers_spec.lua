@@ -73,13 +73,16 @@ describe("peers without a token #concurrent", function()
     assert_serves(host)
   end)
 
-  it("are all served when a burst of webhooks needs more room than there is", function()
-    local host = start()
-    local body = host:write("body", ("b"):rep(MiB))
-    local result = system.run({
-      "curl", "-q", "--silent", "--noproxy", "*", "--parallel", "--parallel-immediate", "--parallel-max", "40",
-      "--data-binary", "@" .. body, host.webhook_url .. "?[1-40]",
-    })
-    assert.equal(40, host:depth("hooks"), result.stdout)
-  end)
+  for _, case in ipairs({ { 40, MiB }, { 300, 60 * KiB }, { 300, 60 * KiB, "TLS" } }) do
+    local count, size, tls = unpack(case)
+    it(("are all served in a burst of %d webhooks of %d bytes %s"):format(count, size, tls or ""), function()
+      local host = start(tls and certificates.new())
+      local result = system.run({
+        "curl", "-q", "--silent", "--noproxy", "*", "--insecure", "--write-out", "status %{http_code}\n",
+        "--parallel", "--parallel-immediate", "--parallel-max", tostring(count),
+        "--data-binary", "@" .. host:write("body", ("b"):rep(size)), host.webhook_url .. "?[1-" .. count .. "]",
+      })
+      assert.equal(count, select(2, result.stdout:gsub("status 20", "")), host:log())
+    end)
+  end
 end)

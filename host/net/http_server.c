@@ -13,6 +13,8 @@
 #define READ_BYTES 65536
 // A body must grow by this much in each stall timeout. Beyond it, it counts against the budget.
 #define BODY_STEP_BYTES 65536
+// A stranger needs room among the bodies for one that it announces as larger than this.
+#define SMALL_BODY_BYTES 16384
 // A stranger that has room for a body dawdles unless it keeps sending one part in this many.
 #define BODY_PARTS 8
 // Room for the request line and HTTP's own headers, beside a message's.
@@ -118,9 +120,8 @@ static void charge_stranger(connection *c, size_t added) {
 
 static void report_memory(connection *c) {
     const http_request *r = &c->request;
-    size_t body_bytes =
-        c->stranger.reserved && c->body_room ? 0 : r->body.capacity + c->uncommitted;
-    c->stranger.busy = c->phase == PHASE_HANDLING;
+    size_t body_bytes = r->body.capacity + c->uncommitted;
+    c->stranger.busy = c->phase == PHASE_HANDLING && !c->abandon;
     stranger_hold(&c->stranger, c->stream.tls_bytes + c->input.capacity + c->output.capacity +
                                     http_head_bytes(&c->head, r) + body_bytes);
 }
@@ -226,7 +227,7 @@ static void admit(connection *c, uint64_t announced_bytes) {
         http_refuse_size(r);
         return;
     }
-    if (stranger_is(&c->stranger) && announced_bytes > BODY_STEP_BYTES)
+    if (stranger_is(&c->stranger) && announced_bytes > SMALL_BODY_BYTES)
         reserve_body(c, announced_bytes);
     if (!c->whole && c->parser.http_minor && http_token_is(expectation, BYTES("100-continue")))
         buffer_append(&c->output, BYTES("HTTP/1.1 100 Continue\r\n\r\n"));
@@ -258,7 +259,7 @@ static int on_body(http_parser *parser, const char *at, size_t length) {
     } else {
         buffer *body = &c->request.body;
         // Doubling would overrun the room, and leave the smaller blocks behind.
-        if (c->stranger.reserved && body->capacity < c->body_room)
+        if (!c->stranger.waiting && body->capacity < c->body_room)
             *body = (buffer){memory_resize(body->ptr, c->body_room), body->len, c->body_room};
         buffer_append(body, (bytes){at, length});
         if (stranger_is(&c->stranger))
@@ -443,6 +444,8 @@ static void on_evicted(stranger *s, const fault *why) {
     c->driving = true;
     if (c->phase == PHASE_HEAD || c->phase == PHASE_BODY)
         http_refuse_fault(&c->request, why);
+    else if (c->abandon)
+        c->abandon(&c->request);
     flush(c);
     destroy(c);
 }

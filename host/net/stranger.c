@@ -12,12 +12,14 @@
 #define BODIES_SPARE_BYTES ((size_t)4 << 20)
 // Those already in a room may overfill it by this much. Then the largest is evicted.
 #define OVERFILL_BYTES ((size_t)2 << 20)
-// What a first read is taken to cost, until it has been made.
-#define FIRST_READ_BYTES ((size_t)64 << 10)
+// Set aside for each request that is let in, so that an ordinary one never overfills its room.
+#define REQUEST_BYTES ((size_t)96 << 10)
 // Input that is no longer than this, and in the clear, is usually whole and leaves nothing to hold.
 #define SHORT_INPUT_BYTES 4096
 // Time for a TLS handshake and a request from the far side of the world.
 #define GRACE_MS 1000
+// One that waits for the other room is not to blame, but it cannot keep its place for ever.
+#define WAITING_GRACE_MS 5000
 
 static struct {
     size_t used;
@@ -37,7 +39,7 @@ static bool is_overfull(stranger_room room) {
 }
 
 static size_t weight_of(const stranger *s) {
-    return s->held + s->reserved;
+    return s->held > s->reserved ? s->held : s->reserved;
 }
 
 static bool needs_review(stranger_room room) {
@@ -62,8 +64,8 @@ static void account(stranger *s, stranger_room room, size_t held, size_t reserve
 }
 
 static bool fits(const stranger *s) {
-    size_t used = rooms[s->wanted_room].used;
-    return used == 0 || used + s->held + s->wanted <= size_of(s->wanted_room);
+    size_t others = rooms[s->wanted_room].used - (s->room == s->wanted_room ? weight_of(s) : 0);
+    return others == 0 || others + s->wanted <= size_of(s->wanted_room);
 }
 
 static void let_in(stranger *s) {
@@ -115,9 +117,9 @@ static stranger *find_largest(stranger_room room) {
 }
 
 static stranger *find_dawdler(stranger_room room) {
-    int64_t latest_ms = stream_now_ms() - GRACE_MS;
-    for (stranger *s = strangers; s && s->since_ms <= latest_ms; s = s->next)
-        if (can_free(s, room))
+    int64_t now_ms = stream_now_ms();
+    for (stranger *s = strangers; s && s->since_ms <= now_ms - GRACE_MS; s = s->next)
+        if (can_free(s, room) && (!s->waiting || s->since_ms <= now_ms - WAITING_GRACE_MS))
             return s;
     return NULL;
 }
@@ -177,13 +179,9 @@ bool stranger_may_read(stranger *s, const stream *from) {
         s->turn = ++turns;
         stranger_advance(s);
     }
-    if (!s->waiting && !weight_of(s) && !has_short_input(from))
-        ask(s, ROOM_HEADS, FIRST_READ_BYTES);
-    if (s->waiting || is_overfull(s->room))
-        return false;
-    if (s->room == ROOM_HEADS)
-        account(s, ROOM_HEADS, s->held, 0);
-    return true;
+    if (!s->waiting && !s->reserved && !has_short_input(from))
+        ask(s, ROOM_HEADS, REQUEST_BYTES);
+    return !s->waiting && !is_overfull(s->room);
 }
 
 void stranger_hold(stranger *s, size_t size) {
@@ -193,7 +191,7 @@ void stranger_hold(stranger *s, size_t size) {
 
 void stranger_reserve_body(stranger *s, size_t size) {
     stop_waiting(s);
-    ask(s, ROOM_BODIES, size);
+    ask(s, ROOM_BODIES, size + REQUEST_BYTES);
 }
 
 void stranger_advance(stranger *s) {

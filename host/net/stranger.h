@@ -42,7 +42,7 @@ static inline bool stranger_is(const stranger *s) {
 
 // Ask before each read. After a refusal it is `waiting`, or else may ask again at the next event.
 bool stranger_may_read(stranger *s, const stream *from);
-// States all that it holds now, apart from a body that it has reserved room for.
+// States all that it holds now. It is charged that, or what it has reserved if that is more.
 void stranger_hold(stranger *s, size_t size);
 // Reserves room for a body, at once or after `waiting`.
 void stranger_reserve_body(stranger *s, size_t size);
