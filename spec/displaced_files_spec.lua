@@ -83,6 +83,23 @@ describe("the database's files under a running host #concurrent", function()
     assert_holds(host.db, CONFIRMED)
   end)
 
+  it("take no more of a handler's work, which runs again on the copy", function()
+    host:write_listener("recorder", program.recorder("work", {
+      activation = "maxDeliveries = 1",
+      before = 'while not os.rename("go", "go") do ctx:sleep(2) end; io.open("ran", "w"):close()',
+    }))
+    host:reload()
+    host:send("work", "once")
+    host:eventually(function() return host:destination("work").inFlight == 1 end)
+    assert(os.remove(host.db))
+    host:write("go", "")
+    host:eventually(function() return uv.fs_stat(host.dir .. "/ran") ~= nil end)
+    local copy = assert_rescued("was deleted")
+    assert.equal(1, host:depth("work"))
+    assert_holds(copy, CONFIRMED)
+    host:eventually(function() assert.same({ "once" }, host:column("SELECT body FROM seen")) end)
+  end)
+
   it("are saved by an idle host, which may then be killed", function()
     assert(os.remove(host.db))
     host:await_log("is saved in")

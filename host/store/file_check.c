@@ -87,25 +87,26 @@ static bool wal_matches(const file_check *c, const wal_index *index, uint64_t si
     return read_index(c).header.salt != header->salt;
 }
 
-static bool checkpointed_since_last_look(const file_check *c) {
-    const wal_index *then = &c->index, now = read_index(c);
-    return !is_whole(then) || then->copying != then->copied || now.copying != then->copying ||
-           now.copied != then->copied || now.header.salt != then->header.salt;
+static bool may_have_checkpointed(const wal_index *then, const wal_index *now) {
+    return !is_whole(then) || then->copying != then->copied || now->copying != then->copying ||
+           now->copied != then->copied || now->header.salt != then->header.salt;
 }
 
 // Only a checkpoint may change the database file. A new time alone is no change.
-static bool database_altered(file_check *c, const struct statx *now) {
+static bool database_altered(file_check *c, const wal_index *index, const struct statx *now) {
     const struct statx *then = &c->files[FILE_DATABASE];
     bool resized = now->stx_size != then->stx_size;
     if (!resized && now->stx_mtime.tv_sec == then->stx_mtime.tv_sec &&
-        now->stx_mtime.tv_nsec == then->stx_mtime.tv_nsec && c->index.copying == c->index.copied)
+        now->stx_mtime.tv_nsec == then->stx_mtime.tv_nsec &&
+        !may_have_checkpointed(&c->index, index))
         return false;
     char header[DATABASE_HEADER_BYTES] = {0};
     if (pread(c->guard->fds[FILE_DATABASE], header, sizeof header, 0) < 0)
         return false;
     bool changed = resized || memcmp(header, c->header, sizeof header) != 0;
     memcpy(c->header, header, sizeof header);
-    return header[0] == 0 || (changed && !checkpointed_since_last_look(c));
+    wal_index afterwards = read_index(c);
+    return header[0] == 0 || (changed && !may_have_checkpointed(&c->index, &afterwards));
 }
 
 static bool report(const file_check *c, fault *f) {
@@ -127,7 +128,7 @@ bool file_check_run(file_check *c, fault *f) {
     struct statx now[FILE_LOCK];
     for (guarded_file file = 0; file < FILE_LOCK; file++)
         now[file] = locate(c, file);
-    found->altered[FILE_DATABASE] |= database_altered(c, &now[FILE_DATABASE]);
+    found->altered[FILE_DATABASE] |= database_altered(c, &index, &now[FILE_DATABASE]);
     found->wal_matches_index = wal_matches(c, &index, now[FILE_WAL].stx_size);
     // Once it has moved, another program can add to the index through a new WAL.
     found->altered[FILE_WAL] |= !found->wal_matches_index && !found->moved[FILE_WAL];

@@ -224,4 +224,6 @@ void rescue_save(rescue *r, checkpointer *c, bool last_chance) {
     if (!has_copy(r) && (last_chance || clock_monotonic_ns() >= r->next_try_ns))
         write_copy(r, &found);
     announce(r, r->copy_outcome.text);
+    if (last_chance && !has_copy(r))
+        log_error("the host is stopping, and could not save a copy of its database");
 }

@@ -7,8 +7,8 @@
 #include <stdatomic.h>
 #include <sys/param.h>
 
-// Space that the next commits will want is worth keeping, above all on a full disk.
-#define SPARE_WAL_BYTES (4 << 20)
+// A WAL that is longer than this at the start may end in a killed host's large transaction.
+#define USUAL_WAL_BYTES (4 << 20)
 
 struct vfs_file {
     sqlite3_file base;
@@ -21,6 +21,7 @@ struct vfs_file {
     gather gather;
     bool committing, written; // `written` is since the write lock was taken
     sqlite3_int64 reach;      // how far those writes went
+    sqlite3_int64 kept; // how far commits have filled the file. The next ones will want that space
 
     sqlite3_file real[]; // the default VFS's file
 };
@@ -77,6 +78,8 @@ static int write_wal(sqlite3_file *file, const void *data, int length, sqlite3_i
 }
 
 static int truncate_file(sqlite3_file *file, sqlite3_int64 size) {
+    vfs_file *self = (vfs_file *)file;
+    self->kept = MIN(self->kept, size);
     PASS_ON_AFTER_FLUSH(file, xTruncate, size);
 }
 
@@ -116,17 +119,24 @@ static int map_index(sqlite3_file *file, int region, int size, int extend, volat
     return PASS_ON(file, xShmMap, region, size, extend, out);
 }
 
+// This also keeps a WAL that has restarted from being cut short before it has its new header:
+// recovery would apply the first part of the old one.
+static void keep_committed_frames(vfs_file *database) {
+    const wal_index *index = wal_lock_index(database->real);
+    if (index && database->partner)
+        database->partner->kept = MAX(database->partner->kept, wal_end(&index->header));
+}
+
 // The write lock is still held, so nobody has a use for what lies past the last commit. If this
 // fails, the space comes back when the WAL is next emptied.
 static void trim_wal(vfs_file *database) {
     vfs_file *wal = database->partner;
     if (!wal || !wal->written)
         return;
-    sqlite3_int64 kept = MAX(wal_end(&wal_lock_index(database->real)->header), SPARE_WAL_BYTES);
+    keep_committed_frames(database);
     sqlite3_int64 size = 0;
-    if (wal->reach > kept + SPARE_WAL_BYTES && PASS_ON(wal, xFileSize, &size) == SQLITE_OK &&
-        size > kept)
-        PASS_ON(wal, xTruncate, kept);
+    if (wal->reach > wal->kept && PASS_ON(wal, xFileSize, &size) == SQLITE_OK && size > wal->kept)
+        PASS_ON(wal, xTruncate, wal->kept);
     wal->written = false;
     wal->reach = 0;
 }
@@ -137,7 +147,10 @@ static int lock_index(sqlite3_file *file, int first, int count, int flags) {
         trim_wal(database);
         spilling = false;
     }
-    return wal_lock(&database->locks, database->real, first, count, flags);
+    int result = wal_lock(&database->locks, database->real, first, count, flags);
+    if (first == WAL_WRITE_LOCK && (flags & SQLITE_SHM_LOCK) && result == SQLITE_OK)
+        keep_committed_frames(database);
+    return result;
 }
 
 static void order_index(sqlite3_file *file) {
@@ -192,8 +205,8 @@ static int open_file(sqlite3_vfs *unused, const char *name, sqlite3_file *file, 
     if (result == SQLITE_OK && (flags & SQLITE_OPEN_WAL)) {
         self->partner = (vfs_file *)sqlite3_database_file_object(name);
         self->partner->partner = self;
-        // A host that was killed may have left a large transaction there.
         PASS_ON(file, xFileSize, &self->reach);
+        self->kept = MIN(self->reach, USUAL_WAL_BYTES);
     }
     return result;
 }
