@@ -198,10 +198,11 @@ static int open_file(sqlite3_vfs *unused, const char *name, sqlite3_file *file, 
     (void)unused;
     vfs_file *self = memset(file, 0, (size_t)vfs.szOsFile);
     int result = real_vfs->xOpen(real_vfs, name, self->real, flags, out_flags);
-    if (self->real->pMethods)
-        file->pMethods = flags & SQLITE_OPEN_MAIN_DB ? &database_methods
-                         : flags & SQLITE_OPEN_WAL   ? &wal_methods
-                                                     : &other_methods;
+    if (!self->real->pMethods)
+        return result;
+    file->pMethods = flags & SQLITE_OPEN_MAIN_DB ? &database_methods
+                     : flags & SQLITE_OPEN_WAL   ? &wal_methods
+                                                 : &other_methods;
     if (result == SQLITE_OK && (flags & SQLITE_OPEN_WAL)) {
         self->partner = (vfs_file *)sqlite3_database_file_object(name);
         self->partner->partner = self;
