@@ -12,6 +12,7 @@ for _, release in ipairs(Nats.contracts) do
 
     setup(function()
       server = release.new():start()
+      server.connection.lease = nil -- no case waits for one, and a redelivery would hide a loss
     end)
 
     before_each(function()
