@@ -28,6 +28,18 @@ describe("a database of format 1", function()
     assert.equal(2, host:value("SELECT version FROM moonbean_format"))
   end)
 
+  it("knows the once keys that were made of 64-bit integers with their suffixes", function()
+    for _, key in ipairs({ "BILL-9007199254740993LL", "18446744073709551615ULL/-9007199254740994LL", "A1LL" }) do
+      host:query(("INSERT INTO moonbean_once VALUES ('pay', CAST('%s' AS BLOB), NULL)"):format(key))
+    end
+    host:restart()
+    for _, key in ipairs({ "BILL-9007199254740993", "18446744073709551615/-9007199254740994", "A1LL", "A1" }) do
+      host:send("pay", key)
+    end
+    recorder.await_status(host, "pay", { depth = 0 })
+    assert.same({ "p1", "A1" }, host:column("SELECT id FROM paid"))
+  end)
+
   it("is left as it is by `moonbean check`", function()
     local before = system.read(host.db)
     program.output(host:command({ "check", "--conf", "moonbean.lua", "--db", host.db }))

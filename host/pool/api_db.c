@@ -127,10 +127,8 @@ const handle_member api_db[] = {
 
 int api_once(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
-    char digits[VALUE_TEXT_SIZE];
-    value number = {.type = VALUE_INTEGER};
-    bytes key = int64_read(L, 2, &number.integer) ? value_text(number, digits)
-                                                  : api_check_string(L, 2, "ctx:once's key");
+    int64_to_text(L, 2);
+    bytes key = api_check_string(L, 2, "ctx:once's key");
     int64_t keep_ms = ONCE_FOR_EVER;
     if (!lua_isnoneornil(L, 3) && (keep_ms = api_check_duration(L, 3, "ctx:once's keepFor")) == 0)
         return luaL_error(L, "ctx:once's keepFor: expected more than 0; leave it out for ever");

@@ -25,6 +25,19 @@ typedef struct {
     int64_t timestamp_ms, expiration_ms, delivery_time_ms, skew_ms;
 } header_1;
 
+// The hosts of format 1 wrote LL or ULL after an id beyond 2^53, which has 16 digits or more. A
+// once key that holds one gains a twin without, which is the key that the same script makes now.
+#define DIGITS_4 "[0-9][0-9][0-9][0-9]"
+#define TWIN_ONCE_KEYS                                                                             \
+    "WITH RECURSIVE twin (listener, key, expires_ms, digit) AS ("                                  \
+    " SELECT listener, CAST(key AS TEXT), expires_ms, 0 FROM moonbean_once"                        \
+    "  WHERE replace(key, 'ULL', 'LL') GLOB '*" DIGITS_4 DIGITS_4 DIGITS_4 DIGITS_4 "LL*'"         \
+    " UNION ALL SELECT listener,"                                                                  \
+    "  replace(replace(key, digit || 'ULL', digit), digit || 'LL', digit),"                        \
+    "  expires_ms, digit + 1 FROM twin WHERE digit < 10)"                                          \
+    "INSERT OR IGNORE INTO moonbean_once"                                                          \
+    " SELECT listener, CAST(key AS BLOB), expires_ms FROM twin WHERE digit = 10;"
+
 // With the legacy rule, a rename leaves alone the user's views and triggers, broken ones included.
 static const char first_commit[] =
     "PRAGMA legacy_alter_table = ON;"
@@ -34,7 +47,7 @@ static const char first_commit[] =
     "CREATE TABLE moonbean_charges (segment INTEGER, quota INTEGER, bytes INTEGER,"
     " PRIMARY KEY (segment, quota)) WITHOUT ROWID;"
     "ALTER TABLE moonbean_queues ADD COLUMN damaged INTEGER DEFAULT 0;"
-    "ALTER TABLE moonbean_runs ADD COLUMN checksum INTEGER;"
+    "ALTER TABLE moonbean_runs ADD COLUMN checksum INTEGER;" TWIN_ONCE_KEYS
     "UPDATE moonbean_format SET version = 2";
 
 enum { VERSION, UNDER_WAY, LEFT, OLD_SEGMENTS, PUT_SEGMENT, SUM_RUNS, DELETE_OLD };
