@@ -1,32 +1,39 @@
 local Host = require("spec.support.host")
-local Pipeline = require("spec.torture.pipeline")
+local Scenario = require("spec.torture.scenario")
 local disk = require("spec.torture.disk")
 local scale = require("spec.torture.scale")
 local system = require("spec.support.system")
 
 describe("a full disk", function()
-  before_each(function() math.randomseed(scale.seed) end)
-
-  local function produce_until_refused(producer)
-    producer.refusal = nil
-    producer:run_until(function() return producer.refusal end)
-    assert.matches("disk", producer.refusal)
+  -- Every client must be told that the disk is the cause.
+  local function produce_until_refused(scenario)
+    for _, client in ipairs(scenario.clients) do
+      client.refusal = nil
+      assert.matches("disk", scenario:await(function() return client.refusal end))
+    end
   end
 
+  local function refusable_ways()
+    return Scenario.ways("stomp", "stomp_transaction", "nng", "nng_batch", "http", "http_lines", "webhook")
+  end
+
+  it("that empties within milliseconds gets no message confirmed and thrown away", function()
+    local scenario = Scenario.start({ disk = true })
+    scenario:endure({ blink = scale.pick(6, 300) }, 0.15)
+    scenario:verify("the disk fills and empties within milliseconds")
+  end)
+
   it("refuses producers clearly, loses nothing, and is got over without a restart", function()
-    local pipeline = Pipeline.new(disk.wrapper())
-    local host, producer = pipeline.host:restart(), pipeline.producer
-    for _ = 1, scale.pick(2, 20) do
-      producer:confirm(200)
-      disk.set(host, "full", true)
-      produce_until_refused(producer)
-      producer:run_for(0.1)
-      assert.equal(200, (host:request("GET", "/healthz")))
-      disk.set(host, "full", false)
+    local scenario = Scenario.start({ disk = true, ways = refusable_ways() })
+    for _ = 1, scale.pick(1, 20) do
+      scenario:confirm(10)
+      disk.set(scenario.host, "full", true)
+      produce_until_refused(scenario)
+      assert.equal(200, (scenario.host:request("GET", "/healthz")))
+      disk.set(scenario.host, "full", false)
     end
-    producer:confirm(200)
-    pipeline:verify()
-    assert.equal(1, select(2, host:log():gsub("moonbean is ready", "")))
+    scenario:verify("the disk stays full until every way in is refused, 20 times")
+    assert.equal(1, select(2, scenario.host:log():gsub("moonbean is ready", "")))
   end)
 
   it("costs a handler no attempt", function()
@@ -55,44 +62,41 @@ describe("a full disk", function()
   end)
 
   it("is headed off by the reserve: producers are refused while handlers drain", function()
-    local pipeline = Pipeline.new(disk.wrapper())
-    local host, producer = pipeline.host:restart(), pipeline.producer
-    producer:confirm(200)
-    disk.set(host, "low", true)
-    produce_until_refused(producer)
-    assert.matches("disk", host:status().refusing)
-    pipeline:drain()
-    disk.set(host, "low", false)
-    producer:confirm(200)
-    pipeline:verify()
+    local scenario = Scenario.start({ disk = true, ways = refusable_ways() })
+    scenario:confirm(10)
+    disk.set(scenario.host, "low", true)
+    produce_until_refused(scenario)
+    assert.matches("disk", scenario.host:status().refusing)
+    assert.is_true(scenario:drain())
+    disk.set(scenario.host, "low", false)
+    scenario:verify()
   end)
 
   -- Mounting needs user namespaces, which many containers lack.
   if not scale.long then return end
 
   it("is got over on a real file system, with no reserve", function()
-    local mount = 'mount -t tmpfs -o size=48m tmpfs data && exec "$@"'
-    local pipeline = Pipeline.new({ "unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh" })
-    local host, producer = pipeline.host, pipeline.producer
-    system.make_directory(host.dir .. "/data")
-    host.db = host.dir .. "/data/moonbean.db"
-    host:configure({ diskReserve = 0 })
-    host:restart()
+    local mount = 'mount -t tmpfs -o size=96m tmpfs data && exec "$@"'
+    local scenario = Scenario.start({
+      ways = refusable_ways(),
+      prepare = function(host, config)
+        system.make_directory(host.dir .. "/data")
+        host.options.wrapper = { "unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh" }
+        host.db, config.diskReserve = host.dir .. "/data/moonbean.db", 0
+      end,
+    })
+    local host = scenario.host
     local filler = ("/proc/%d/root%s/data/filler"):format(host.process.pid, host.dir)
     for _ = 1, 10 do
-      producer:confirm(500)
+      scenario:confirm(20)
       assert.matches("No space", system.run({ "dd", "if=/dev/zero", "of=" .. filler, "bs=4096" }).stderr)
-      produce_until_refused(producer)
-      producer:run_for(0.5)
+      produce_until_refused(scenario)
       assert(os.remove(filler))
     end
-    producer:finish()
+    scenario:settle()
     -- Nothing outside the namespace can open the file, so the check runs on a backup.
-    local copy = host.dir .. "/copy.db"
-    host:json({ "backup", copy })
-    host:stop()
-    host.db, host.options.wrapper = copy, nil
-    host:restart()
-    scale.report("10 times full, %d messages", pipeline:verify())
+    host:json({ "backup", host.dir .. "/copy.db" })
+    scenario:restore(host.dir .. "/copy.db")
+    scenario:verify("a real tmpfs fills, 10 times, with no reserve")
   end)
 end)

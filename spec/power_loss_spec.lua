@@ -1,90 +1,36 @@
 local Host = require("spec.support.host")
-local Pipeline = require("spec.torture.pipeline")
+local Scenario = require("spec.torture.scenario")
 local disk = require("spec.torture.disk")
 local scale = require("spec.torture.scale")
-local system = require("spec.support.system")
-local uv = require("luv")
 
 describe("on a disk that keeps only what was synced", function()
-  local pipeline, host, producer
-  before_each(function()
-    math.randomseed(scale.seed)
-    pipeline = Pipeline.new(disk.wrapper())
-    host, producer = pipeline.host, pipeline.producer
-  end)
-
   it("a power cut loses no confirmed message, whether it drops writes or tears them", function()
-    local cuts, unsynced = scale.pick(12, 500), 0
-    for cut = 1, cuts do
-      host:restart()
-      if cut % 2 == 0 then
-        disk.plan(host, "cut", math.random(40))
-        producer:run_until(function() return not host.process:running() end)
-        assert.matches("faulty disk: cut", host.process:stderr())
-      else
-        producer:run_for(math.random() * 0.1)
-        host:kill()
-      end
-      producer:read()
-      unsynced = unsynced + disk.cut_power(host, ({ 0, 0.5, 0.98 })[cut % 3 + 1])
-    end
-    host:restart()
-    assert.is_true(unsynced > 0)
-    scale.report("%d power cuts, %d unsynced writes, %d messages", cuts, unsynced, pipeline:verify())
+    local scenario = Scenario.start({ disk = true })
+    scenario:endure({ cut = scale.pick(10, 500) })
+    scenario:verify("power cuts that drop or tear unsynced writes, half of them during an fsync")
+    assert.is_true(scenario.unsynced > 0)
   end)
 
-  it("nor does one while large commits are being checkpointed on another thread", function()
-    local function checkpointing()
-      local tasks = "/proc/" .. host.process.pid .. "/task"
-      for task in uv.fs_scandir_next, assert(uv.fs_scandir(tasks)) do
-        local _, name = pcall(system.read, ("%s/%s/comm"):format(tasks, task))
-        if name == "checkpoint\n" then return true end
-      end
-      return false
-    end
-    pipeline.padding = 30000
-    local cuts = scale.pick(4, 100)
-    for cut = 1, cuts do
-      host:restart()
-      producer:run_until(checkpointing)
-      disk.plan(host, "cut", math.random(12))
-      producer:run_until(function() return not host.process:running() end)
-      producer:read()
-      disk.cut_power(host, ({ 0, 0.5, 0.98 })[cut % 3 + 1])
-    end
-    host:restart()
-    scale.report("%d power cuts under large commits, %d messages", cuts, pipeline:verify())
+  it("nor does one while large commits are being checkpointed", function()
+    local scenario = Scenario.start({ disk = true, ways = Scenario.ways("stomp", "nng_batch"), padding = 30000 })
+    scenario:endure({ checkpoint_cut = scale.pick(3, 100) })
+    scenario:verify("power cuts while large commits are checkpointed")
   end)
 
   it("the same check fails with synchronous=OFF", function()
-    host:restart():stop()
-    disk.set(host, "nosync", true)
-    host:restart()
-    producer:confirm(50)
-    host:kill()
-    disk.cut_power(host, 0)
-    host:restart()
-    assert.error_matches(function() pipeline:verify() end, "lost: ")
+    local scenario = Scenario.start({ disk = true, ways = Scenario.ways("stomp") })
+    disk.set(scenario.host, "nosync", true)
+    scenario:crash()
+    scenario:confirm(50)
+    scenario:crash(0)
+    assert.error_matches(function() scenario:verify() end, "^lost: ")
   end)
 
-  for _, kind in ipairs({ "read", "write", "sync" }) do
-    it(("the host carries on by itself after a failed %s, and loses nothing"):format(kind), function()
-      local failures = scale.pick(4, 200)
-      host:restart()
-      for failure = 1, failures do
-        local seen = #host.process:stderr()
-        disk.plan(host, kind, math.random(30))
-        producer:run_until(function() return host.process:stderr():find("faulty disk", seen + 1) end)
-        producer:confirm(250)
-        if failure % 2 == 0 then
-          host:kill()
-          disk.cut_power(host, 0.5)
-          host:restart()
-        end
-      end
-      scale.report("%d failed %ss, %d messages", failures, kind, pipeline:verify())
-    end)
-  end
+  it("the host carries on by itself after failed reads, writes and syncs, and loses nothing", function()
+    local scenario, count = Scenario.start({ disk = true }), scale.pick(3, 150)
+    scenario:endure({ read = count, write = count, sync = count, cut = scale.pick(2, 75) })
+    scenario:verify("reads, half-done writes and fsyncs fail, with power cuts")
+  end)
 end)
 
 describe("a read that fails while a backlog drains", function()

@@ -1,6 +1,7 @@
 local Host = require("spec.support.host")
 local flood = require("spec.torture.flood")
 local scale = require("spec.torture.scale")
+local tablex = require("pl.tablex")
 local uv = require("luv")
 
 local MIB = 1024 * 1024
@@ -30,12 +31,15 @@ describe("steady traffic with reloads #resources", function()
       if round == rounds / 4 then early = measure() end
     end
     local late = measure()
-    scale.report("%d messages, %d reloads, WAL at most %.1f MiB", rounds * batches * flood.BATCH, rounds, largest_wal)
+    local changes = {}
     -- The file may hold one round's messages, should they ever all wait at once.
-    for figure, slack in pairs({ memory = 16, threads = 4, descriptors = 8, file = 8 }) do
-      scale.report("%s: %.1f after a quarter, %.1f at the end", figure, early[figure], late[figure])
-      assert(late[figure] <= early[figure] + slack, ("%s: from %g to %g"):format(figure, early[figure], late[figure]))
+    for figure, slack in tablex.sort({ memory = 16, threads = 4, descriptors = 8, file = 8 }) do
+      changes[#changes + 1] = ("%s %.3g to %.3g"):format(figure, early[figure], late[figure])
+      assert(late[figure] <= early[figure] + slack, changes[#changes])
     end
+    scale.report("| steady traffic | %s messages, %s reloads | from a quarter of the way to the end, sizes in MiB: %s; "
+      .. "the WAL at most %.1f |", scale.figure(rounds * batches * flood.BATCH), scale.figure(rounds),
+      table.concat(changes, ", "), largest_wal)
     assert.is_true(largest_wal < 64)
   end)
 end)

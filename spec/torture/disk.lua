@@ -23,20 +23,26 @@ end
 
 --- `kind` is "read", "write", "sync" or "cut".
 function disk.plan(host, kind, nth)
-  assert(os.rename(host:write("disk.draft", kind .. " " .. nth), host.dir .. "/disk.fault"))
+  assert(os.rename(host:write("disk.draft", tostring(nth)), host.dir .. "/disk." .. kind))
 end
 
---- `state` is "full", "low" or "nosync".
-function disk.set(host, state, on)
-  if on then host:write("disk." .. state, "") else os.remove(host.dir .. "/disk." .. state) end
+--- `state` is "full", "nowrite", "low", "nosync" or "unlucky". `program` is a host, or whatever else has a `dir`.
+function disk.set(program, state, on)
+  local path = program.dir .. "/disk." .. state
+  if on then system.write(path, "") else os.remove(path) end
+end
+
+function disk.has_unsynced_writes(path)
+  return (uv.fs_stat(path .. ".unsynced") or { size = 0 }).size > 0
 end
 
 local function unsynced_writes(path)
-  local log, writes, at = system.read(path), {}, 1
-  while at + 16 <= #log do
-    local record = ffi.new("int64_t[2]")
-    ffi.copy(record, log:sub(at, at + 15), 16)
-    local offset, length = tonumber(record[0]), tonumber(record[1])
+  local log, writes, at = system.read(path), {}, 9
+  local function number(position)
+    return tonumber(ffi.cast("const int64_t *", ffi.cast("const char *", log) + position - 1)[0])
+  end
+  while at <= #log and at <= 8 + number(1) do
+    local offset, length = number(at), number(at + 8)
     writes[#writes + 1] = { offset = offset, old = log:sub(at + 16, at + 15 + length) }
     at = at + 16 + length
   end

@@ -1,14 +1,17 @@
 // A SQLite VFS for tests, which LD_PRELOAD makes the default. disk.lua drives it.
 //
 // Writes go through to the real file, which plays the page cache. What each one replaces is first
-// appended to FILE.unsynced, and a sync empties that, so a power cut can be staged after the
-// process is dead. Faults are ordered through files in the working directory:
+// added to FILE.unsynced, and a sync empties that, so a power cut can be staged once every process
+// that has the file open is dead. Faults are ordered through files in the working directory:
 //
-//   disk.fault   "read N", "write N" or "sync N": the Nth of them from now fails. "cut N": the
-//                process dies during the Nth sync. It is deleted once it is read
-//   disk.full    while it exists no file can grow
-//   disk.low     while it exists statvfs finds no free space
-//   disk.nosync  connections that open while it exists run with synchronous=OFF
+//   disk.read, disk.write, disk.sync
+//                 hold N: the Nth of them from now fails. Each is deleted once it is read
+//   disk.cut      likewise: the process dies during the Nth sync
+//   disk.full     while it exists no file can grow
+//   disk.nowrite  while it exists every write finds the disk full, as where files are copy-on-write
+//   disk.low      while it exists statvfs finds no free space
+//   disk.nosync   connections that open while it exists run with synchronous=OFF
+//   disk.unlucky  while it exists half of the checkpoints lose the processor at the worst moments
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -19,6 +22,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -26,21 +30,35 @@
 #define SYNC_US 1000
 #define LAST_SYNC_US 30000
 
+// In the WAL's index: the lock that a checkpoint holds, and the places of some 32-bit words.
+#define CHECKPOINT_LOCK 1
+#define INDEX_PAGE_BYTES 32768
+enum { LAST_FRAME = 4, SALT = 8, FRAMES_COPIED = 24 };
+// An unlucky checkpoint looks this often for the moment that it awaits, and this many times.
+#define LOOK_US 50
+#define LOOKS 300
+
 // Follows the real VFS's file, whose methods it overrides.
 typedef struct {
     sqlite3_io_methods methods;
     const sqlite3_io_methods *real;
-    int undo;
+    int undo; // flock guards it, against other processes too
+    bool checkpointing;
 } overlay;
 
 typedef struct {
     int64_t offset, length; // the old bytes follow
 } undo_record;
 
+typedef struct {
+    const char *file;
+    long countdown;
+} plan;
+
 static sqlite3_vfs *real_vfs, vfs;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards the plan and the undo files
-static char planned[32];
-static long countdown;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards the plans
+static plan reads = {"disk.read", 0}, writes = {"disk.write", 0}, syncs = {"disk.sync", 0},
+            cuts = {"disk.cut", 0};
 
 static overlay *overlay_of(sqlite3_file *file) {
     return (overlay *)((char *)file + real_vfs->szOsFile);
@@ -50,37 +68,41 @@ static bool ordered(const char *name) {
     return access(name, F_OK) == 0;
 }
 
-static bool strikes(const char *kind) {
-    FILE *plan = fopen("disk.fault", "re");
-    if (plan) {
-        char *number = fgets(planned, sizeof planned, plan) ? strchr(planned, ' ') : NULL;
-        if (!number)
+static bool strikes(plan *p) {
+    FILE *order = fopen(p->file, "re");
+    if (order) {
+        char number[32];
+        if (!fgets(number, sizeof number, order))
             abort();
-        *number = 0;
-        countdown = strtol(number + 1, NULL, 10);
-        fclose(plan);
-        unlink("disk.fault");
+        p->countdown = strtol(number, NULL, 10);
+        fclose(order);
+        unlink(p->file);
     }
-    if (strcmp(kind, planned) != 0 || --countdown != 0)
+    if (--p->countdown != 0)
         return false;
-    fprintf(stderr, "faulty disk: %s\n", kind);
+    fprintf(stderr, "faulty disk: %s\n", strchr(p->file, '.') + 1);
     return true;
 }
 
+// The file starts with the length of its whole records, since a kill can leave half of one.
 static void save_old_bytes(sqlite3_file *file, int length, int64_t offset) {
     overlay *o = overlay_of(file);
-    size_t size = sizeof(undo_record) + (size_t)length;
-    undo_record *record = malloc(size);
+    int64_t used = 0, size = (int64_t)sizeof(undo_record) + length;
+    undo_record *record = malloc((size_t)size);
     *record = (undo_record){offset, length};
     o->real->xRead(file, record + 1, length, offset); // zeros past the end
-    if (write(o->undo, record, size) != (ssize_t)size)
+    if (pread(o->undo, &used, sizeof used, 0) < 0 ||
+        pwrite(o->undo, record, (size_t)size, (int64_t)sizeof used + used) != size)
+        abort();
+    used += size;
+    if (pwrite(o->undo, &used, sizeof used, 0) < 0)
         abort();
     free(record);
 }
 
 static int faulty_read(sqlite3_file *file, void *data, int length, sqlite3_int64 offset) {
     pthread_mutex_lock(&lock);
-    bool failing = strikes("read");
+    bool failing = strikes(&reads);
     pthread_mutex_unlock(&lock);
     return failing ? SQLITE_IOERR_READ : overlay_of(file)->real->xRead(file, data, length, offset);
 }
@@ -89,12 +111,14 @@ static int faulty_write(sqlite3_file *file, const void *data, int length, sqlite
     overlay *o = overlay_of(file);
     sqlite3_int64 size = 0;
     o->real->xFileSize(file, &size);
-    if (offset + length > size && ordered("disk.full"))
+    if (ordered("disk.nowrite") || (offset + length > size && ordered("disk.full")))
         return SQLITE_FULL;
     pthread_mutex_lock(&lock);
-    bool failing = strikes("write");
+    bool failing = strikes(&writes);
+    flock(o->undo, LOCK_EX);
     save_old_bytes(file, length, offset);
     int result = o->real->xWrite(file, data, failing ? length / 2 : length, offset);
+    flock(o->undo, LOCK_UN);
     pthread_mutex_unlock(&lock);
     return failing ? SQLITE_IOERR_WRITE : result;
 }
@@ -102,14 +126,54 @@ static int faulty_write(sqlite3_file *file, const void *data, int length, sqlite
 static int faulty_sync(sqlite3_file *file, int flags) {
     (void)flags;
     pthread_mutex_lock(&lock);
-    if (strikes("cut")) {
+    if (strikes(&cuts)) {
         usleep(LAST_SYNC_US);
         raise(SIGKILL);
     }
     usleep(SYNC_US);
-    bool synced = !strikes("sync") && ftruncate(overlay_of(file)->undo, 0) == 0;
+    int undo = overlay_of(file)->undo;
+    flock(undo, LOCK_EX);
+    bool synced = !strikes(&syncs) && ftruncate(undo, 0) == 0;
+    flock(undo, LOCK_UN);
     pthread_mutex_unlock(&lock);
     return synced ? SQLITE_OK : SQLITE_IOERR_FSYNC;
+}
+
+static const volatile uint32_t *unlucky_index(sqlite3_file *file) {
+    volatile void *page = NULL;
+    if (ordered("disk.unlucky"))
+        overlay_of(file)->real->xShmMap(file, 0, INDEX_PAGE_BYTES, false, &page);
+    return page;
+}
+
+static bool is_all_copied(const volatile uint32_t *index) {
+    return index[LAST_FRAME] && index[FRAMES_COPIED] == index[LAST_FRAME];
+}
+
+// An unlucky checkpoint starts just as another has copied the whole WAL...
+static int faulty_lock(sqlite3_file *file, int offset, int count, int flags) {
+    overlay *o = overlay_of(file);
+    bool chosen = offset == CHECKPOINT_LOCK && (flags & SQLITE_SHM_LOCK) && random() % 2;
+    const volatile uint32_t *index = chosen ? unlucky_index(file) : NULL;
+    for (int look = 0; index && look < LOOKS; look++) {
+        if (is_all_copied(index) && o->real->xShmLock(file, offset, count, flags) == SQLITE_OK) {
+            o->checkpointing = true;
+            return SQLITE_OK;
+        }
+        usleep(LOOK_US);
+    }
+    o->checkpointing = o->checkpointing && offset != CHECKPOINT_LOCK;
+    return o->real->xShmLock(file, offset, count, flags);
+}
+
+// ...and, having read the index's header, it stands still until a writer has begun the WAL anew.
+static int faulty_unfetch(sqlite3_file *file, sqlite3_int64 offset, void *page) {
+    overlay *o = overlay_of(file);
+    const volatile uint32_t *index = o->checkpointing ? unlucky_index(file) : NULL;
+    uint32_t salt = index ? index[SALT] : 0;
+    for (int look = 0; index && look < LOOKS && (index[SALT] == salt || !index[LAST_FRAME]); look++)
+        usleep(LOOK_US);
+    return o->real->xUnfetch(file, offset, page);
 }
 
 static int faulty_control(sqlite3_file *file, int operation, void *argument) {
@@ -133,12 +197,14 @@ static int faulty_open(sqlite3_vfs *self, const char *name, sqlite3_file *file, 
         return result;
     char *path = sqlite3_mprintf("%s.unsynced", name);
     overlay *o = overlay_of(file);
-    *o = (overlay){*file->pMethods, file->pMethods,
-                   open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)};
+    *o = (overlay){*file->pMethods, file->pMethods, open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+                   false};
     sqlite3_free(path);
     o->methods.xRead = faulty_read;
     o->methods.xWrite = faulty_write;
     o->methods.xSync = faulty_sync;
+    o->methods.xShmLock = faulty_lock;
+    o->methods.xUnfetch = faulty_unfetch;
     o->methods.xFileControl = faulty_control;
     o->methods.xClose = faulty_close;
     file->pMethods = &o->methods;

@@ -8,7 +8,12 @@ function scale.pick(quick, long)
   return scale.long and long or quick
 end
 
---- Prints a figure for docs/guarantees.md, in a long run.
+--- A whole number, with commas.
+function scale.figure(number)
+  return (("%d"):format(number):reverse():gsub("%d%d%d", "%0,"):gsub(",$", ""):reverse())
+end
+
+--- Prints a row for docs/guarantees.md, in a long run.
 function scale.report(format, ...)
   if scale.long then print(("\n" .. format):format(...)) end
 end

@@ -1,0 +1,103 @@
+-- The listeners of a scenario. Each records every message that it commits, in a table with no unique key:
+--
+--   ways in -> (entry) -> in -> /topic/events.* -> all -> moonbean_outbox -> last (maxDepth 200) -> (an outlet)
+--                          \-> DLQ.in -> dead  \-> picked, slow, blocking, writing (each with a selector)
+--
+-- Every message has a group. Handlers fail and snooze at random, after doing their work.
+local pretty = require("pl.pretty")
+
+local listeners = {}
+
+local ACCEPTED = "n % 101 <> 0"
+
+local function sample(name, remainder, stage)
+  stage.name, stage.wants = name, ("%s AND n %% 64 = %d"):format(ACCEPTED, remainder)
+  stage.activation = { destinationLookup = "/topic/events.*", messageSelector = "sample = " .. remainder,
+    maxSession = stage.sessions }
+  return stage
+end
+
+--- `wants` picks the messages that must reach the stage. `before` and `after` run around its record.
+listeners.STAGES = {
+  {
+    name = "in",
+    wants = ACCEPTED,
+    activation = { destinationLookup = "in" },
+    after = [[
+      ctx:send("/topic/events." .. item.source, message.body,
+        { groupId = message.groupId, properties = { sample = item.n % 64 } })
+      if item.n % 101 == 0 then return ctx:reject("unwanted") end]],
+  },
+  { name = "dead", wants = "NOT " .. ACCEPTED, activation = { destinationLookup = "DLQ.in" } },
+  {
+    name = "all",
+    wants = ACCEPTED,
+    activation = { destinationLookup = "/topic/events.#" },
+    after = [[
+      ctx.db:exec("INSERT INTO moonbean_outbox (destination, body, headers)"
+        .. " VALUES ('last', ?, json_object('JMSXGroupID', ?))", message.body, message.groupId)]],
+  },
+  {
+    name = "last",
+    wants = ACCEPTED,
+    activation = { destinationLookup = "last" },
+    after = [[
+      if ctx.settings.outlet and item.n % 4 == 0 then
+        ctx:send(ctx.settings.outlet, item, { connection = "outlet" })
+      end]],
+  },
+  sample("picked", 1, {}),
+  sample("slow", 2, { sessions = 16, before = "ctx:sleep(math.random(20, 200))" }),
+  sample("blocking", 3, { sessions = 8, before = "ctx.http:request({ url = ctx.settings.peer })" }),
+  sample("writing", 4, {
+    after = [[ctx.db:value("WITH RECURSIVE r (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM r LIMIT 5000)"
+      .. " SELECT max(i) FROM r")]],
+  }),
+}
+
+--- The messages that must leave by an outlet.
+listeners.FORWARDED = ACCEPTED .. " AND n % 4 = 0"
+
+--- The stage that takes a way's messages to `in`.
+function listeners.entry(name, way)
+  return {
+    name = name,
+    wants = ("source = '%s'"):format(name),
+    activation = way.entry,
+    before = way.repeats and [[
+      if not ctx:once(item.n) then return ctx.db:exec("INSERT INTO repeats VALUES (?, ?)", item.source, item.n) end]],
+    after = [[ctx:send("in", message.body, { groupId = item.group })]],
+  }
+end
+
+local SOURCE = [[
+-- version %d
+local migrations = {
+  ["0"] = "CREATE TABLE hops (stage, source, n, grp); CREATE TABLE repeats (source, n);"
+    .. " CREATE TABLE migrated (version)",
+}
+for version = 1, %d do migrations["v" .. version] = "INSERT INTO migrated VALUES (" .. version .. ")" end
+local activation = %s
+activation.maxDeliveries, activation.redeliveryDelay, activation.maxRedeliveryDelay = 10000, 1, 5
+return {
+  migrations = migrations,
+  activationConfig = activation,
+  onMessage = function(message, ctx)
+    local item = message:json()
+    if math.random() < 0.002 then ctx:sleep(1) end
+    %s
+    ctx.db:exec("INSERT INTO hops VALUES (?, ?, ?, ?)", %q, item.source, item.n, item.group)
+    %s
+    if math.random() < 0.01 then error("a passing failure") end
+    if math.random() < 0.005 then ctx:snooze(1) end
+  end,
+}]]
+
+--- Writes a stage's listener. It is renamed into place, so that a reload never reads half of it.
+function listeners.write(host, stage, version, migrations)
+  local source = SOURCE:format(version or 0, migrations or 0, pretty.write(stage.activation), stage.before or "",
+    stage.name, stage.after or "")
+  assert(os.rename(host:write("draft", source), ("%s/%s.lua"):format(host.listeners_dir, stage.name)))
+end
+
+return listeners

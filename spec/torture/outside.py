@@ -1,0 +1,36 @@
+"""Another program on the database, with Python's defaults: a timeout of 5 s, and automatic checkpoints.
+
+Usage: outside.py DATABASE PORT. Each line that comes on a loopback connection is run as SQL, and
+answered with "ok" or the error. The SQL may call sleep(SECONDS).
+"""
+import socketserver
+import sqlite3
+import sys
+import time
+
+database, port = sys.argv[1:]
+
+
+class Handler(socketserver.StreamRequestHandler):
+    def handle(self):
+        db = None
+        for count, line in enumerate(self.rfile):
+            try:
+                db = db or sqlite3.connect(database, isolation_level=None)
+                db.create_function("sleep", 1, time.sleep)
+                db.executescript(line.decode())
+                answer = "ok"
+            except sqlite3.Error as error:
+                answer = f"{error.sqlite_errorname} {error}"
+            # With no connection left open, a host that restarts must recover the WAL.
+            if db and (answer != "ok" or count % 4 == 0):
+                db.close()
+                db = None
+            self.wfile.write(answer.encode() + b"\n")
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+
+
+Server(("127.0.0.1", int(port)), Handler).serve_forever()
