@@ -31,8 +31,8 @@ local KEY_OF = {
     return crypto.base64(text)
   end,
   standard = function(text, key)
-    local decoded = crypto.fromBase64((text:gsub("^whsec_", "")))
-    if not decoded or decoded == "" then rules.refuse(key, "expected whsec_ and then base64") end
+    local decoded = crypto.fromBase64((text:gsub("^whsec_", ""))) or ""
+    if decoded == "" then rules.refuse(key, "expected whsec_ and then base64") end
     return decoded
   end,
 }
