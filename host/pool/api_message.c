@@ -72,6 +72,7 @@ const handle_member api_message[] = {
     {"properties", .get = get_cached, CACHE_PROPERTIES},
     {"destination", .get = get_field, FIELD_DESTINATION},
     {"correlationId", .get = get_field, FIELD_CORRELATION_ID},
+    {"producerId", .get = get_field, FIELD_PRODUCER_ID},
     {"replyTo", .get = get_field, FIELD_REPLY_TO},
     {"type", .get = get_field, FIELD_TYPE},
     {"contentType", .get = get_field, FIELD_CONTENT_TYPE},

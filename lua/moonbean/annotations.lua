@@ -46,6 +46,7 @@
 ---@field destination string
 ---@field timestamp number epoch milliseconds
 ---@field correlationId string?
+---@field producerId string? the id that its producer gave it on an outside broker, such as a JMSMessageID
 ---@field replyTo string?
 ---@field type string?
 ---@field contentType string?
