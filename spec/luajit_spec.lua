@@ -52,6 +52,17 @@ describe("a long id", function()
     end)
   end
 
+  it("is the same once key as its digits", function()
+    local host = start({}, [[
+      local id = message:json().id
+      if ctx:once(id) and not ctx:once(message.body:match("[-%d]+")) then
+        ctx.db:exec("INSERT INTO paid VALUES (?)", tostring(id))
+      end
+    ]])
+    send_ids(host, 2)
+    assert.same(IDS, host:column("SELECT key FROM paid ORDER BY rowid"))
+  end)
+
   it("keeps its digits in headers, dedup ids, logs and errors", function()
     local host = start({ transactionAttribute = "NOT_SUPPORTED" }, [[
       local id = message:json().id
