@@ -1,8 +1,7 @@
 // ActiveMQ, Artemis, RabbitMQ and other STOMP brokers. A message's lease is the connection itself.
-#include "adapters/inbound.h"
 #include "adapters/outbound.h"
+#include "adapters/stomp_dialect.h"
 #include "base/clock.h"
-#include "net/stomp_client.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
@@ -11,18 +10,22 @@
 #define FAREWELL_MS 1000
 #define MOST_FRAMES_AT_ONCE 512
 #define MOST_SUBSCRIPTIONS 64
+// An inbound receipt is one of these, then the frame's `ack` header.
+#define BY_ACK 'A'
+#define BY_NACK 'N'
 
 typedef struct {
-    adapter_link *link;
-    stomp_client *client;
-    bool rabbit, moonbean;
-    bool selects; // the broker applies selectors, where others would ignore them
-    size_t prefetch, subscriptions;
-    buffer scratch;
+    stomp_session shared; // first, so that a pointer to it is a pointer to this
+    size_t subscriptions;
+    size_t nacks_owed;
+    uint64_t last_serial; // these two are of the latest send
+    size_t last_size;
+    stomp_address reply_to;
+    buffer receipt, identity;
 } session;
 
 // Waits for as long as frames keep coming. A wake must not cut it short.
-static void await_last_receipt(session *s) {
+static void await_last_receipt(stomp_session *s) {
     frame reply;
     fault ignored;
     int64_t heard_ns = clock_monotonic_ns();
@@ -40,51 +43,53 @@ static void await_last_receipt(session *s) {
 }
 
 static void close_session(void *self) {
-    session *s = self;
+    session *own = self;
+    stomp_session *s = self;
+    if (s->dialect->close)
+        s->dialect->close(s);
     // The receipt shows that the acknowledgements before it were read.
     frame_writer w = stomp_client_begin(s->client, BYTES("DISCONNECT"));
     frame_put(w, BYTES("receipt"), BYTES("end"));
     frame_end(w);
     await_last_receipt(s);
     stomp_client_close(s->client);
+    stomp_address_free(&s->address);
+    stomp_address_free(&own->reply_to);
     buffer_free(&s->scratch);
-    free(s);
+    buffer_free(&s->body);
+    buffer_free(&own->receipt);
+    buffer_free(&own->identity);
+    free(s->state);
+    free(own);
 }
 
-static void put_durability(session *s, frame_writer w) {
-    bytes name = bytes_of(link_text(s->link, "subscription"));
-    if (!s->rabbit) {
-        frame_put(w, BYTES("activemq.subscriptionName"), name);
-        frame_put(w, BYTES("durable-subscription-name"), name);
-        return;
-    }
-    // Listeners that select differently must not share a queue.
+bytes stomp_session_durable_name(stomp_session *s, bool marked) {
+    if (!link_text(s->link, "topic") || link_text(s->link, "transient"))
+        return NO_BYTES;
     s->scratch.len = 0;
-    buffer_append(&s->scratch, name);
-    if (s->link->options.selector)
+    buffer_append(&s->scratch, bytes_of(link_text(s->link, "subscription")));
+    if (marked)
         buffer_printf(&s->scratch, ".%s", inbound_mark(s->link->in) + strlen(INBOUND_MARK_PREFIX));
-    frame_put(w, BYTES("x-queue-name"), buffer_bytes(&s->scratch));
-    frame_put(w, BYTES("durable"), BYTES("true"));
-    frame_put(w, BYTES("auto-delete"), BYTES("false"));
+    return buffer_bytes(&s->scratch);
 }
 
-static void subscribe(session *s) {
-    const adapter_link *l = s->link;
+bool stomp_session_doubts(const stomp_session *s, const frame *fr) {
+    return !fr->body.len && !frame_get(fr, BYTES("content-length")).ptr &&
+           !link_text(s->link, "acceptEmpty");
+}
+
+static void subscribe(session *own) {
+    stomp_session *s = &own->shared;
     frame_writer w = stomp_client_begin(s->client, BYTES("SUBSCRIBE"));
-    frame_put_number(w, BYTES("id"), ++s->subscriptions);
-    frame_put(w, BYTES("destination"), bytes_of(l->options.destination));
+    frame_put_number(w, BYTES("id"), ++own->subscriptions);
+    frame_put(w, BYTES("destination"), buffer_bytes(&s->address.text));
     frame_put(w, BYTES("ack"), BYTES("client-individual"));
-    frame_put_number(w, BYTES("prefetch-count"), s->prefetch);
-    frame_put_number(w, BYTES("activemq.prefetchSize"), s->prefetch);
-    if (s->selects)
-        frame_put(w, BYTES("selector"), bytes_of(l->options.selector));
-    if (link_text(l, "topic") && !link_text(l, "transient"))
-        put_durability(s, w);
     frame_put(w, BYTES("receipt"), BYTES("subscribed"));
+    s->dialect->subscribe(s, w);
     frame_end(w);
 }
 
-static void *open_session(adapter_link *l, fault *f) {
+stomp_client *stomp_session_dial(const adapter_link *l, fault *f) {
     stomp_client_options options = {
         .url = link_text(l, "url"),
         .ca_path = link_text(l, "tls.ca"),
@@ -97,85 +102,129 @@ static void *open_session(adapter_link *l, fault *f) {
         .wake_fd = l->wake_fd,
         .trusting = true, // a message past a limit is dead-lettered
     };
-    stomp_client *client = stomp_client_open(&options, f);
+    return stomp_client_open(&options, f);
+}
+
+static bool prepare_subscription(stomp_session *s, fault *f) {
+    const link_options *options = &s->link->options;
+    if (!stomp_address_set(&s->address, s->dialect, bytes_of(options->destination), true, f))
+        return false;
+    if (options->selector && !s->dialect->selects && !link_text(s->link, "topic"))
+        return fault_set(f, FAULT_INVALID,
+                         "this broker has no selectors, and skipping a message of %s would take it "
+                         "from other consumers: subscribe to a topic or an exchange, or drop the "
+                         "selector",
+                         options->destination);
+    return !s->dialect->check_subscription || s->dialect->check_subscription(s, f);
+}
+
+static void *open_session(adapter_link *l, fault *f) {
+    stomp_client *client = stomp_session_dial(l, f);
     if (!client)
         return NULL;
-    session *s = NEW(session);
-    const char *server = stomp_client_server(client);
-    s->link = l;
-    s->client = client;
-    s->rabbit = strcasestr(server, "RabbitMQ") != NULL;
-    s->moonbean = strcasestr(server, "moonbean") != NULL;
-    s->selects = strcasestr(server, "ActiveMQ") || s->moonbean;
-    s->prefetch = (size_t)link_number(l, "prefetch");
-    if (l->options.selector && !s->selects && !link_text(l, "topic")) {
-        fault_set(f, FAULT_INVALID,
-                  "this broker has no selectors, and skipping a message of %s would take it from "
-                  "other consumers: subscribe to a topic or an exchange, or drop the selector",
-                  l->options.destination);
-        close_session(s);
+    session *own = NEW(session);
+    own->shared = (stomp_session){
+        .link = l,
+        .client = client,
+        .dialect = stomp_dialect_choose(link_text(l, "broker"), stomp_client_server(client)),
+        .prefetch = (size_t)link_number(l, "prefetch"),
+        .opened_ns = clock_monotonic_ns(),
+    };
+    if (!l->in) {
+        link_report(l, NULL);
+    } else if (prepare_subscription(&own->shared, f)) {
+        subscribe(own);
+    } else {
+        close_session(own);
         return NULL;
     }
-    if (l->in)
-        subscribe(s);
-    else
-        link_report(l, NULL);
-    return s;
+    return own;
 }
 
 static void acknowledge(void *self, bytes receipt) {
-    session *s = self;
-    frame_writer w = stomp_client_begin(s->client, BYTES("ACK"));
-    frame_put(w, BYTES("id"), receipt);
+    session *own = self;
+    bool refused = receipt.ptr[0] == BY_NACK;
+    own->nacks_owed -= refused;
+    frame_writer w = stomp_client_begin(own->shared.client, refused ? BYTES("NACK") : BYTES("ACK"));
+    frame_put(w, BYTES("id"), bytes_after(receipt, 1));
     frame_end(w);
 }
 
-// The headers that describe a delivery, and are no part of the message.
-static bool is_envelope(bytes name) {
-    static const char *const names[] = {"ack",          "content-length", "destination",
-                                        "message-id",   "persistent",     "redelivered",
-                                        "subscription", "timestamp",      "_AMQ_DUPL_ID"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (bytes_equal(name, bytes_of(names[i])))
-            return true;
-    return false;
-}
-
-// RabbitMQ's message-id names the delivery; only a producer can name the message. The time and the
-// body tell it from another whose id was used again.
-static bytes identify(session *s, const frame *fr) {
-    bytes id = frame_get(fr, s->rabbit ? BYTES("amqp-message-id") : BYTES("message-id"));
+// The time and the body tell a message from another whose id was used again.
+static bytes identify(session *own, const frame *fr, bytes producer_id) {
+    const stomp_dialect *d = own->shared.dialect;
+    bytes id = d->identify ? d->identify(fr) : producer_id;
     if (!id.len)
         return NO_BYTES;
-    s->scratch.len = 0;
-    buffer_append(&s->scratch, frame_get(fr, BYTES("timestamp")));
-    buffer_put(&s->scratch, ' ');
-    buffer_append(&s->scratch, id);
-    buffer_printf(&s->scratch, " %" PRIx64, (uint64_t)XXH3_64bits(fr->body.ptr, fr->body.len));
-    return buffer_bytes(&s->scratch);
+    own->identity.len = 0;
+    buffer_append(&own->identity, frame_get(fr, BYTES("timestamp")));
+    buffer_put(&own->identity, ' ');
+    buffer_append(&own->identity, id);
+    buffer_printf(&own->identity, " %" PRIx64, (uint64_t)XXH3_64bits(fr->body.ptr, fr->body.len));
+    return buffer_bytes(&own->identity);
 }
 
-static bool take_message(session *s, const frame *fr, fault *f) {
+static arrival describe(session *own, const frame *fr) {
+    const stomp_dialect *d = own->shared.dialect;
     arrival a = {
         .body = fr->body,
-        .receipt = frame_get(fr, BYTES("ack")),
-        .identity = identify(s, fr),
         .redelivered = bytes_equal(frame_get(fr, BYTES("redelivered")), BYTES("true")),
-        .selected = s->selects,
+        .selected = d->selects,
     };
-    if (!a.receipt.ptr)
-        return fault_set(f, FAULT_INVALID, "a message has no ack header: STOMP 1.2 is needed");
+    bytes id = d->producer_id_header ? frame_get(fr, bytes_of(d->producer_id_header)) : NO_BYTES;
+    a.producer_id = id.len ? id : NO_BYTES;
+    a.identity = identify(own, fr, id);
     uint64_t timestamp;
     if (frame_number(frame_get(fr, BYTES("timestamp")), &timestamp) && timestamp < INT64_MAX / 1000)
-        a.timestamp_ms = (int64_t)timestamp * (s->rabbit ? 1000 : 1);
-    bytes destination = frame_get(fr, BYTES("destination"));
-    inbound *in = s->link->in;
-    inbound_begin(in, destination.ptr ? destination : bytes_of(s->link->options.destination),
-                  NO_BYTES);
-    for (size_t i = 0; i < fr->header_count; i++)
-        if (!is_envelope(fr->headers[i].name))
-            inbound_header(in, fr->headers[i].name, fr->headers[i].value);
-    inbound_deliver(in, &a);
+        a.timestamp_ms = (int64_t)timestamp * (d->timestamps_in_seconds ? 1000 : 1);
+    return a;
+}
+
+static void pass_headers(const stomp_session *s, const frame *fr) {
+    static const char *const envelope[] = {
+        "ack",         "content-length", "destination", "message-id",   "persistent",
+        "redelivered", "subscription",   "timestamp",   "_AMQ_DUPL_ID", NULL};
+    const char *group_header = s->dialect->group_header;
+    for (size_t i = 0; i < fr->header_count; i++) {
+        bytes name = fr->headers[i].name;
+        if (group_header && bytes_equal(name, bytes_of(group_header)))
+            name = BYTES("JMSXGroupID");
+        if (!stomp_listed(envelope, name) && !stomp_listed(s->dialect->envelope, name))
+            inbound_header(s->link->in, name, fr->headers[i].value);
+    }
+}
+
+static bool take_message(session *own, const frame *fr, fault *f) {
+    stomp_session *s = &own->shared;
+    bytes ack = frame_get(fr, BYTES("ack")), destination = frame_get(fr, BYTES("destination"));
+    if (!ack.ptr)
+        return fault_set(f, FAULT_INVALID, "a message has no ack header: STOMP 1.2 is needed");
+    if (!destination.ptr)
+        destination = bytes_of(s->link->options.destination);
+    arrival a = describe(own, fr);
+    stomp_reading reading =
+        s->dialect->read ? s->dialect->read(s, fr, &a, &destination) : READ_DELIVER;
+    if (reading == READ_LATER)
+        return true;
+    // Only this subscription is owed what its pattern was widened to.
+    bool unwanted =
+        s->address.pattern.len &&
+        !destination_matches(buffer_bytes(&s->address.pattern), destination_name(destination));
+    bool refused = reading == READ_REFUSE && !unwanted;
+    own->nacks_owed += refused;
+    own->receipt.len = 0;
+    buffer_put(&own->receipt, refused ? BY_NACK : BY_ACK);
+    buffer_append(&own->receipt, ack);
+    a.receipt = buffer_bytes(&own->receipt);
+    if (unwanted) {
+        s->link->counters.received++;
+        s->link->counters.skipped++;
+        acknowledge(own, a.receipt);
+        return true;
+    }
+    inbound_begin(s->link->in, destination, NO_BYTES);
+    pass_headers(s, fr);
+    inbound_deliver(s->link->in, &a);
     return true;
 }
 
@@ -183,75 +232,130 @@ static bool read_receipt(const frame *fr, uint64_t *serial) {
     return frame_number(frame_get(fr, BYTES("receipt-id")), serial);
 }
 
-// STOMP cannot say that a refusal is for good. Moonbean adds a code, and ActiveMQ has its words for
-// a temporary queue that is gone.
-static bool is_hopeless(const frame *fr, const fault *f) {
-    if (!bytes_equal(fr->command, BYTES("ERROR")))
-        return false;
-    if (frame_get(fr, BYTES("code")).ptr)
+// STOMP cannot say that a refusal is for good. Moonbean adds a code, and the others have their
+// words.
+static bool is_hopeless(const stomp_dialect *d, const frame *fr, const fault *f) {
+    if (frame_get(fr, BYTES("code")).ptr || f->code == FAULT_TOO_LARGE)
         return f->code == FAULT_INVALID || f->code == FAULT_TOO_LARGE || f->code == FAULT_NOT_FOUND;
-    return strstr(f->text, "deleted Destination") || strstr(f->text, "temp-queue://");
+    for (const char *const *words = d->hopeless; words && *words; words++)
+        if (strstr(f->text, *words))
+            return true;
+    return false;
 }
 
-static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
-    session *s = self;
-    // A subscription's prefetch is fixed, so when retries have used it up a queue gets another.
-    if (d && d->room && !link_text(s->link, "topic") && !link_text(s->link, "strict") &&
-        s->subscriptions < MOST_SUBSCRIPTIONS && d->set_aside >= s->subscriptions * s->prefetch)
-        subscribe(s);
-    if (!stomp_client_flush(s->client, f))
+// An error that names no send can be pinned on one only if it is alone, as a session's first is.
+static void take_failure(const session *own, const frame *fr, const fault *f) {
+    const stomp_dialect *d = own->shared.dialect;
+    outbound *out = own->shared.link->out;
+    uint64_t serial = own->last_serial;
+    bool said_why = bytes_equal(fr->command, BYTES("ERROR"));
+    if (!out || !((said_why && read_receipt(fr, &serial)) || outbound_alone(out)))
+        return;
+    if (is_hopeless(d, fr, f))
+        outbound_reject(out, serial, f->text);
+    else if (!said_why && d->usual_frame_limit && own->last_size > d->usual_frame_limit)
+        outbound_reject(out, serial,
+                        "the broker hung up at it, as it does past its max_frame_size");
+}
+
+static bool take_frames(session *own, int timeout_ms, fault *f) {
+    stomp_session *s = &own->shared;
+    if (!stomp_client_flush(s->client, f)) {
+        // A broker may refuse a large message, and hang up, before all of it is written.
+        take_failure(own, &(frame){0}, f);
         return false;
+    }
     for (int count = 0; count < MOST_FRAMES_AT_ONCE; count++) {
         frame fr = {0};
         uint64_t serial;
         frame_status status = stomp_client_next(s->client, count ? 0 : timeout_ms, &fr, f);
-        if (status == FRAME_BAD && !d && is_hopeless(&fr, f) && read_receipt(&fr, &serial))
-            outbound_reject(s->link->out, serial, f->text);
+        if (status == FRAME_BAD)
+            take_failure(own, &fr, f);
         if (status != FRAME_READY)
             return status == FRAME_PARTIAL;
+        s->answered = true;
         link_report(s->link, NULL);
-        if (d && bytes_equal(fr.command, BYTES("MESSAGE")) && !take_message(s, &fr, f))
+        if (s->link->in && bytes_equal(fr.command, BYTES("MESSAGE")) && !take_message(own, &fr, f))
             return false;
-        if (!d && read_receipt(&fr, &serial))
+        if (s->link->out && bytes_equal(fr.command, BYTES("RECEIPT")) && read_receipt(&fr, &serial))
             outbound_confirm(s->link->out, serial);
     }
     return true;
 }
 
-// RabbitMQ ends the connection over any other.
-static bool is_rabbit_destination(bytes destination) {
-    static const char *const prefixes[] = {"/queue/", "/topic/", "/exchange/", "/amq/queue/",
-                                           "/reply-queue/"};
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-        if (bytes_start_with(destination, bytes_of(prefixes[i])))
-            return true;
-    return false;
+static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
+    session *own = self;
+    stomp_session *s = self;
+    if (s->leave_ns && !own->nacks_owed && clock_monotonic_ns() >= s->leave_ns)
+        return fault_set(f, FAULT_UNAVAILABLE, "%s", s->leave_reason);
+    // A subscription's prefetch is fixed, so when retries have used it up a queue gets another.
+    if (d && d->room && !link_text(s->link, "topic") && !link_text(s->link, "strict") &&
+        own->subscriptions < MOST_SUBSCRIPTIONS && d->set_aside >= own->subscriptions * s->prefetch)
+        subscribe(own);
+    s->failed = !take_frames(own, s->leave_ns ? INBOUND_TICK_MS : timeout_ms, f);
+    return !s->failed;
 }
 
-// A property with such a name would delay the message, or make it expire.
-static bool would_steer(const session *s, bytes name) {
-    return s->moonbean && (bytes_equal(name, BYTES("ttl")) || bytes_equal(name, BYTES("delay")));
+bool stomp_session_settle(stomp_session *s, fault *f) {
+    int64_t give_up_ns = clock_monotonic_ns() + TIMEOUT_MS * NS_PER_MS;
+    while (!outbound_alone(s->link->out)) {
+        if (clock_monotonic_ns() > give_up_ns)
+            return fault_set(f, FAULT_UNAVAILABLE, "the broker has not confirmed a send in %d ms",
+                             TIMEOUT_MS);
+        link_rearm(s->link);
+        if (!take_frames((session *)s, INBOUND_TICK_MS, f))
+            return false;
+    }
+    // Whoever woke the link meanwhile is still to be served.
+    link_wake(s->link);
+    return true;
+}
+
+// What a broker can't spell may still mean something to the message's reader, unless it is strict.
+static bool translate_reply_to(session *own, bytes *reply_to, fault *f) {
+    const stomp_dialect *d = own->shared.dialect;
+    if (!reply_to->ptr || !d->any_words)
+        return true;
+    if (stomp_address_set(&own->reply_to, d, *reply_to, false, f)) {
+        if (d->reply_to)
+            d->reply_to(&own->reply_to, *reply_to);
+        *reply_to = buffer_bytes(&own->reply_to.text);
+        return true;
+    }
+    return !d->strict_reply_to || bytes_start_with(*reply_to, BYTES("/temp-queue/")) ||
+           fault_set(f, FAULT_INVALID, "replyTo '%.*s' is no destination of %s",
+                     BYTES_QUOTE(*reply_to), d->signature);
 }
 
 static bool send_message(void *self, const departure *d, fault *f) {
-    (void)f;
-    session *s = self;
-    s->scratch.len = 0;
-    if (!bytes_start_with(d->destination, BYTES("/")))
-        buffer_append(&s->scratch, BYTES("/queue/"));
-    buffer_append(&s->scratch, d->destination);
-    if (!d->name.len || (s->rabbit && !is_rabbit_destination(buffer_bytes(&s->scratch)))) {
-        outbound_reject(s->link->out, d->serial, "the broker has no such kind of destination");
+    session *own = self;
+    stomp_session *s = self;
+    const stomp_dialect *dialect = s->dialect;
+    fault why;
+    bytes reply_to = message_field(d->message, FIELD_REPLY_TO);
+    if (!stomp_address_set(&s->address, dialect, d->destination, false, &why) ||
+        !translate_reply_to(own, &reply_to, &why)) {
+        outbound_reject(s->link->out, d->serial, why.text);
         return true;
     }
+    if (dialect->prepare_send && !dialect->prepare_send(s, f))
+        return false;
+    own->last_serial = d->serial;
     frame_writer w = stomp_client_begin(s->client, BYTES("SEND"));
-    frame_put(w, BYTES("destination"), buffer_bytes(&s->scratch));
+    size_t start = w.out->len;
+    frame_put(w, BYTES("destination"), buffer_bytes(&s->address.text));
     frame_put_number(w, BYTES("receipt"), d->serial);
-    frame_put(w, s->rabbit ? BYTES("amqp-message-id") : BYTES("_AMQ_DUPL_ID"), d->dedup_id);
-    for (size_t i = 0; i < d->header_count; i++)
-        if (!would_steer(s, d->headers[i].name))
-            frame_put(w, d->headers[i].name, d->headers[i].value);
+    frame_put(w, BYTES("reply-to"), reply_to);
+    frame_put(w, bytes_of(dialect->dedup_header), d->dedup_id);
+    if (dialect->send)
+        dialect->send(s, w, d);
+    for (size_t i = 0; i < d->header_count; i++) {
+        bytes name = d->headers[i].name;
+        if (!bytes_equal(name, BYTES("reply-to")) && !stomp_listed(dialect->steering, name))
+            frame_put(w, name, d->headers[i].value);
+    }
     frame_end_with(w, message_body(d->message));
+    own->last_size = w.out->len - start;
     return true;
 }
 

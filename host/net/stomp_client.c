@@ -159,6 +159,9 @@ static bool greet(stomp_client *c, const stomp_client_options *options, const ch
     if (status == FRAME_PARTIAL || !bytes_equal(reply.command, BYTES("CONNECTED")) ||
         !frame_heart_beats(&reply, &sends_ms, &wants_ms))
         return fault_set(f, FAULT_UNAVAILABLE, "%s did not answer CONNECT", options->url);
+    // An older peer would misread escapes in headers.
+    if (!bytes_equal(frame_get(&reply, BYTES("version")), BYTES("1.2")))
+        return fault_set(f, FAULT_UNAVAILABLE, "%s does not speak STOMP 1.2", options->url);
     snprintf(c->server, sizeof c->server, "%.*s", BYTES_QUOTE(frame_get(&reply, BYTES("server"))));
     c->beat_ms = (agreed_ms(options->heart_beat_ms, wants_ms) + 1) / 2;
     c->silence_ms = agreed_ms(options->heart_beat_ms, sends_ms) * 3;

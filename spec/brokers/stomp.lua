@@ -1,4 +1,4 @@
--- Debian's ActiveMQ and RabbitMQ, reached with python3-stomp. See common.lua.
+-- ActiveMQ, RabbitMQ and a stand-in for Artemis, reached with python3-stomp. See common.lua.
 local common = require("spec.brokers.common")
 local json = require("dkjson")
 local socket = require("socket")
@@ -25,21 +25,34 @@ local ACTIVEMQ = [[
     <plugins><simpleAuthenticationPlugin><users>
       <authenticationUser username="%s" password="%s" groups="users"/>
     </users></simpleAuthenticationPlugin></plugins>
-    <transportConnectors><transportConnector uri="stomp://127.0.0.1:%d"/></transportConnectors>
+    <transportConnectors>
+      <transportConnector uri="stomp://127.0.0.1:%d"/>
+      <transportConnector uri="tcp://127.0.0.1:%d"/>
+    </transportConnectors>
   </broker>
 </beans>]]
 
-function Stomp.activemq()
+--- Apache's distribution has XStream and Jettison, which Debian's leaves off the class path, as `bare` does.
+function Stomp.activemq(bare)
   local self = new()
-  system.write(self.directory .. "/activemq.xml", ACTIVEMQ:format(USER, PASSWORD, self.port))
+  self.jms_port = system.free_port()
+  system.write(self.directory .. "/activemq.xml", ACTIVEMQ:format(USER, PASSWORD, self.port, self.jms_port))
   self.command = { "java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
     "-Dactivemq.home=/usr/share/activemq", "-Dactivemq.base=" .. self.directory,
+    "-Dactivemq.classpath=" .. (bare and self.directory or "/usr/share/java/xstream.jar:/usr/share/java/jettison.jar"),
     "-jar", "/usr/share/activemq/bin/activemq.jar", "start", "xbean:file:activemq.xml" }
   return self
 end
 
+--- Sends messages to ActiveMQ from Java, and returns the lines that stomp_jms.java prints.
+function Stomp:jms(destination, kinds)
+  local output = common.run({ "java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", "/usr/share/activemq/lib/*",
+    "spec/brokers/stomp_jms.java", "tcp://127.0.0.1:" .. self.jms_port, USER, PASSWORD, destination, unpack(kinds) })
+  return require("pl.stringx").splitlines(output)
+end
+
 --- It listens on every address as it boots, so it gets a network of its own, behind a Unix socket.
-function Stomp.rabbitmq()
+local function rabbitmq(programs)
   local self = new()
   local directory = self.directory
   system.write(directory .. "/plugins", "[rabbitmq_stomp].")
@@ -47,6 +60,7 @@ function Stomp.rabbitmq()
   self.names_messages = true
   self.env = {
     HOME = directory,
+    PATH = programs .. ":" .. os.getenv("PATH"),
     RABBITMQ_NODENAME = "rabbit@localhost",
     RABBITMQ_CONFIG_FILE = directory .. "/rabbitmq.conf",
     RABBITMQ_ENABLED_PLUGINS_FILE = directory .. "/plugins",
@@ -55,8 +69,27 @@ function Stomp.rabbitmq()
     RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS = "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
   }
   self.command = common.isolated(
-    "socat UNIX-LISTEN:stomp,unlink-early,fork TCP:127.0.0.1:61613,nodelay & /usr/lib/rabbitmq/bin/rabbitmq-server")
+    "socat UNIX-LISTEN:stomp,unlink-early,fork TCP:127.0.0.1:61613,nodelay & rabbitmq-server")
   common.relay(self.port, "UNIX-CONNECT:" .. directory .. "/stomp")
+  return self
+end
+
+function Stomp.rabbitmq()
+  return rabbitmq("/usr/lib/rabbitmq/bin")
+end
+
+function Stomp.rabbitmq4()
+  local result = system.run({ "scripts/conda-prefix", "rabbitmq-server", "4.2" }, { seconds = 900 })
+  assert(result.status == 0, result.stderr)
+  local prefix = result.stdout:match("[^\n]+")
+  return rabbitmq(prefix .. "/lib/rabbitmq/sbin:" .. prefix .. "/bin")
+end
+
+function Stomp.artemis()
+  local self = new()
+  self.typed = true
+  self.command = { "/usr/bin/python3", require("pl.path").abspath("spec/brokers/stomp_artemis.py"),
+    tostring(self.port), USER, PASSWORD }
   return self
 end
 
@@ -81,10 +114,19 @@ end
 
 function Stomp.create() end
 
+--- A client from spec/support/stomp.lua.
+function Stomp:client()
+  return require("spec.support.stomp").connect(self.port, { login = USER, passcode = PASSWORD, host = "/" })
+end
+
 function Stomp:tool(name, stdin, count)
-  local destination = name:find("^/") and name or "/queue/" .. name
+  local destination, routing = name:find("^/") and name or "/queue/" .. name, ""
+  if self.typed then
+    routing = destination:find("^/topic/") and "MULTICAST" or "ANYCAST"
+    destination = destination:gsub("^/%a+/", "")
+  end
   return common.run({ "/usr/bin/python3", "spec/brokers/stomp_tool.py", tostring(self.port), USER, PASSWORD,
-    destination, count and tostring(count) }, stdin)
+    destination, routing, count and tostring(count) }, stdin)
 end
 
 local serial = 0

@@ -1,4 +1,5 @@
 -- What each adapter accepts in the configuration, and the settings that its driver gets.
+local broker = require("moonbean.native.broker")
 local failure = require("moonbean.failure")
 local rules = require("moonbean.rules")
 local sources = require("moonbean.sources")
@@ -121,6 +122,19 @@ kinds.nats = {
 
 local STOMP_SCHEMES = { tcp = "tcp://", stomp = "tcp://", ["tls+tcp"] = "tls+tcp://", ["stomp+ssl"] = "tls+tcp://" }
 
+--- The local store's spelling of what a listener names, or the broker's own if the store has none.
+---@param wanted moonbean.Subscription
+---@return string
+local function stomp_destination(wanted)
+  local lookup, prefix = wanted.activation.destinationLookup, wanted.topic and "/topic/" or "/queue/"
+  -- The store refuses a wildcard in a queue's name, so a letter stands in for each while it finds the prefix.
+  local parsed = broker.destination((lookup:gsub("[*#]", "x")))
+  if not parsed or parsed:find("^/temp%-queue/") then return lookup:find("^/") and lookup or prefix .. lookup end
+  local kind, name = parsed:match("^(/%a+/)(.*)$")
+  local bare = kind == "/queue/" and not lookup:sub(1, -#name - 1):lower():find("queue")
+  return (bare and prefix or kind) .. lookup:sub(-#name)
+end
+
 kinds.stomp = {
   fields = {
     url = { url("tcp://localhost:61613", STOMP_SCHEMES), required = true },
@@ -130,16 +144,22 @@ kinds.stomp = {
     tls = { tls(false) },
     lease = LEASE,
     prefetch = { rules.integer(1, 10000) },
+    broker = { rules.enum({ "activemq", "artemis", "rabbitmq", "moonbean", "other" }) },
+    maps = { rules.boolean, default = true },
+    acceptEmpty = { rules.boolean },
+    deliveryLimit = { rules.integer(0, 2 ^ 31 - 1) },
   },
   check = function(connection, key) agree_on_tls(connection, key, "tcp://", "tls+tcp://") end,
   sends = always,
   inbound = function(connection, wanted)
-    local destination, activation = wanted.destination, wanted.activation
-    if not destination:find("^/") then destination = (wanted.topic and "/topic/" or "/queue/") .. destination end
-    local topic = wanted.topic or destination:find("^/exchange/") ~= nil
+    local destination, activation = stomp_destination(wanted), wanted.activation
+    local kind = destination:match("^/(%a+)/")
+    local topic = kind == "topic" or kind == "exchange" or (wanted.topic and kind ~= "queue" and kind ~= "amq")
+    local transient = wanted.transient or (kind == "topic" and activation.subscriptionDurability == "NonDurable")
     return destination, {
       topic = topic,
-      clientId = topic and not wanted.transient and (activation.clientId or wanted.subscription),
+      transient = transient,
+      clientId = topic and not transient and (activation.clientId or wanted.subscription),
       strict = activation.maxSession == 1,
       prefetch = connection.prefetch or (16 * activation.maxSession),
     }
