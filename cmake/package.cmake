@@ -19,6 +19,7 @@ install(FILES packaging/moonbean.service DESTINATION lib/systemd/system)
 install(FILES packaging/moonbean.lua DESTINATION ${CMAKE_INSTALL_DATADIR}/moonbean)
 install(PROGRAMS packaging/prepare-service DESTINATION ${CMAKE_INSTALL_DATADIR}/moonbean)
 install(FILES ${CMAKE_BINARY_DIR}/copyright TYPE DOC)
+install(FILES /usr/share/doc/libyajl-dev/copyright TYPE DOC RENAME copyright.yajl OPTIONAL)
 install(FILES README.md CHANGELOG.md TYPE DOC OPTIONAL)
 install(DIRECTORY conf docs listeners TYPE DOC)
 
