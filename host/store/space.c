@@ -1,5 +1,6 @@
 #include "store/space.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "store/query.h"
@@ -43,25 +44,32 @@ uint64_t space_left(const guard *g, uint64_t committed_bytes, sqlite3 *reader) {
     return free_bytes - MIN(free_bytes, owed_bytes);
 }
 
-static void name_reader(pid_t pid, char *out, size_t size) {
+static void explain_reader(pid_t pid, buffer *text) {
+    if (pid == 0) {
+        buffer_printf(text, "a backup or a ctx.db:peek is reading it, or it is still being copied");
+        return;
+    }
     char path[sizeof "/proc/-2147483648/comm"], name[32] = "";
     snprintf(path, sizeof path, "/proc/%d/comm", pid);
     FILE *file = fopen(path, "re");
     if (file && fgets(name, sizeof name, file))
-        snprintf(out, size, "process %d (%.*s)", pid, (int)strcspn(name, "\n"), name);
+        buffer_printf(text, "process %d (%.*s)", pid, (int)strcspn(name, "\n"), name);
     else
-        snprintf(out, size, "%s", pid ? "another program" : "a backup or a ctx.db:peek");
+        buffer_printf(text, "another program");
+    buffer_printf(text, " has a read transaction open");
     if (file)
         fclose(file);
 }
 
 void space_explain_wal(const guard *g, int64_t held_ns, const char *failure, fault *why) {
-    char reader[64] = "";
-    if (!failure)
-        name_reader(guard_find_reader(g), reader, sizeof reader);
-    fault_set(why, FAULT_UNAVAILABLE,
-              "the WAL has reached %" PRIu64 " MiB, and for %" PRId64
-              " s it could not be emptied: %s%s",
-              space_used(g, FILE_WAL) >> 20, held_ns / (1000 * NS_PER_MS), reader,
-              failure ? failure : " has a read transaction open");
+    buffer cause = {0};
+    if (failure)
+        buffer_printf(&cause, "%s", failure);
+    else
+        explain_reader(guard_find_reader(g), &cause);
+    fault_set(
+        why, FAULT_UNAVAILABLE,
+        "the WAL has reached %" PRIu64 " MiB, and for %" PRId64 " s it could not be emptied: %.*s",
+        space_used(g, FILE_WAL) >> 20, held_ns / (1000 * NS_PER_MS), (int)cause.len, cause.ptr);
+    buffer_free(&cause);
 }

@@ -153,8 +153,10 @@ static int lock_index(sqlite3_file *file, int first, int count, int flags) {
     return result;
 }
 
+// A barrier is all that SQLite asks for. The default VFS also takes a mutex that every file shares.
 static void order_index(sqlite3_file *file) {
-    PASS_ON(file, xShmBarrier);
+    (void)file;
+    __sync_synchronize();
 }
 
 static int unmap_index(sqlite3_file *file, int delete) {
@@ -248,7 +250,11 @@ void vfs_set_committing(vfs_file *database, bool committing) {
 }
 
 wal_index vfs_index(vfs_file *database) {
-    return *wal_lock_index(database->real);
+    const uint32_t *shared = (const uint32_t *)wal_lock_index(database->real);
+    wal_index copy = {0};
+    for (size_t i = 0; i < sizeof copy / sizeof *shared; i++)
+        ((uint32_t *)&copy)[i] = __atomic_load_n(&shared[i], __ATOMIC_RELAXED);
+    return copy;
 }
 
 bool vfs_spilling(void) {
