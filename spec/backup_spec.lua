@@ -1,25 +1,22 @@
 local Host = require("spec.support.host")
-local Pipeline = require("spec.torture.pipeline")
+local Scenario = require("spec.torture.scenario")
 local system = require("spec.support.system")
 local uv = require("luv")
 
 describe("a backup #concurrent", function()
   it("taken under load restores to a host that has everything confirmed before it began", function()
-    math.randomseed(1)
-    local pipeline = Pipeline.new()
-    local host, producer = pipeline.host:restart(), pipeline.producer
+    local scenario = Scenario.start({ ways = Scenario.ways("stomp") })
+    local host, client = scenario.host, scenario.clients.stomp
     host:query("CREATE TABLE ballast AS SELECT zeroblob(1000000) FROM generate_series(1, 20)")
-    producer:confirm(1000)
-    local copy, confirmed = host.dir .. "/copy.db", producer.confirmed
+    scenario:confirm(300)
+    local copy, confirmed = host.dir .. "/copy.db", client.confirmed
     local backup = host:spawn({ "backup", copy })
-    producer:run_until(function() return not backup:running() end)
+    scenario:await(function() return not backup:running() end)
     assert(backup.status == 0, backup:stderr())
-    producer:disconnect()
-    host:stop()
+    scenario:restore(copy)
     -- What came later is sent again, and the copy's dedup ids drop the part that it holds.
-    host.db, producer.confirmed = copy, confirmed
-    host:restart()
-    assert.is_true(pipeline:verify() >= 1000)
+    client:doubt_from(confirmed + 1)
+    scenario:verify()
   end)
 
   it("of a sample, for `check`, names a table that it cannot read", function()
