@@ -87,10 +87,10 @@ faults.checkpoint_cut = {
   end,
 }
 
-local function set_for(scenario, state, seconds, program)
-  disk.set(program or scenario.host, state, true)
+local function set_for(scenario, state, seconds)
+  disk.set(scenario.host, state, true)
   scenario:wait(seconds)
-  disk.set(program or scenario.host, state, false)
+  disk.set(scenario.host, state, false)
 end
 
 faults.blink = {
@@ -132,20 +132,24 @@ local function checkpoint(mode, after_seconds)
   return ("SELECT sleep(%f) FROM sqlite_schema LIMIT 1; PRAGMA wal_checkpoint(%s)"):format(after_seconds, mode)
 end
 
--- Only a passive one lets the host commit while it runs, so each pair has one, at about the same moment.
+-- Only a passive one lets the host commit while it runs, so each pair ends with one.
 faults.checkpoint = {
   noun = "pairs of outside checkpoints",
   pause = 0.02,
   strike = function(scenario)
-    return outside(scenario, checkpoint("PASSIVE", 0.005),
-      checkpoint(pick({ "PASSIVE", "FULL", "RESTART", "TRUNCATE" }), math.random() * 0.01))
+    return outside(scenario, checkpoint("PASSIVE", 0.02),
+      checkpoint(pick({ "PASSIVE", "FULL", "RESTART", "TRUNCATE" }), math.random() * 0.02))
   end,
 }
 
 faults.preempt = {
   noun = "spells in which checkpoints stall",
   pause = 0.02,
-  strike = function(scenario) set_for(scenario, "unlucky", 0.2, pick({ scenario.host, scenario.outside })) end,
+  strike = function(scenario)
+    disk.set(scenario.outside, "unlucky", true)
+    set_for(scenario, "unlucky", 0.2)
+    disk.set(scenario.outside, "unlucky", false)
+  end,
 }
 
 return faults

@@ -11,7 +11,7 @@
 //   disk.nowrite  while it exists every write finds the disk full, as where files are copy-on-write
 //   disk.low      while it exists statvfs finds no free space
 //   disk.nosync   connections that open while it exists run with synchronous=OFF
-//   disk.unlucky  while it exists half of the checkpoints lose the processor at the worst moments
+//   disk.unlucky  while it exists a checkpoint loses the processor at the worst moments
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -153,8 +153,8 @@ static bool is_all_copied(const volatile uint32_t *index) {
 // An unlucky checkpoint starts just as another has copied the whole WAL...
 static int faulty_lock(sqlite3_file *file, int offset, int count, int flags) {
     overlay *o = overlay_of(file);
-    bool chosen = offset == CHECKPOINT_LOCK && (flags & SQLITE_SHM_LOCK) && random() % 2;
-    const volatile uint32_t *index = chosen ? unlucky_index(file) : NULL;
+    bool taking = offset == CHECKPOINT_LOCK && (flags & SQLITE_SHM_LOCK);
+    const volatile uint32_t *index = taking ? unlucky_index(file) : NULL;
     for (int look = 0; index && look < LOOKS; look++) {
         if (is_all_copied(index) && o->real->xShmLock(file, offset, count, flags) == SQLITE_OK) {
             o->checkpointing = true;
