@@ -3,12 +3,43 @@
 Usage: outside.py DATABASE PORT. Each line that comes on a loopback connection is run as SQL, and
 answered with "ok" or the error. The SQL may call sleep(SECONDS).
 """
+import collections
+import contextlib
 import socketserver
 import sqlite3
 import sys
+import threading
 import time
 
 database, port = sys.argv[1:]
+
+
+class Turns:
+    """Keeps this program's writes apart from its own checkpoints. Both still race the host's.
+
+    Before SQLite 3.51.3 the two can lose a commit between them, with or without a host.
+    """
+
+    OPPOSITES = {b"INSERT": b"wal_checkpoint", b"wal_checkpoint": b"INSERT"}
+
+    def __init__(self):
+        self.changed, self.running = threading.Condition(), collections.Counter()
+
+    @contextlib.contextmanager
+    def take(self, sql):
+        kind = next((word for word in self.OPPOSITES if word in sql), b"read")
+        with self.changed:
+            self.changed.wait_for(lambda: not self.running[self.OPPOSITES.get(kind)])
+            self.running[kind] += 1
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.running[kind] -= 1
+                self.changed.notify_all()
+
+
+turns = Turns()
 
 
 class Handler(socketserver.StreamRequestHandler):
@@ -18,7 +49,8 @@ class Handler(socketserver.StreamRequestHandler):
             try:
                 db = db or sqlite3.connect(database, isolation_level=None)
                 db.create_function("sleep", 1, time.sleep)
-                db.executescript(line.decode())
+                with turns.take(line):
+                    db.executescript(line.decode())
                 answer = "ok"
             except sqlite3.Error as error:
                 answer = f"{error.sqlite_errorname} {error}"
