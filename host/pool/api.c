@@ -26,7 +26,7 @@ runner *api_enter(lua_State *L, handle_kind kind) {
         raise_ended(L, r);
     if (r->call.statement)
         luaL_error(L, "ctx cannot be used from a finalizer, or after an error in one");
-    // Compiled code does not see the hook, but it does come here.
+    // Compiled code sees the hook only at the start of a trace or a loop.
     if (r->watch.stop || r->call.exhausted)
         luaL_error(L, "the call has been stopped");
     return r;
