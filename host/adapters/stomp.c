@@ -105,6 +105,19 @@ stomp_client *stomp_session_dial(const adapter_link *l, fault *f) {
     return stomp_client_open(&options, f);
 }
 
+frame_status stomp_session_await(stomp_session *s, stomp_client *client, frame *out, fault *f) {
+    frame_status status = FRAME_PARTIAL;
+    for (int64_t give_up_ns = clock_monotonic_ns() + TIMEOUT_MS * NS_PER_MS;
+         status == FRAME_PARTIAL && clock_monotonic_ns() < give_up_ns;) {
+        link_rearm(s->link);
+        status = stomp_client_next(client, INBOUND_TICK_MS, out, f);
+    }
+    link_wake(s->link); // in place of any wake that was cleared
+    if (status == FRAME_PARTIAL)
+        fault_set(f, FAULT_UNAVAILABLE, "the broker has not answered in %d ms", TIMEOUT_MS);
+    return status == FRAME_READY ? status : FRAME_BAD;
+}
+
 static bool prepare_subscription(stomp_session *s, fault *f) {
     const link_options *options = &s->link->options;
     if (!stomp_address_set(&s->address, s->dialect, bytes_of(options->destination), true, f))
@@ -130,6 +143,8 @@ static void *open_session(adapter_link *l, fault *f) {
         .prefetch = (size_t)link_number(l, "prefetch"),
         .opened_ns = clock_monotonic_ns(),
     };
+    if (own->shared.dialect->nuls_in_text)
+        stomp_client_allow_nuls(client);
     if (!l->in) {
         link_report(l, NULL);
     } else if (prepare_subscription(&own->shared, f)) {
@@ -151,16 +166,16 @@ static void acknowledge(void *self, bytes receipt) {
 }
 
 // The time and the body tell a message from another whose id was used again.
-static bytes identify(session *own, const frame *fr, bytes producer_id) {
+static bytes identify(session *own, const frame *fr, const arrival *a) {
     const stomp_dialect *d = own->shared.dialect;
-    bytes id = d->identify ? d->identify(fr) : producer_id;
+    bytes id = d->identify ? d->identify(fr) : a->producer_id;
     if (!id.len)
         return NO_BYTES;
     own->identity.len = 0;
     buffer_append(&own->identity, frame_get(fr, BYTES("timestamp")));
     buffer_put(&own->identity, ' ');
     buffer_append(&own->identity, id);
-    buffer_printf(&own->identity, " %" PRIx64, (uint64_t)XXH3_64bits(fr->body.ptr, fr->body.len));
+    buffer_printf(&own->identity, " %" PRIx64, (uint64_t)XXH3_64bits(a->body.ptr, a->body.len));
     return buffer_bytes(&own->identity);
 }
 
@@ -173,7 +188,6 @@ static arrival describe(session *own, const frame *fr) {
     };
     bytes id = d->producer_id_header ? frame_get(fr, bytes_of(d->producer_id_header)) : NO_BYTES;
     a.producer_id = id.len ? id : NO_BYTES;
-    a.identity = identify(own, fr, id);
     uint64_t timestamp;
     if (frame_number(frame_get(fr, BYTES("timestamp")), &timestamp) && timestamp < INT64_MAX / 1000)
         a.timestamp_ms = (int64_t)timestamp * (d->timestamps_in_seconds ? 1000 : 1);
@@ -206,6 +220,7 @@ static bool take_message(session *own, const frame *fr, fault *f) {
         s->dialect->read ? s->dialect->read(s, fr, &a, &destination) : READ_DELIVER;
     if (reading == READ_LATER)
         return true;
+    a.identity = identify(own, fr, &a);
     // Only this subscription is owed what its pattern was widened to.
     bool unwanted =
         s->address.pattern.len &&
@@ -306,8 +321,7 @@ bool stomp_session_settle(stomp_session *s, fault *f) {
         if (!take_frames((session *)s, INBOUND_TICK_MS, f))
             return false;
     }
-    // Whoever woke the link meanwhile is still to be served.
-    link_wake(s->link);
+    link_wake(s->link); // in place of any wake that was cleared
     return true;
 }
 

@@ -91,6 +91,19 @@ static void note_size(stomp_session *s, const frame *fr) {
         s->prefetch = fitting ? fitting : 1;
 }
 
+// Of a message from its JMS client, which sets __AMQ_CID. Artemis reads each body but bytes as if
+// it were text. A map's count of entries then passes for a length, and the text starts with a NUL.
+static const char *find_unreadable(const stomp_session *s, const frame *fr) {
+    if (bytes_start_with(fr->body, BYTES("\0")) && !frame_get(fr, BYTES("content-length")).ptr)
+        return "it is a MapMessage, which Artemis cannot send over STOMP";
+    return stomp_session_doubts(s, fr)
+               ? "Artemis sent no body, as it does for an ObjectMessage or a MapMessage of one "
+                 "entry "
+                 "as for an empty message; if producers send only text and bytes, set the "
+                 "connection's acceptEmpty"
+               : NULL;
+}
+
 static stomp_reading read_message(stomp_session *s, const frame *fr, arrival *a,
                                   bytes *destination) {
     note_size(s, fr);
@@ -101,13 +114,8 @@ static stomp_reading read_message(stomp_session *s, const frame *fr, arrival *a,
         stomp_spell_prefixed(s->address.kind, *destination, &s->scratch);
         *destination = buffer_bytes(&s->scratch);
     }
-    // Its JMS client marks each message with its connection.
-    if (stomp_session_doubts(s, fr) && frame_get(fr, BYTES("__AMQ_CID")).ptr) {
+    if (frame_get(fr, BYTES("__AMQ_CID")).ptr && (a->defect = find_unreadable(s, fr)))
         a->body_type = BODY_NONE;
-        a->defect =
-            "Artemis sent no body, as it does for an ObjectMessage as for an empty message; "
-            "if producers send only text and bytes, set the connection's acceptEmpty";
-    }
     return READ_DELIVER;
 }
 
@@ -145,6 +153,7 @@ const stomp_dialect artemis_dialect = {
     .name = "artemis",
     .signature = "Artemis",
     .selects = true,
+    .nuls_in_text = true,
     .any_words = "#",
     .wildcard_queues = true,
     .own_prefixes = (const char *const[]){"temp-queue://", "temp-topic://", NULL},

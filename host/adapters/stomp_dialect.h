@@ -41,6 +41,7 @@ struct stomp_dialect {
     const char *name;      // in the connection's `broker`
     const char *signature; // in the `server` header
     bool selects;          // it applies selectors, where others would ignore them
+    bool nuls_in_text;     // see stomp_client_allow_nuls
 
     // Destinations. With no `any_words` they are passed on, in the local store's spelling.
     const char *any_words;           // its wildcard for any number of words
@@ -95,6 +96,8 @@ void stomp_address_free(stomp_address *a);
 
 // Opens another connection like the session's.
 stomp_client *stomp_session_dial(const adapter_link *l, fault *f);
+// The next frame on such a connection. If none comes for some seconds, that is FRAME_BAD too.
+frame_status stomp_session_await(stomp_session *s, stomp_client *client, frame *out, fault *f);
 // Waits until every send before the one in hand is confirmed.
 bool stomp_session_settle(stomp_session *s, fault *f);
 // The name of the link's durable subscription, or an absent string if it has none. If `marked`, it

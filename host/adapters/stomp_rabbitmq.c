@@ -6,7 +6,6 @@
 
 // RabbitMQ confirms a send to a queue that is not there. One that was found is trusted this long.
 #define TRUST_NS (5000 * NS_PER_MS)
-#define ANSWER_NS (5000 * NS_PER_MS)
 #define QUEUES_REMEMBERED 256
 // Of a quorum queue, from RabbitMQ 4.
 #define DEFAULT_DELIVERY_LIMIT 20
@@ -72,13 +71,7 @@ static bool find_queue(stomp_session *s, fault *f) {
     frame_put(w, BYTES("receipt"), BYTES("probe"));
     frame_end(w);
     frame answer = {0};
-    frame_status status = FRAME_PARTIAL;
-    for (int64_t give_up_ns = clock_monotonic_ns() + ANSWER_NS;
-         status == FRAME_PARTIAL && clock_monotonic_ns() < give_up_ns;) {
-        link_rearm(s->link);
-        status = stomp_client_next(probe, INBOUND_TICK_MS, &answer, f);
-    }
-    link_wake(s->link);
+    frame_status status = stomp_session_await(s, probe, &answer, f);
     // A user who may not read the queue can't find out, and sends regardless.
     static const char *const present[] = {"precondition_failed", "resource_locked",
                                           "access_refused", NULL};
@@ -86,9 +79,6 @@ static bool find_queue(stomp_session *s, fault *f) {
         status == FRAME_READY || (bytes_equal(answer.command, BYTES("ERROR")) &&
                                   stomp_listed(present, frame_get(&answer, BYTES("message"))));
     stomp_client_close(probe);
-    if (status == FRAME_PARTIAL)
-        fault_set(f, FAULT_UNAVAILABLE, "RabbitMQ did not say whether %.*s exists",
-                  BYTES_QUOTE(buffer_bytes(&s->address.text)));
     return found;
 }
 

@@ -15,6 +15,7 @@ struct stomp_client {
     size_t parsed; // of `in`
     bool ended;    // by `end`, which is reported once the frames before it have been
     fault end;
+    bool feeds_lines, allows_nuls;
     int64_t beat_ms, silence_ms; // 0 for no heart-beats that way
     int64_t last_read_ms, last_write_ms;
 };
@@ -37,10 +38,26 @@ static bool fill(stomp_client *c) {
     return got > 0;
 }
 
+// Lengthens a body up to the frame's true end. False if that has not come yet.
+static bool take_nuls(frame *fr, bytes *rest) {
+    if (!bytes_equal(fr->command, BYTES("MESSAGE")) || frame_get(fr, BYTES("content-length")).ptr)
+        return true;
+    const char *nul = fr->body.ptr + fr->body.len, *input_end = rest->ptr + rest->len;
+    const char *end = memmem(nul, (size_t)(input_end - nul), "\0\n", 2);
+    if (!end)
+        return false;
+    fr->body.len = (size_t)(end - fr->body.ptr);
+    *rest = (bytes){end + 1, (size_t)(input_end - end - 1)};
+    return true;
+}
+
 static frame_status parse(stomp_client *c, frame *out, fault *f) {
     bytes rest = bytes_after(buffer_bytes(&c->in), c->parsed);
     frame_status status = frame_parse(&c->parser, &rest, false, out, f);
-    c->parsed = c->in.len - rest.len;
+    if (status == FRAME_READY && c->allows_nuls && !take_nuls(out, &rest))
+        status = FRAME_PARTIAL;
+    else
+        c->parsed = c->in.len - rest.len;
     if (status == FRAME_READY && bytes_equal(out->command, BYTES("ERROR"))) {
         frame_read_error(out, f);
         return FRAME_BAD;
@@ -162,6 +179,7 @@ static bool greet(stomp_client *c, const stomp_client_options *options, const ch
     // An older peer would misread escapes in headers.
     if (!bytes_equal(frame_get(&reply, BYTES("version")), BYTES("1.2")))
         return fault_set(f, FAULT_UNAVAILABLE, "%s does not speak STOMP 1.2", options->url);
+    c->feeds_lines = bytes_start_with(bytes_after(buffer_bytes(&c->in), c->parsed), BYTES("\n"));
     snprintf(c->server, sizeof c->server, "%.*s", BYTES_QUOTE(frame_get(&reply, BYTES("server"))));
     c->beat_ms = (agreed_ms(options->heart_beat_ms, wants_ms) + 1) / 2;
     c->silence_ms = agreed_ms(options->heart_beat_ms, sends_ms) * 3;
@@ -186,6 +204,10 @@ stomp_client *stomp_client_open(const stomp_client_options *options, fault *f) {
 
 const char *stomp_client_server(const stomp_client *c) {
     return c->server;
+}
+
+void stomp_client_allow_nuls(stomp_client *c) {
+    c->allows_nuls = c->feeds_lines;
 }
 
 void stomp_client_close(stomp_client *c) {

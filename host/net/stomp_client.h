@@ -21,6 +21,9 @@ stomp_client *stomp_client_open(const stomp_client_options *options, fault *f);
 void stomp_client_close(stomp_client *c);
 // How the peer named itself in CONNECTED, or "".
 const char *stomp_client_server(const stomp_client *c);
+// For a peer that sends text with NULs in it and no content-length. If it puts a line feed after
+// each frame, as CONNECTED shows, such a body then runs to the NUL that has one.
+void stomp_client_allow_nuls(stomp_client *c);
 // Begins a frame, to be ended with frame_end or frame_end_with. It leaves with the next flush.
 frame_writer stomp_client_begin(stomp_client *c, bytes command);
 // After a failure, the next flush goes on from the first byte that was not written.

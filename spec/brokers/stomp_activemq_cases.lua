@@ -52,7 +52,40 @@ return function(contract)
         missing[kept:message().headers["message-id"]] = nil
       end
     end)
+
+    it("handles each readable message once, among many that are not, on a " .. prefix, function()
+      local broker, name = contract.current()
+      local KINDS = { "text", "empty-map", "empty-map", "empty-bytes", "stream", "known-object", "foreign-object" }
+      local kinds, readable, seed = {}, {}, 7
+      for index = 1, 60 do
+        seed = seed * 16807 % 2147483647
+        kinds[index] = KINDS[seed % #KINDS + 1]
+      end
+      local host = cases.listen(contract, prefix .. name, { maxSession = 1, deadLetterQueue = "dead" },
+        { before = "body = message.producerId" })
+      host:stop()
+      for index, id in ipairs(broker:jms(prefix .. name, kinds)) do
+        if not kinds[index]:find("stream") and not kinds[index]:find("object") then readable[#readable + 1] = id end
+      end
+      cases.letters(host:restart(), "dead", #kinds - #readable)
+      common.await_count(host, #readable)
+      table.sort(readable)
+      assert.same(readable, host:column("SELECT body FROM seen ORDER BY body"))
+    end)
   end
+
+  it("reads a deep queue's maps behind an object that the broker can't convert", function()
+    local broker, name = contract.current()
+    local kinds = { "foreign-object" }
+    for index = 2, 801 do
+      kinds[index] = "empty-map"
+    end
+    broker:jms(name, kinds)
+    local host = contract.start()
+    common.await_count(host, 800)
+    assert.same({ "{}" }, host:column("SELECT DISTINCT body FROM seen"))
+    assert.matches("ObjectMessage", cases.letters(host, "DLQ." .. name, 1)[1].properties.deadLetterReason)
+  end)
 
   it("takes an empty text from a STOMP client, and from Java once streams are ruled out", function()
     local broker, name = contract.current()

@@ -8,7 +8,9 @@ It was written from the source of Artemis 2.45, and keeps what surprises a clien
 - JMSXGroupID comes back as _AMQ_GROUP_ID, and NACK discards.
 - A durable subscription that exists keeps its address and its filter.
 - A filter compares no text with a number unless it asks to, and has its own names for JMS's headers.
+- A body that is not bytes is sent as text, with no content-length, whatever it holds.
 
+It has no JMS port: a SEND with `stand-in-type` set to `text` or `map` stands for a JMS client's message.
 Its filters are only comparisons joined by AND. Durable things are in the file `journal`.
 """
 import asyncio
@@ -66,6 +68,14 @@ def matches(pattern, words):
     if pattern[0] == "#":
         return any(matches(pattern[1:], words[skipped:]) for skipped in range(len(words) + 1))
     return bool(words) and pattern[0] in ("*", words[0]) and matches(pattern[1:], words[1:])
+
+
+def map_as_text(entries):
+    """The count of entries is read as the length of a string, whose bytes are those that follow it."""
+    def string(text):
+        return (2 * len(text)).to_bytes(4, "big") + text.encode("utf-16-le")
+    encoded = b"".join(string(key) + b"\x0a" + string(value) for key, value in entries.items())
+    return encoded[:len(entries) // 2 * 2].decode("utf-16-le").encode()
 
 
 class Queue:
@@ -187,7 +197,12 @@ class Connection:
             record("duplicate", address, headers["_AMQ_DUPL_ID"])
         headers = {"expires": "0", "priority": "4", "persistent": "false", **headers,
                    "timestamp": str(time.time_ns() // 1000000)}
-        if not body:
+        jms_type = headers.pop("stand-in-type", None)
+        if jms_type:
+            headers["__AMQ_CID"] = "java"
+        if jms_type == "map":
+            body = map_as_text(json.loads(body))
+        if jms_type or not body:
             headers.pop("content-length", None)
         message = {"id": next(ids), "headers": headers, "body": body.decode("latin-1")}
         for queue in list(queues.values()):

@@ -62,11 +62,17 @@ return function(contract)
     assert.equal("c-1", broker:read("t-" .. name, 1)[1].headers["correlation-id"])
   end)
 
-  it("dead-letters a Java producer's message that comes with no body", function()
+  it("dead-letters a Java producer's maps and missing bodies, and reads text with a NUL whole", function()
     local broker, name = contract.current()
-    broker:publish(name, { { "", { __AMQ_CID = "java" } }, { "" } })
-    local host = contract.start()
-    assert.matches("ObjectMessage", cases.letters(host, "DLQ." .. name, 1)[1].properties.deadLetterReason)
-    await_count(host, 1)
+    local text, map = { ["stand-in-type"] = "text" }, { ["stand-in-type"] = "map" }
+    broker:publish(name, {
+      { "", text }, { '{"a": "1", "b": "2", "c": "3", "d": "4"}', map }, { "a\0z", text }, { "" } })
+    local host = contract.start({ maxSession = 1 })
+    local letters = cases.letters(host, "DLQ." .. name, 2)
+    assert.matches("ObjectMessage", letters[1].properties.deadLetterReason)
+    assert.matches("is a MapMessage", letters[2].properties.deadLetterReason)
+    await_count(host, 2)
+    assert.same({ "61007A", "" }, host:column("SELECT hex(body) FROM seen ORDER BY rowid"))
+    assert.equal(0, common.link(host, "inbound").failures)
   end)
 end
