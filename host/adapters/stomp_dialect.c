@@ -104,6 +104,8 @@ bool stomp_address_set(stomp_address *a, const stomp_dialect *d, bytes text, boo
     a->foreign = is_own_form(d, text);
     bool parsed = !a->foreign && destination_parse(text, subscribing, scratch, &canonical, f);
     a->kind = destination_kind_of(canonical);
+    if (!parsed && !a->foreign && !destination_name(text).len)
+        return false;
     if (a->foreign || !d->any_words) {
         // A temporary queue has more than one prefix, and only its broker knows which it meant.
         bool as_written =
