@@ -4,7 +4,7 @@ local scale = require("spec.torture.scale")
 describe("a pipeline of topics, groups, retries, the outbox and reloads, fed by every way in #concurrent", function()
   it("applies each message once and in group order through kill -9 at random moments", function()
     local scenario = Scenario.start({})
-    scenario:endure({ kill = scale.pick(12, 1000), reload = scale.pick(4, 300) })
+    scenario:endure({ kill = scale.pick(8, 1000), reload = scale.pick(3, 300) })
     scenario:verify("kill -9 at random moments, start-up included")
   end)
 

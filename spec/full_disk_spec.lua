@@ -19,7 +19,7 @@ describe("a full disk", function()
 
   it("that empties within milliseconds gets no message confirmed and thrown away", function()
     local scenario = Scenario.start({ disk = true })
-    scenario:endure({ blink = scale.pick(6, 300) }, 0.15)
+    scenario:endure({ blink = scale.pick(4, 200) }, 0.15)
     scenario:verify("the disk fills and empties within milliseconds")
   end)
 

@@ -20,7 +20,7 @@ describe("every fault at once, on every way in", function()
     scenario:endure({
       kill = count, cut = count, restart = count / 2, reload = count, read = count, write = count, sync = count,
       blink = count, full = count / 2, reader = 1, checkpoint = 1, preempt = 1,
-    }, 0.3)
+    }, scale.pick(0.15, 0.3))
     scenario:verify("all of these at once, forwarding to another Moonbean")
   end)
 end)

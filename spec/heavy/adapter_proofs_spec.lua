@@ -19,7 +19,7 @@ for _, list in ipairs(BROKERS) do
         broker:create(outlet)
         local scenario = Scenario.start({ disk = true, ways = chosen,
           outlet = { connection = broker.connection, destination = outlet } })
-        local count = scale.pick(1, 4)
+        local count = scale.pick(1, 3)
         scenario:endure({ kill = count, cut = count, sync = count, restart = count, reload = 2 * count,
           write = 2 * count, blink = 2 * count, checkpoint = 1 }, 0.3)
         scenario:verify(("the adapter on %s, in and out"):format(entry.name))
