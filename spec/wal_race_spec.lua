@@ -138,6 +138,16 @@ describe("the race between a checkpoint and a restart of the WAL #concurrent", f
       verify(0)
     end)
 
+    it("loses none of their own commits", function()
+      start()
+      local outside = race()
+      release("header")
+      outside:wait()
+      host:query("INSERT INTO theirs VALUES (2); PRAGMA wal_checkpoint(TRUNCATE)")
+      assert.equal(2, host:value("SELECT count(*) FROM theirs"))
+      verify(0)
+    end)
+
     it("loses none that the host is asked for meanwhile", function()
       start()
       local outside = race()
@@ -161,6 +171,13 @@ describe("the race between a checkpoint and a restart of the WAL #concurrent", f
       host:restart()
       verify(0)
     end)
+  end)
+
+  it("restarts the WAL for other programs, whose commits cannot", function()
+    start()
+    host:query("INSERT INTO ballast VALUES (zeroblob(5000000))")
+    host:eventually(function() return uv.fs_stat(host.db .. "-wal").size == 0 end)
+    assert.equal(5000000, host:value("SELECT length(x) FROM ballast"))
   end)
 
   it("leaves other programs free to empty the WAL", function()

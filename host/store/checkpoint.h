@@ -13,6 +13,8 @@
 #include <sqlite3.h>
 
 #define WAL_LIMIT_BYTES 33554432
+// From this length on, SQLite by default checkpoints after every commit.
+#define SMALL_WAL_FRAMES 1000
 
 typedef struct checkpointer checkpointer;
 

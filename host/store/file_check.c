@@ -59,14 +59,6 @@ static struct statx locate(file_check *c, guarded_file file) {
     return c->files[file];
 }
 
-// It is not read through memory, so that a truncated file raises no signal.
-static wal_index read_index(const file_check *c) {
-    wal_index index;
-    if (pread(c->guard->fds[FILE_INDEX], &index, sizeof index, 0) != sizeof index)
-        return (wal_index){0};
-    return index;
-}
-
 static bool is_whole(const wal_index *index) {
     return index->header.ready &&
            memcmp(&index->header, &index->header_copy, sizeof index->header) == 0;
@@ -84,7 +76,7 @@ static bool wal_matches(const file_check *c, const wal_index *index, uint64_t si
     if (got < 0 || (got == sizeof last && size >= (uint64_t)wal_end(header) && last.commit &&
                     last.salt == header->salt))
         return true;
-    return read_index(c).header.salt != header->salt;
+    return guard_read_index(c->guard).header.salt != header->salt;
 }
 
 static bool may_have_checkpointed(const wal_index *then, const wal_index *now) {
@@ -105,7 +97,7 @@ static bool database_altered(file_check *c, const wal_index *index, const struct
         return false;
     bool changed = resized || memcmp(header, c->header, sizeof header) != 0;
     memcpy(c->header, header, sizeof header);
-    wal_index afterwards = read_index(c);
+    wal_index afterwards = guard_read_index(c->guard);
     return header[0] == 0 || (changed && !may_have_checkpointed(&c->index, &afterwards));
 }
 
@@ -124,7 +116,7 @@ static bool report(const file_check *c, fault *f) {
 bool file_check_run(file_check *c, fault *f) {
     file_findings *found = &c->found;
     // The index comes first, since the files are never behind it.
-    wal_index index = read_index(c);
+    wal_index index = guard_read_index(c->guard);
     struct statx now[FILE_LOCK];
     for (guarded_file file = 0; file < FILE_LOCK; file++)
         now[file] = locate(c, file);
@@ -144,7 +136,7 @@ bool file_check_run(file_check *c, fault *f) {
 
 bool file_check_start(file_check *c, const guard *g, fault *f) {
     *c = (file_check){.guard = g};
-    c->index = read_index(c);
+    c->index = guard_read_index(c->guard);
     for (guarded_file file = 0; file < FILE_LOCK; file++)
         if (!describe(g->fds[file], "", file, &c->files[file]))
             return fault_set(f, FAULT_SYSTEM, "%s: %s", g->paths[file], strerror(errno));

@@ -1,7 +1,6 @@
 #include "store/guard.h"
 
 #include "base/buffer.h"
-#include "store/wal_index.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -62,7 +61,7 @@ bool guard_claim(guard *g, const char *path, fault *f) {
 
 bool guard_hold(guard *g, fault *f) {
     const char *path = g->paths[FILE_DATABASE];
-    if (!open_file(g, FILE_WAL, path, O_RDONLY, f) || !open_file(g, FILE_INDEX, path, O_RDONLY, f))
+    if (!open_file(g, FILE_WAL, path, O_RDONLY, f) || !open_file(g, FILE_INDEX, path, O_RDWR, f))
         return false;
     return (set_lock(g->fds[FILE_DATABASE], F_RDLCK, SHARED_START, SHARED_HALF) &&
             set_lock(g->fds[FILE_INDEX], F_RDLCK, INDEX_IN_USE, 1)) ||
@@ -89,11 +88,18 @@ bool guard_shared_with_others(const guard *g) {
     return fcntl(g->fds[FILE_DATABASE], F_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
 }
 
-pid_t guard_find_reader(const guard *g) {
-    struct flock probe = range(F_WRLCK, READ_LOCKS_START, WAL_READ_LOCKS);
+pid_t guard_find_holder(const guard *g, int first, int count) {
+    struct flock probe = range(F_WRLCK, (off_t)offsetof(wal_index, locks) + first, count);
     if (fcntl(g->fds[FILE_INDEX], F_GETLK, &probe) != 0 || probe.l_type == F_UNLCK)
         return 0;
     return probe.l_pid > 0 ? probe.l_pid : -1;
+}
+
+wal_index guard_read_index(const guard *g) {
+    wal_index index;
+    if (pread(g->fds[FILE_INDEX], &index, sizeof index, 0) != sizeof index)
+        return (wal_index){0};
+    return index;
 }
 
 bool guard_freeze(const guard *g, bool frozen) {

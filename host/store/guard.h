@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/fault.h"
+#include "store/wal_index.h"
 
 #include <sys/types.h>
 
@@ -24,9 +25,11 @@ bool guard_hold(guard *g, fault *f);
 // Makes and locks the -lock file again if it has gone. Returns whether it did.
 bool guard_renew_lock(guard *g);
 bool guard_shared_with_others(const guard *g);
-// The process id of another program that is in a read transaction; 0 if there is none, and -1 if
-// its id cannot be seen from here.
-pid_t guard_find_reader(const guard *g);
+// The process id of another program that has one of these locks of the WAL; 0 if there is none,
+// and -1 if its id cannot be seen from here.
+pid_t guard_find_holder(const guard *g, int first, int count);
+// It is not read through memory, so a truncated file raises no signal, and gives zeros.
+wal_index guard_read_index(const guard *g);
 // While it is frozen, nobody can checkpoint or restart the WAL.
 bool guard_freeze(const guard *g, bool frozen);
 // Lets the last connection take the exclusive lock that it needs to fold the WAL away.

@@ -61,12 +61,13 @@ static void explain_reader(pid_t pid, buffer *text) {
         fclose(file);
 }
 
+// The last reader's lock is the host's own pin.
 void space_explain_wal(const guard *g, int64_t held_ns, const char *failure, fault *why) {
     buffer cause = {0};
     if (failure)
         buffer_printf(&cause, "%s", failure);
     else
-        explain_reader(guard_find_reader(g), &cause);
+        explain_reader(guard_find_holder(g, WAL_FIRST_READ_LOCK, WAL_READ_LOCKS - 1), &cause);
     fault_set(
         why, FAULT_UNAVAILABLE,
         "the WAL has reached %" PRIu64 " MiB, and for %" PRId64 " s it could not be emptied: %.*s",

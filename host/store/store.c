@@ -55,12 +55,14 @@ typedef struct waiter {
 
 struct store {
     guard guard;
+    wal_pin pin;
     rescue *rescue;
     read_gate *gate;
     vfs_file *file; // the writer's
     atomic_bool stopping, committing;
-    _Atomic uint64_t committed_bytes; // the file's size once the WAL has been copied into it
-    bool warned_of_held_wal;          // belongs to the thread that tends
+    _Atomic uint64_t committed_bytes;  // the file's size once the WAL has been copied into it
+    _Atomic uint32_t committed_frames; // the WAL's length after the host's last commit
+    bool warned_of_held_wal;           // belongs to the thread that tends
 
     pthread_mutex_t lock; // guards this paragraph
     bool held;
@@ -103,6 +105,7 @@ static int wait_while_busy(void *user, int tries) {
         return false;
     if (tries == BUSY_WARNING_TRIES)
         log_warn("another program has held the database's write lock for 5 s; commits wait for it");
+    wal_pin_tend(&s->pin);
     clock_sleep_ns(NS_PER_MS);
     return !s->stopping || tries < BUSY_WARNING_TRIES;
 }
@@ -172,12 +175,15 @@ static bool prepare_file(store *s, fault *f) {
                         "PRAGMA journal_size_limit = " TEXT_OF(WAL_LIMIT_BYTES),
                         f) &&
            (!needs_creating || schema_create(s->db, f)) &&
-           query_script(s->db, "SELECT * FROM moonbean_format", f) && sync_what_was_left(s, f) &&
-           guard_hold(&s->guard, f);
+           query_script(s->db, "SELECT * FROM moonbean_format", f) && guard_hold(&s->guard, f);
 }
 
 static bool start_upkeep(store *s, fault *f) {
     s->file = vfs_file_of(s->db);
+    s->pin = (wal_pin){.guard = &s->guard, .lock = PTHREAD_MUTEX_INITIALIZER};
+    vfs_set_pin(s->file, &s->pin);
+    if (!sync_what_was_left(s, f))
+        return false;
     // Reading opens its WAL now, while the name is sure to lead there.
     sqlite3 *second = connect_again(s, SQLITE_OPEN_READWRITE,
                                     "PRAGMA synchronous = FULL; PRAGMA user_version", f);
@@ -191,6 +197,7 @@ static bool start_upkeep(store *s, fault *f) {
 
 static void note_committed_size(store *s) {
     wal_header header = vfs_index(s->file).header;
+    s->committed_frames = header.frames;
     s->committed_bytes = header.frames ? header.database_pages * wal_page_bytes(&header) : 0;
 }
 
@@ -429,7 +436,11 @@ static bool tend_wal(store *s, uint64_t missing_bytes) {
     // A WAL of the usual size is kept unless it makes the difference, since handlers need it to
     // drain a full disk.
     bool needed = missing_bytes > 0 && missing_bytes <= wal_bytes;
-    if (!needed && wal_bytes <= WAL_LIMIT_BYTES && !checkpoint_emptying_ns(s->checkpointer))
+    // Other programs' commits cannot restart it, so the host does that for them.
+    uint32_t frames = guard_read_index(&s->guard).header.frames;
+    bool overdue = wal_bytes > WAL_LIMIT_BYTES ||
+                   (frames >= SMALL_WAL_FRAMES && frames != s->committed_frames);
+    if (!needed && !overdue && !checkpoint_emptying_ns(s->checkpointer))
         return false;
     if (!take_if_free(s, false))
         return true;
@@ -455,6 +466,7 @@ bool store_tend(store *s, uint64_t missing_bytes) {
     }
     if (guard_renew_lock(&s->guard))
         log_warn("%s was deleted or replaced, and is locked again", s->guard.paths[FILE_LOCK]);
+    wal_pin_tend(&s->pin);
     bool more = tend_wal(s, missing_bytes);
     fault why;
     bool held = wal_is_held(s, &why);

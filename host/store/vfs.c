@@ -244,6 +244,10 @@ vfs_file *vfs_file_of(sqlite3 *db) {
     return database;
 }
 
+void vfs_set_pin(vfs_file *database, wal_pin *pin) {
+    database->locks.pin = pin;
+}
+
 void vfs_set_committing(vfs_file *database, bool committing) {
     database->partner->committing = committing;
     gather_discard(&database->partner->gather);

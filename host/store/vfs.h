@@ -6,7 +6,7 @@
 // - counts what each thread writes.
 #pragma once
 
-#include "store/wal_index.h"
+#include "store/wal_pin.h"
 
 #include <sqlite3.h>
 #include <stdbool.h>
@@ -26,8 +26,10 @@ io_tally vfs_tally(void);
 const char *vfs_name(void);
 vfs_file *vfs_file_of(sqlite3 *db);
 
-// These two are for the thread that uses the connection, once that has read in WAL mode.
+// These three are for the thread that uses the connection, once that has read in WAL mode.
 
+// Makes this the connection that may restart the WAL.
+void vfs_set_pin(vfs_file *database, wal_pin *pin);
 // Call it around each COMMIT.
 void vfs_set_committing(vfs_file *database, bool committing);
 // A copy of the shared index. Another program's commit can tear it, so it serves as a guide only.

@@ -81,7 +81,7 @@ static void before_drop(wal_locks *l, sqlite3_file *database, int first, int cou
         set_checkpoint_lock(database, DROP);
 }
 
-int wal_lock(wal_locks *l, sqlite3_file *database, int first, int count, int flags) {
+static int change_lock(wal_locks *l, sqlite3_file *database, int first, int count, int flags) {
     if (flags == DROP)
         before_drop(l, database, first, count);
     int result = database->pMethods->xShmLock(database, first, count, flags);
@@ -90,5 +90,17 @@ int wal_lock(wal_locks *l, sqlite3_file *database, int first, int count, int fla
     result = admit(l, database, first, count);
     if (result != SQLITE_OK)
         database->pMethods->xShmLock(database, first, count, DROP);
+    return result;
+}
+
+int wal_lock(wal_locks *l, sqlite3_file *database, int first, int count, int flags) {
+    if (!l->pin || !(flags & SQLITE_SHM_EXCLUSIVE))
+        return change_lock(l, database, first, count, flags);
+    bool restarting = is_restart(first, count) && flags == TAKE;
+    if (restarting)
+        wal_pin_drop(l->pin);
+    int result = change_lock(l, database, first, count, flags);
+    if (!restarting || result != SQLITE_OK)
+        wal_pin_take(l->pin);
     return result;
 }
