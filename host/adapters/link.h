@@ -41,8 +41,8 @@ struct adapter_link {
     int wake_fd;     // readable from link_wake until link_rearm
     fault last_loss; // why messages were last lost, if any were; only link_each may read it
     // Private.
+    bool hurried; // apart from the atomics, which a read of this and `state` together would span
     pthread_t thread;
-    bool hurried;
     atomic_bool paused, stopping;
     link_state state; // the registry's lock protects these three
     fault trouble;
