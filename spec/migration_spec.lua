@@ -92,6 +92,96 @@ describe("migrations", function()
     end)
   end)
 
+  describe("beside a table that takes longer than their timeout to check", function()
+    -- Each of 300,000 rows has 500 keys, which the file need not store.
+    setup(function()
+      start()
+      host:query(([[
+        CREATE TABLE customer (id TEXT PRIMARY KEY, name); INSERT INTO customer VALUES ('c', 'a');
+        CREATE TABLE orders (id INTEGER PRIMARY KEY, note, customer %s);
+        INSERT INTO orders SELECT value, '', 'c' FROM generate_series(1, 300000);]])
+        :format((" REFERENCES customer"):rep(500)))
+    end)
+
+    for index, sql in ipairs({
+      "CREATE TABLE unrelated (x)",
+      "CREATE TABLE refund (id REFERENCES orders); INSERT INTO refund VALUES (7)",
+      "ALTER TABLE customer ADD COLUMN age; UPDATE customer SET age = 1",
+      "ALTER TABLE orders ADD COLUMN payer REFERENCES customer",
+      "INSERT INTO customer (id) VALUES ('d')",
+      "INSERT INTO orders (customer) VALUES ('c'); UPDATE orders SET note = 'x' WHERE id IN (1, 300000)",
+      "CREATE INDEX by_name ON customer (name); DROP INDEX by_name",
+      "ALTER TABLE orders RENAME TO sales; ALTER TABLE sales RENAME TO orders",
+      "DELETE FROM child; DELETE FROM parent",
+    }) do
+      it(("do not read it for %q"):format(sql), function()
+        local before = host.process:cpu_seconds()
+        assert.not_matches("migration quick%d:", deploy({ ["quick" .. index] = sql }))
+        assert.equal("quick" .. index, table.remove(applied()))
+        assert.is_true(host.process:cpu_seconds() - before < 0.5)
+      end)
+    end
+
+    it("count the check against the timeout when it must be read", function()
+      assert.matches("foreign keys that it may break, it ran for more than 1000 ms",
+        deploy({ slow = "DELETE FROM customer WHERE id <> 'c'" }))
+    end)
+  end)
+
+  it("are refused exactly when a check of the whole database finds more broken keys", function()
+    local SCHEMA = [[
+      CREATE TABLE p (id INTEGER PRIMARY KEY, code TEXT COLLATE NOCASE UNIQUE, n, twice AS (n * 2) UNIQUE);
+      CREATE TABLE c (id INTEGER PRIMARY KEY, p REFERENCES P, code REFERENCES p (CODE), twice REFERENCES p (twice));
+      CREATE TABLE w (a, b, p REFERENCES p, PRIMARY KEY (b, a)) WITHOUT ROWID;
+      CREATE TABLE g (a, b, n, c AS (n + 1) REFERENCES c, FOREIGN KEY (b, a) REFERENCES w);
+      CREATE TABLE spare (id INTEGER PRIMARY KEY, p REFERENCES P, code REFERENCES p (CODE), twice REFERENCES p (twice));
+      CREATE TABLE t (x); CREATE TRIGGER t AFTER INSERT ON t BEGIN DELETE FROM p WHERE id = NEW.x; END;
+      INSERT INTO p VALUES (1, 'a', 1), (2, 'b', 2), (3, '3', 3); INSERT INTO w VALUES (1, 2, 1), (2, 1, NULL);
+      INSERT INTO c VALUES (1, 1, 'A', 4), (2, 2, 3, NULL); INSERT INTO g VALUES (1, 2, 0);
+      INSERT INTO spare VALUES (50, 9, NULL, NULL);]]
+    local STEPS = {
+      "INSERT OR IGNORE INTO c (p) VALUES (#)", "INSERT INTO c (code) VALUES (#)", "UPDATE c SET p = # WHERE id = #",
+      "UPDATE OR REPLACE c SET id = # + 1 WHERE id = #", "UPDATE OR IGNORE c SET rowid = rowid + 100 WHERE id > #",
+      "DELETE FROM p WHERE id = #", "DELETE FROM c", "DELETE FROM spare", "INSERT INTO t VALUES (#)",
+      "REPLACE INTO p VALUES (# + 5, 'b', NULL)", "UPDATE OR IGNORE p SET n = # + 5 WHERE id = #",
+      "UPDATE OR IGNORE p SET rowid = 9 WHERE id = #", "INSERT OR IGNORE INTO p (id) VALUES (# + 5)",
+      "INSERT INTO p (id) VALUES (#) ON CONFLICT DO UPDATE SET code = NULL", "REPLACE INTO w VALUES (#, #, #)",
+      "UPDATE OR IGNORE w SET a = #", "INSERT INTO g VALUES (#, #, NULL)", "UPDATE g SET n = #",
+      "INSERT OR IGNORE INTO c SELECT * FROM spare", "ALTER TABLE c RENAME TO d; ALTER TABLE d RENAME TO c",
+      "ALTER TABLE c RENAME p TO q; UPDATE c SET q = #; ALTER TABLE c RENAME q TO p",
+      "ALTER TABLE g RENAME TO g@; CREATE TABLE g (a, b, n)", "DROP TABLE g; CREATE TABLE g (a, b, n)",
+      "CREATE TABLE n@ (x); INSERT INTO n@ VALUES (1); ALTER TABLE n@ ADD y DEFAULT # REFERENCES p",
+      "CREATE TABLE n@ (x REFERENCES absent); INSERT INTO n@ VALUES (nullif(#, 1))",
+      "CREATE TABLE n@ (_rowid_, x REFERENCES p); INSERT INTO n@ VALUES ('x', #)",
+      "CREATE TABLE n@ (id INTEGER PRIMARY KEY, p REFERENCES P, code REFERENCES p (CODE), twice REFERENCES p (twice));"
+        .. "INSERT INTO n@ SELECT * FROM spare",
+    }
+    local COUNT = "SELECT count(*) FROM pragma_foreign_key_check;"
+    host = Host.new()
+    host:query(SCHEMA)
+    math.randomseed(12)
+    local refused = 0
+    for case = 1, 150 do
+      local steps = { STEPS[case % #STEPS + 1] }
+      for index = 2, math.random(3) do
+        steps[index] = STEPS[math.random(#STEPS)]
+      end
+      for index, step in ipairs(steps) do
+        steps[index] = step:gsub("#", function() return math.random(4) end):gsub("@", index)
+      end
+      local sql = table.concat(steps, "; ")
+      local oracle = system.run({ "sqlite3", "-bail", ":memory:", SCHEMA .. COUNT .. sql .. ";" .. COUNT })
+      local before, after = oracle.stdout:match("(%d+)\n(%d+)")
+      host:write_listener("next", listener({ next = sql }))
+      local result = host:command({ "check", "--db", host.db })
+      local breaks = (result.stdout .. result.stderr):find("breaks a foreign key") ~= nil
+      assert.equal(tonumber(after) > tonumber(before), breaks, sql)
+      assert.equal(breaks, result.status ~= 0, result.stdout .. result.stderr)
+      refused = refused + (breaks and 1 or 0)
+    end
+    assert.is_true(refused > 30 and refused < 120)
+  end)
+
   describe("are refused together, leaving nothing behind, for", function()
     local SCHEMA = "SELECT sql FROM sqlite_schema WHERE sql NOT NULL ORDER BY 1"
     local schema

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/position.h"
+#include "store/key_check.h"
 #include "store/query.h"
 
 #include <ctype.h>
@@ -12,7 +13,7 @@
 const char migration_schema[] = "CREATE TABLE moonbean_migrations (name TEXT PRIMARY KEY,"
                                 " text TEXT NOT NULL, applied_ms INTEGER NOT NULL);";
 
-enum { IS_UNCHANGED, RECORD, GUARDED_OBJECTS, KEYS_ONTO_HOST, BROKEN_KEYS };
+enum { IS_UNCHANGED, RECORD, GUARDED_OBJECTS, KEYS_ONTO_HOST };
 
 #define IS_HOSTS(name) name " LIKE 'moonbean\\_%' ESCAPE '\\'"
 
@@ -25,7 +26,6 @@ static const char *const statements[] = {
         "SELECT count(*) FROM main.sqlite_schema AS t,"
         " pragma_foreign_key_list(t.name) AS k"
         " WHERE t.type = 'table' AND t.sql LIKE '%moonbean%' AND " IS_HOSTS("k.\"table\""),
-    [BROKEN_KEYS] = "SELECT count(*), \"table\", parent FROM pragma_foreign_key_check",
 };
 
 typedef struct {
@@ -36,8 +36,7 @@ typedef struct {
 
 // What the authorizer cannot see, counted before and after.
 typedef struct {
-    int64_t guarded_objects, keys_onto_host, broken_keys;
-    fault broken_example;
+    int64_t guarded_objects, keys_onto_host;
 } audit;
 
 // The text without what an editor may change in saving it: a BOM, CRs, and space at either end.
@@ -94,48 +93,35 @@ bool migration_pending(sqlite3 *db, const migration *list, size_t count, bool *p
     return ok;
 }
 
-static bool note_broken_keys(sqlite3_stmt *row, void *user) {
-    audit *a = user;
-    a->broken_keys = sqlite3_column_int64(row, 0);
-    bytes table = query_bytes(row, 1), parent = query_bytes(row, 2);
-    return fault_set(&a->broken_example, FAULT_INVALID,
-                     "it breaks a foreign key: a row of %.*s refers to no row of %.*s",
-                     BYTES_QUOTE(table), BYTES_QUOTE(parent));
-}
-
 static bool take_audit(plan *p, audit *a, fault *f) {
     return query_integer(p->queries, GUARDED_OBJECTS, NULL, &a->guarded_objects, f) &&
-           query_integer(p->queries, KEYS_ONTO_HOST, NULL, &a->keys_onto_host, f) &&
-           query_each(p->queries, BROKEN_KEYS, NULL, note_broken_keys, a, f);
+           query_integer(p->queries, KEYS_ONTO_HOST, NULL, &a->keys_onto_host, f);
 }
 
-// Another program may have broken foreign keys earlier, so only new harm counts.
-static bool check_audit(plan *p, sqlite3 *db, const audit *before, fault *f) {
+static bool check_audit(plan *p, const audit *before, fault *f) {
     audit after = {0};
-    if (!take_audit(p, &after, f)) {
-        if ((sqlite3_errcode(db) & 0xff) == SQLITE_ERROR)
-            f->code = FAULT_INVALID;
+    if (!take_audit(p, &after, f))
         return false;
-    }
     if (after.guarded_objects != before->guarded_objects)
         return fault_set(f, FAULT_INVALID,
                          "it leaves behind a TEMP object, or a name that starts with moonbean_: "
                          "drop or rename it");
-    if (after.keys_onto_host > before->keys_onto_host)
-        return fault_set(f, FAULT_INVALID,
-                         "a foreign key may not refer to the host's moonbean_ tables");
-    if (after.broken_keys > before->broken_keys)
-        *f = after.broken_example;
-    return after.broken_keys <= before->broken_keys;
+    return after.keys_onto_host <= before->keys_onto_host ||
+           fault_set(f, FAULT_INVALID,
+                     "a foreign key may not refer to the host's moonbean_ tables");
+}
+
+static bool explain_overrun(const char *what, int64_t timeout_ms, fault *f) {
+    return fault_set(f, FAULT_INVALID,
+                     "%s ran for more than %" PRId64 " ms: raise the listener's timeout if it "
+                     "needs longer",
+                     what, timeout_ms);
 }
 
 static bool explain(const sql_error *error, int64_t timeout_ms, fault *f) {
     switch (error->code & 0xff) {
     case SQLITE_INTERRUPT:
-        return fault_set(f, FAULT_INVALID,
-                         "it ran for more than %" PRId64 " ms: raise the listener's timeout if it "
-                         "needs longer",
-                         timeout_ms);
+        return explain_overrun("it", timeout_ms, f);
     case SQLITE_FULL:
         return fault_set(f, FAULT_NO_SPACE, "%s", error->text);
     case SQLITE_IOERR:
@@ -145,28 +131,66 @@ static bool explain(const sql_error *error, int64_t timeout_ms, fault *f) {
     }
 }
 
-static bool run_plan(plan *p, sqlite3 *db, sql *fence, int64_t timeout_ms, fault *f) {
+static bool run_each(plan *p, sql *fence, key_check *keys, int64_t timeout_ms, fault *f) {
     fault cause;
-    // This fails on a key whose parent has no such column, which a migration may be about to mend.
-    audit before = {0};
-    take_audit(p, &before, &cause);
-    int64_t deadline_ns = clock_monotonic_ns() + timeout_ms * NS_PER_MS;
     for (size_t i = 0; i < p->pending.count; i++) {
         const migration *m = &p->pending.items[i];
         bytes text = essence(p, m->text);
         sql_error error;
-        if (!(sql_migrate(fence, text, deadline_ns, &error) ||
+        if (!(sql_migrate(fence, text, key_check_observer(keys), &error) ||
               explain(&error, timeout_ms, &cause)) ||
             !query_run(p->queries, RECORD,
                        Q_ARGS(Q_TEXT(m->name), Q_TEXT(text), Q_INT(clock_wall_ms())), &cause))
             return fault_set(f, cause.code, "migration %.*s: %s", BYTES_QUOTE(m->name), cause.text);
     }
-    if (check_audit(p, db, &before, &cause))
-        return true;
+    return true;
+}
+
+static bool blame_all(const plan *p, const fault *cause, fault *f) {
     size_t last = p->pending.count - 1;
-    return fault_set(f, cause.code, "migration %.*s%s: %s",
+    return fault_set(f, cause->code, "migration %.*s%s: %s",
                      BYTES_QUOTE(p->pending.items[last].name), last ? ", or one before it" : "",
-                     cause.text);
+                     cause->text);
+}
+
+// `found` is another connection, which goes on seeing the database as it was. This closes it.
+static bool run_plan(plan *p, sqlite3 *db, sql *fence, sqlite3 *found, int64_t timeout_ms,
+                     fault *f) {
+    if (!found)
+        return false;
+    int64_t deadline_ns = clock_monotonic_ns() + timeout_ms * NS_PER_MS;
+    sql *found_fence = sql_attach(found);
+    key_check *keys = key_check_open(db, found);
+    audit before = {0};
+    bool ok = take_audit(p, &before, f);
+    sql_set_deadline(fence, deadline_ns);
+    sql_set_deadline(found_fence, deadline_ns);
+    ok = ok && run_each(p, fence, keys, timeout_ms, f);
+    fault cause;
+    if (ok && !(check_audit(p, &before, &cause) && key_check_pass(keys, &cause))) {
+        if (cause.code != FAULT_INVALID && clock_monotonic_ns() > deadline_ns)
+            explain_overrun("with the check of the foreign keys that it may break, it", timeout_ms,
+                            &cause);
+        ok = blame_all(p, &cause, f);
+    }
+    sql_set_deadline(fence, 0);
+    key_check_close(keys);
+    sql_detach(found_fence);
+    sqlite3_close(found);
+    return ok;
+}
+
+static sqlite3 *copy_in_memory(sqlite3 *db, fault *f) {
+    sqlite3 *copy = NULL;
+    sqlite3_backup *backup = sqlite3_open(":memory:", &copy) == SQLITE_OK
+                                 ? sqlite3_backup_init(copy, "main", db, "main")
+                                 : NULL;
+    bool copied = backup && sqlite3_backup_step(backup, -1) == SQLITE_DONE;
+    if (sqlite3_backup_finish(backup) == SQLITE_OK && copied)
+        return copy;
+    query_fault(copy, f);
+    sqlite3_close(copy);
+    return NULL;
 }
 
 bool migration_apply(store *s, const migration *list, size_t count, int64_t timeout_ms, fault *f) {
@@ -177,7 +201,8 @@ bool migration_apply(store *s, const migration *list, size_t count, int64_t time
         // With foreign keys on, rebuilding a table would delete the rows that cascade from it.
         // The pragma has no effect inside a transaction.
         ok = query_script(db, "PRAGMA foreign_keys = OFF", f) && store_begin(s, f) &&
-             run_plan(&p, db, store_sql(s), timeout_ms, f) && store_commit(s, f);
+             run_plan(&p, db, store_sql(s), store_connect(s, f), timeout_ms, f) &&
+             store_commit(s, f);
         if (!ok)
             store_rollback(s);
         sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_FKEY, 1, NULL);
@@ -192,7 +217,8 @@ bool migration_rehearse(sqlite3 *db, const migration *list, size_t count, int64_
     plan p;
     bool ok = plan_open(&p, db, list, count, f);
     if (ok && p.pending.count) {
-        ok = query_script(db, "BEGIN", f) && run_plan(&p, db, fence, timeout_ms, f) &&
+        ok = query_script(db, "BEGIN", f) &&
+             run_plan(&p, db, fence, copy_in_memory(db, f), timeout_ms, f) &&
              query_script(db, "COMMIT", f);
         if (!ok)
             sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);

@@ -32,25 +32,27 @@ struct sql {
     size_t cache_bytes;
     cached *last;
     int value_bytes, host_value_bytes;
+    int64_t deadline_ns;
     // The rest describes the statement in use.
     sqlite3_stmt *statement;
     fence_mode mode; // open except inside prepare and step, so that the host's statements pass
     const atomic_bool *stop;
-    int64_t deadline_ns; // of a migration
+    const sql_observer *observer; // of a migration
     sql_error refusal;
 };
 
 static int authorize(void *user, int action, const char *first, const char *second,
                      const char *database, const char *trigger) {
-    (void)database;
     (void)trigger;
     sql *s = user;
+    if (s->mode == FENCE_MIGRATION)
+        s->observer->may(s->observer->user, action, first, second, database);
     return sql_fence_judge(s->mode, action, first, second, &s->refusal);
 }
 
 static int should_stop(void *user) {
     const sql *s = user;
-    if (s->mode == FENCE_MIGRATION)
+    if (s->deadline_ns)
         return clock_monotonic_ns() > s->deadline_ns;
     return s->mode == FENCE_HANDLER && s->stop && atomic_load(s->stop);
 }
@@ -217,10 +219,14 @@ void sql_finish(sql *s) {
     s->statement = NULL;
 }
 
-bool sql_migrate(sql *s, bytes text, int64_t deadline_ns, sql_error *error) {
+void sql_set_deadline(sql *s, int64_t deadline_ns) {
+    s->deadline_ns = deadline_ns;
+}
+
+bool sql_migrate(sql *s, bytes text, const sql_observer *observer, sql_error *error) {
     if (!check_text(text, error))
         return false;
-    s->deadline_ns = deadline_ns;
+    s->observer = observer;
     char *copy = memory_text(text);
     bytes rest = {copy, text.len};
     bool ok = true;
@@ -228,10 +234,15 @@ bool sql_migrate(sql *s, bytes text, int64_t deadline_ns, sql_error *error) {
         sqlite3_stmt *statement = NULL;
         ok = prepare_next(s, FENCE_MIGRATION, &rest, &statement, error);
         int result = statement ? SQLITE_ROW : SQLITE_DONE;
+        observer->starts(observer->user);
         while (result == SQLITE_ROW)
             result = step(s, FENCE_MIGRATION, statement, error);
         sqlite3_finalize(statement);
+        observer->ended(observer->user);
         ok = ok && result == SQLITE_DONE;
+        // Short statements end before SQLite asks.
+        if (ok && rest.len && should_stop(s))
+            ok = !sql_error_set(error, SQLITE_INTERRUPT, "interrupted");
     }
     free(copy);
     return ok;

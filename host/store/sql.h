@@ -15,6 +15,16 @@ typedef struct {
     char text[512];
 } sql_error;
 
+// Follows a migration, statement by statement.
+typedef struct {
+    void *user;
+    // Takes an authorizer's arguments, for what the statement and its triggers may do.
+    void (*may)(void *user, int action, const char *first, const char *second,
+                const char *database);
+    void (*starts)(void *user);
+    void (*ended)(void *user); // it may use the connection
+} sql_observer;
+
 // The connection stays the caller's. Detach before closing it.
 sql *sql_attach(sqlite3 *db);
 void sql_detach(sql *s);
@@ -26,7 +36,9 @@ sqlite3_stmt *sql_start(sql *s, bytes text, const atomic_bool *stop, sql_error *
 int sql_step(sql *s, sql_error *error);
 // Resets the statement in use, if there is one.
 void sql_finish(sql *s);
-// Runs a migration's statements, which may change the schema, until a time on the monotonic clock.
-bool sql_migrate(sql *s, bytes text, int64_t deadline_ns, sql_error *error);
+// Interrupts every statement, the host's too, past this time on the monotonic clock. 0 ends that.
+void sql_set_deadline(sql *s, int64_t deadline_ns);
+// Runs a migration's statements, which may change the schema.
+bool sql_migrate(sql *s, bytes text, const sql_observer *observer, sql_error *error);
 // "CONSTRAINT_UNIQUE" for SQLITE_CONSTRAINT_UNIQUE, and so on.
 const char *sql_code_name(int code);
