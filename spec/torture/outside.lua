@@ -6,15 +6,17 @@ local wire = require("spec.torture.wire")
 local Outside = {}
 Outside.__index = Outside
 
---- Its `dir` is where it takes orders for faulty_disk.c, should the `wrapper` load that.
-function Outside.new(host, wrapper)
+--- Its `dir` is where it takes orders for faulty_disk.c, should the `wrapper` load that. It may race
+--- itself only beside a host that `stays_up`.
+function Outside.new(host, wrapper, stays_up)
   return setmetatable({ host = host, wrapper = wrapper or {}, dir = system.temporary_directory(),
-    number = system.free_port() }, Outside)
+    number = system.free_port(), manner = stays_up and "free" or "turns" }, Outside)
 end
 
 function Outside:port()
   if not self.process then
-    local argv = { "/usr/bin/python3", "-S", uv.cwd() .. "/spec/torture/outside.py", self.host.db, self.number }
+    local argv = { "/usr/bin/python3", "-S", uv.cwd() .. "/spec/torture/outside.py", self.host.db, self.number,
+      self.manner }
     self.process = system.spawn(table.move(argv, 1, #argv, #self.wrapper + 1, { unpack(self.wrapper) }),
       { cwd = self.dir })
   end

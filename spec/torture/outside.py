@@ -1,7 +1,7 @@
 """Another program on the database, with Python's defaults: a timeout of 5 s, and automatic checkpoints.
 
-Usage: outside.py DATABASE PORT. Each line that comes on a loopback connection is run as SQL, and
-answered with "ok" or the error. The SQL may call sleep(SECONDS).
+Usage: outside.py DATABASE PORT MANNER. Each line that comes on a loopback connection is run as SQL, and
+answered with "ok" or the error. The SQL may call sleep(SECONDS). MANNER is "free", or "turns" (see Turns).
 """
 import collections
 import contextlib
@@ -11,13 +11,13 @@ import sys
 import threading
 import time
 
-database, port = sys.argv[1:]
+database, port, manner = sys.argv[1:]
 
 
 class Turns:
     """Keeps this program's writes apart from its own checkpoints. Both still race the host's.
 
-    Before SQLite 3.51.3 the two can lose a commit between them, with or without a host.
+    Before SQLite 3.51.3 the two can lose a commit between them, which only a running host prevents.
     """
 
     OPPOSITES = {b"INSERT": b"wal_checkpoint", b"wal_checkpoint": b"INSERT"}
@@ -49,7 +49,7 @@ class Handler(socketserver.StreamRequestHandler):
             try:
                 db = db or sqlite3.connect(database, isolation_level=None)
                 db.create_function("sleep", 1, time.sleep)
-                with turns.take(line):
+                with turns.take(line) if manner == "turns" else contextlib.nullcontext():
                     db.executescript(line.decode())
                 answer = "ok"
             except sqlite3.Error as error:

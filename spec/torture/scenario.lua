@@ -55,13 +55,15 @@ end
 ---   padding   bytes that are added to each body
 ---   outlet    `connection` and `destination` to forward to. `receiver` is the consumer's connection, if that
 ---             differs, and `lossy` says that there is no confirm and no dedup id
+---   stays_up  no fault will end the host, so the outside program may checkpoint while it also writes
 ---   prepare   is called with the host and its configuration, before the first start
 function Scenario.start(options)
   math.randomseed(scale.seed)
   local wrapper = options.disk and disk.wrapper() or nil
   local host = Host.new({ wrapper = wrapper })
   local self = setmetatable({
-    host = host, outside = Outside.new(host, wrapper), outlet = options.outlet, padding = options.padding or 0,
+    host = host, outside = Outside.new(host, wrapper, options.stays_up),
+    outlet = options.outlet, padding = options.padding or 0,
     clients = {}, stages = { unpack(listeners.STAGES) }, struck = {}, suspects = {},
     life = 0, version = 0, migrations = 0, unsynced = 0, producing = true,
   }, Scenario)
