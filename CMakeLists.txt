@@ -18,6 +18,9 @@ add_compile_definitions(_GNU_SOURCE)
 # Messages are read in place from blocks of bytes.
 add_compile_options(-fno-strict-aliasing)
 add_compile_options(-fno-plt -Wall -Wextra $<$<BOOL:${MOONBEAN_WERROR}>:-Werror>)
+if(MOONBEAN_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL Debug)
+  add_compile_definitions(MOONBEAN_CHECK_LOCKS)
+endif()
 if(MOONBEAN_SANITIZE)
   add_compile_options(-fsanitize=${MOONBEAN_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)

@@ -5,8 +5,9 @@
 #include "adapters/outside_header.h"
 #include "base/clock.h"
 #include "base/limit.h"
+#include "base/lock.h"
 #include "base/log.h"
-#include "broker/feed.h"
+#include "broker/loan.h"
 #include "message/dead_letter.h"
 #include "message/destination.h"
 #include "selector/selector.h"
@@ -46,7 +47,7 @@ typedef struct orphan {
 
 typedef struct {
     loan *loan;
-    feed_result result;
+    loan_result result;
 } ending;
 
 typedef ARRAY(ending) ending_list;
@@ -56,7 +57,7 @@ struct inbound {
     const driver *driver;
     void *session; // NULL between sessions
     char queue[DESTINATION_SIZE];
-    feed *feed;
+    loan *loan;
     intake *intake; // of a forgetful driver, whose messages are stored and not lent
     selector *selector;
 
@@ -77,16 +78,16 @@ struct inbound {
     size_t least_window, recent, previous; // messages finished in this epoch and in the last
     int64_t epoch_ns, glut_since_ns, lease_ns, renewed_ns;
 
-    pthread_mutex_t lock; // protects `endings`
+    ranked_lock lock; // protects `endings`
     ending_list endings, spare;
 };
 
-static void on_done(void *user, uint64_t token, feed_result result) {
+static void on_done(void *user, uint64_t token, loan_result result) {
     inbound *in = user;
-    pthread_mutex_lock(&in->lock);
+    lock_take(&in->lock);
     ARRAY_PUSH(in->endings, (ending){(loan *)(uintptr_t)token, result});
     bool first = in->endings.count == 1;
-    pthread_mutex_unlock(&in->lock);
+    lock_drop(&in->lock);
     if (first)
         link_wake(in->link);
 }
@@ -105,16 +106,16 @@ inbound *inbound_open(adapter_link *l, fault *f) {
     in->driver = l->options.driver;
     in->selector = s;
     in->least_window = (size_t)link_number(l, "leastWindow");
-    pthread_mutex_init(&in->lock, NULL);
+    in->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     snprintf(in->queue, sizeof in->queue, INBOUND_PREFIX "%s", l->options.listener);
-    in->feed = feed_open(l->broker, in->queue, on_done, in);
-    feed_report_attempts(in->feed, on_spent);
+    in->loan = loan_open(l->broker, in->queue, on_done, in);
+    loan_report_attempts(in->loan, on_spent);
     in->intake = in->driver->forgetful ? intake_open(l) : NULL;
     return in;
 }
 
 void inbound_close(inbound *in) {
-    feed_close(in->feed);
+    loan_close(in->loan);
     if (in->intake)
         intake_close(in->intake);
     attempts_free(&in->handed_back);
@@ -122,7 +123,6 @@ void inbound_close(inbound *in) {
         selector_free(in->selector);
     draft_free(&in->draft);
     buffer_free(&in->dedup_identity);
-    pthread_mutex_destroy(&in->lock);
     free(in->batch.items);
     free(in->endings.items);
     free(in->spare.items);
@@ -277,7 +277,7 @@ static message *make_message(inbound *in, const loan *l, const arrival *a, bytes
     if (defect)
         draft_property(&in->draft, BYTES("deadLetterReason"),
                        (value){.type = VALUE_STRING, .text = bytes_of(defect)});
-    feed_source source = {
+    loan_source source = {
         .token = (uintptr_t)l, .attempts = l->attempts, .defective = defect != NULL};
     draft_field(&in->draft, FIELD_SOURCE, (bytes){(const char *)&source, sizeof source});
     if (identity.ptr)
@@ -352,22 +352,22 @@ static void pass_batch(inbound *in) {
     if (in->intake) {
         intake_flush(in->intake);
     } else if (in->batch.count) {
-        feed_lend(in->feed, in->batch.items, in->batch.count);
+        loan_lend(in->loan, in->batch.items, in->batch.count);
         in->batch.count = 0;
     }
 }
 
 // Acts on what the broker has finished or let go of.
 static void collect(inbound *in) {
-    pthread_mutex_lock(&in->lock);
+    lock_take(&in->lock);
     ending_list endings = in->endings;
     in->endings = in->spare;
-    pthread_mutex_unlock(&in->lock);
+    lock_drop(&in->lock);
 
     size_t acknowledged = 0;
     for (size_t i = 0; i < endings.count; i++) {
         loan *l = endings.items[i].loan;
-        bool finished = endings.items[i].result == FEED_FINISHED;
+        bool finished = endings.items[i].result == LOAN_FINISHED;
         if (!finished && l->attempts)
             attempts_put(&in->handed_back, l->key, l->attempts);
         if (finished) {
@@ -391,14 +391,14 @@ bool inbound_recall(inbound *in) {
     pass_batch(in);
     in->recalling = in->held > 0;
     if (in->recalling)
-        feed_recall(in->feed);
+        loan_hand_back(in->loan);
     return !in->recalling;
 }
 
 bool inbound_abandon(inbound *in) {
     pass_batch(in);
     if (in->held)
-        feed_recall(in->feed);
+        loan_hand_back(in->loan);
     collect(in);
     return in->held == 0;
 }
@@ -435,7 +435,7 @@ static size_t pace_window(inbound *in, int64_t now_ns) {
 
 static demand measure_demand(inbound *in, int64_t now_ns) {
     demand d = {.window = in->driver->paced ? pace_window(in, now_ns) : MOST_HELD};
-    d.set_aside = in->held ? least(feed_set_aside(in->feed), in->held) : 0;
+    d.set_aside = in->held ? least(loan_set_aside(in->loan), in->held) : 0;
     size_t active = in->held - d.set_aside;
     if (active <= GLUT_FACTOR * d.window)
         in->glut_since_ns = now_ns;
@@ -458,7 +458,7 @@ bool inbound_run(inbound *in, void *session, fault *f) {
         link_rearm(in->link);
         in->winding_down |= link_halting(in->link);
         if (in->winding_down && in->held)
-            feed_recall(in->feed);
+            loan_hand_back(in->loan);
         collect(in);
         if (in->winding_down && !in->held)
             break;

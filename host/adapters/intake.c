@@ -1,6 +1,7 @@
 #include "adapters/intake.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 
 #define FULL_COUNT 16384
 #define FULL_BYTES (8 << 20)
@@ -21,19 +22,19 @@ struct intake {
     fault refusal;
 
     confirm confirm;
-    pthread_mutex_t lock; // protects the rest, which the broker's callbacks write
+    ranked_lock lock; // protects the rest, which the broker's callbacks write
     enum { ANSWER_NONE, ANSWER_COMMITTED, ANSWER_REFUSED } answer;
     fault why;
 };
 
 static void answer(confirm *c, const commit_proof *proof, const fault *why) {
     intake *it = CONTAINER_OF(c, intake, confirm);
-    pthread_mutex_lock(&it->lock);
+    lock_take(&it->lock);
     it->answer = proof ? ANSWER_COMMITTED : ANSWER_REFUSED;
     if (why)
         it->why = *why;
     link_wake(it->link);
-    pthread_mutex_unlock(&it->lock);
+    lock_drop(&it->lock);
 }
 
 static void on_committed(confirm *c, const commit_proof *proof) {
@@ -48,7 +49,7 @@ intake *intake_open(adapter_link *l) {
     intake *it = NEW(intake);
     it->link = l;
     it->confirm = (confirm){.committed = on_committed, .refused = on_refused};
-    pthread_mutex_init(&it->lock, NULL);
+    it->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     return it;
 }
 
@@ -72,12 +73,12 @@ void intake_add(intake *it, message *m) {
 }
 
 static void take_answer(intake *it) {
-    pthread_mutex_lock(&it->lock);
+    lock_take(&it->lock);
     bool answered = it->answer != ANSWER_NONE, committed = it->answer == ANSWER_COMMITTED;
     if (it->answer == ANSWER_REFUSED)
         it->refusal = it->why;
     it->answer = ANSWER_NONE;
-    pthread_mutex_unlock(&it->lock);
+    lock_drop(&it->lock);
     if (!answered)
         return;
     it->failing = !committed;
@@ -137,7 +138,6 @@ void intake_close(intake *it) {
                   it->refusal.text);
     free_first(&it->copies, it->copies.count);
     free_first(&it->kept, it->kept.count);
-    pthread_mutex_destroy(&it->lock);
     free(it->copies.items);
     free(it->kept.items);
     free(it);

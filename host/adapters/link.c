@@ -4,7 +4,9 @@
 #include "adapters/outbound.h"
 #include "base/clock.h"
 #include "base/decimal.h"
+#include "base/lock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -17,7 +19,7 @@
 #define FIRST_BACKOFF_MS 100
 #define LAST_BACKOFF_MS 3000
 
-static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static ranked_lock registry_lock = RANKED_LOCK(LOCK_LINKS);
 static adapter_link *registry;
 
 const char *link_text(const adapter_link *l, const char *name) {
@@ -63,11 +65,11 @@ static void enter(adapter_link *l, link_state state, const fault *trouble) {
     // Only this thread writes the state, so it may read it without the lock.
     if (state == l->state && (!trouble || strcmp(trouble->text, l->trouble.text) == 0))
         return;
-    pthread_mutex_lock(&registry_lock);
+    lock_take(&registry_lock);
     l->state = state;
     if (trouble)
         l->trouble = *trouble;
-    pthread_mutex_unlock(&registry_lock);
+    lock_drop(&registry_lock);
 
     log_field fields[] = {
         {BYTES("connection"), bytes_of(l->options.connection), false},
@@ -92,10 +94,10 @@ void link_lose(adapter_link *l, uint64_t count, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(why.text, sizeof why.text, format, arguments);
     va_end(arguments);
-    pthread_mutex_lock(&registry_lock);
+    lock_take(&registry_lock);
     l->counters.lost += count;
     l->last_loss = why;
-    pthread_mutex_unlock(&registry_lock);
+    lock_drop(&registry_lock);
 
     char digits[DECIMAL_SIZE];
     log_field fields[] = {
@@ -206,23 +208,19 @@ adapter_link *link_start(broker *b, const link_options *options, bool paused, fa
     l->broker = b;
     l->paused = paused;
     l->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    int error = l->wake_fd < 0 ? errno : 0;
-    if (!error && options->listener)
+    if (l->wake_fd < 0)
+        fault_set(f, FAULT_SYSTEM, "cannot start a link: %s", strerror(errno));
+    else if (options->listener)
         l->in = inbound_open(l, f);
-    else if (!error)
+    else
         l->out = outbound_open(l, f);
-    if (l->in || l->out)
-        error = pthread_create(&l->thread, NULL, run, l);
-    if (error)
-        fault_set(f, FAULT_SYSTEM, "cannot start a link: %s", strerror(error));
-    if (error || !(l->in || l->out)) {
+    if (!(l->in || l->out) || !thread_start(THREAD_ADAPTER, run, l, &l->thread, f)) {
         destroy(l);
         return NULL;
     }
-    pthread_setname_np(l->thread, "adapter");
-    pthread_mutex_lock(&registry_lock);
+    lock_take(&registry_lock);
     LL_INSERT_INORDER(registry, l, compare);
-    pthread_mutex_unlock(&registry_lock);
+    lock_drop(&registry_lock);
     return l;
 }
 
@@ -234,27 +232,27 @@ void link_quiesce(adapter_link *l) {
 void link_stop(adapter_link *l) {
     link_quiesce(l);
     pthread_join(l->thread, NULL);
-    pthread_mutex_lock(&registry_lock);
+    lock_take(&registry_lock);
     LL_DELETE(registry, l);
-    pthread_mutex_unlock(&registry_lock);
+    lock_drop(&registry_lock);
     destroy(l);
 }
 
 void link_pause(const char *listener, bool paused) {
-    pthread_mutex_lock(&registry_lock);
+    lock_take(&registry_lock);
     for (adapter_link *l = registry; l; l = l->next) {
         if (l->in && strcmp(l->options.listener, listener) == 0) {
             l->paused = paused;
             link_wake(l);
         }
     }
-    pthread_mutex_unlock(&registry_lock);
+    lock_drop(&registry_lock);
 }
 
 void link_each(void (*visit)(void *user, const adapter_link *l, link_state, const char *trouble),
                void *user) {
-    pthread_mutex_lock(&registry_lock);
+    lock_take(&registry_lock);
     for (const adapter_link *l = registry; l; l = l->next)
         visit(user, l, l->state, l->state == LINK_DISCONNECTED ? l->trouble.text : NULL);
-    pthread_mutex_unlock(&registry_lock);
+    lock_drop(&registry_lock);
 }

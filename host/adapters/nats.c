@@ -7,6 +7,7 @@
 #include "adapters/outbound.h"
 #include "base/clock.h"
 #include "base/decimal.h"
+#include "base/lock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,7 +36,7 @@ typedef struct {
     buffer scratch;
     message_list spare;
 
-    pthread_mutex_t lock; // protects the rest, which libnats's thread writes
+    ranked_lock lock; // protects the rest, which libnats's thread writes
     pthread_cond_t changed;
     message_list arrived;
     size_t wake_at; // how many of them are worth waking the link for
@@ -46,10 +47,10 @@ static void on_message(natsConnection *connection, natsSubscription *subscriptio
                        void *user) {
     (void)connection, (void)subscription;
     session *s = user;
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     ARRAY_PUSH(s->arrived, m);
     bool enough = s->arrived.count == s->wake_at;
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
     if (enough)
         link_wake(s->link);
 }
@@ -58,10 +59,10 @@ static void on_message(natsConnection *connection, natsSubscription *subscriptio
 static void on_complete(void *user) {
     session *s = user;
     link_wake(s->link);
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     s->ended = true;
     pthread_cond_signal(&s->changed);
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
 }
 
 // A failure shows as the end of the subscription.
@@ -102,17 +103,17 @@ static void close_session(void *self) {
     session *s = self;
     if (s->subscription) {
         drain(s);
-        pthread_mutex_lock(&s->lock);
+        lock_take(&s->lock);
         for (size_t i = 0; i < s->arrived.count; i++)
             if (libnats.natsMsg_GetReply(s->arrived.items[i]))
                 release(s, bytes_of(libnats.natsMsg_GetReply(s->arrived.items[i])));
-        pthread_mutex_unlock(&s->lock);
+        lock_drop(&s->lock);
         libnats.natsConnection_FlushTimeout(s->connection, NATS_PATIENCE_MS);
         libnats.natsConnection_Close(s->connection);
-        pthread_mutex_lock(&s->lock);
+        lock_take(&s->lock);
         while (!s->ended)
-            pthread_cond_wait(&s->changed, &s->lock);
-        pthread_mutex_unlock(&s->lock);
+            lock_wait(&s->changed, &s->lock);
+        lock_drop(&s->lock);
     }
     for (size_t i = 0; i < s->arrived.count; i++)
         libnats.natsMsg_Destroy(s->arrived.items[i]);
@@ -122,7 +123,6 @@ static void close_session(void *self) {
     libnats.natsInbox_Destroy(s->inbox);
     libnats.nats_ReleaseThreadMemory();
     pthread_cond_destroy(&s->changed);
-    pthread_mutex_destroy(&s->lock);
     buffer_free(&s->scratch);
     free(s->arrived.items);
     free(s->spare.items);
@@ -153,7 +153,7 @@ static void *open_session(adapter_link *l, fault *f) {
     session *s = NEW(session);
     s->link = l;
     s->wake_at = 1;
-    pthread_mutex_init(&s->lock, NULL);
+    s->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     pthread_cond_init(&s->changed, NULL);
     // libnats gathers writes for a millisecond, which one message at a time would pay each time.
     int64_t at_once = link_number(l, l->in ? "maxAckPending" : "maxUnconfirmed");
@@ -289,12 +289,12 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     bool ok = !d || pull(s, d, f);
     // While a backlog drains, messages cross threads in batches, a millisecond late at worst.
     bool busy = d && d->window >= BUSY_WINDOW && clock_monotonic_ns() - s->heard_ns < 2 * NS_PER_MS;
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     message_list batch = s->arrived;
     s->arrived = s->spare;
     s->wake_at = busy ? d->window / 4 : 1;
     bool ended = s->ended;
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
 
     for (size_t i = 0; i < batch.count; i++) {
         natsMsg *m = batch.items[i];

@@ -132,8 +132,9 @@ static void save(nats_watch *w) {
     if (!w->known || memcmp(&w->last, &w->stored, sizeof w->last) == 0)
         return;
     fault ignored;
-    remembered entry = {buffer_bytes(&w->key), {(const char *)&w->last, sizeof w->last}};
-    if (broker_remember(w->link->broker, NULL, &entry, 1, &ignored))
+    keyed_value entry = {buffer_bytes(&w->key), {(const char *)&w->last, sizeof w->last}};
+    if (broker_submit_and_wait(w->link->broker, &(submission){.values = &entry, .value_count = 1},
+                               &ignored))
         w->stored = w->last;
 }
 
@@ -145,7 +146,7 @@ nats_watch *nats_watch_open(adapter_link *l, jsCtx *js, const char *stream, cons
     char *stored = NULL;
     size_t size;
     fault unknown;
-    w->known = broker_recall(l->broker, buffer_bytes(&w->key), &stored, &size, &unknown) &&
+    w->known = broker_read_value(l->broker, buffer_bytes(&w->key), &stored, &size, &unknown) &&
                stored && size == sizeof w->stored;
     if (w->known)
         memcpy(&w->stored, stored, size);

@@ -4,6 +4,7 @@
 #include "adapters/outbound.h"
 #include "base/clock.h"
 #include "base/limit.h"
+#include "base/lock.h"
 
 #include <nng/nng.h>
 #include <nng/protocol/pipeline0/pull.h>
@@ -35,8 +36,8 @@ typedef struct {
     adapter_link *link;
     nng_socket socket;
     bool listening, publishing, subscribing;
-    int ready_fd;         // readable while the socket can receive, or send
-    pthread_mutex_t lock; // protects `callers`, which only NNG's callbacks use
+    int ready_fd;     // readable while the socket can receive, or send
+    ranked_lock lock; // protects `callers`, which only NNG's callbacks use
     ARRAY(caller) callers;
     atomic_int peers;
     struct {
@@ -50,7 +51,7 @@ typedef struct {
 // A pipe that the protocol refuses has no ADD_POST, and one that ends at once may have it last.
 static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
     session *s = user;
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     size_t i = 0;
     while (i < s->callers.count && s->callers.items[i].id != nng_pipe_id(pipe))
         i++;
@@ -63,7 +64,7 @@ static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
         s->peers -= s->callers.items[i].is_peer;
         ARRAY_REMOVE(s->callers, i);
     }
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
     link_wake(s->link);
 }
 
@@ -90,7 +91,6 @@ static void close_session(void *self) {
     nng_close(s->socket);
     for (size_t i = 0; i < s->waiting_count; i++)
         nng_msg_free(s->waiting[i].body);
-    pthread_mutex_destroy(&s->lock);
     free(s->callers.items);
     free(s);
 }
@@ -167,7 +167,7 @@ static int start_endpoint(session *s, const char *url) {
 static void *open_session(adapter_link *l, fault *f) {
     session *s = NEW(session);
     s->link = l;
-    pthread_mutex_init(&s->lock, NULL);
+    s->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     s->listening = link_text(l, "listen") != NULL;
     s->opened_ns = clock_monotonic_ns();
     const char *url = link_text(l, s->listening ? "listen" : "url");

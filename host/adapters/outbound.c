@@ -1,7 +1,7 @@
 #include "adapters/outbound.h"
 
 #include "base/clock.h"
-#include "broker/consumer.h"
+#include "broker/delivery/consumer.h"
 #include "message/destination.h"
 
 #include <stdio.h>

@@ -44,8 +44,3 @@ void clock_sleep_ns(int64_t duration_ns) {
     while (nanosleep(&left, &left) != 0 && errno == EINTR) {
     }
 }
-
-void clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ns) {
-    struct timespec deadline = to_timespec(deadline_ns);
-    pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
-}

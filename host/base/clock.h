@@ -1,7 +1,6 @@
 // The three clocks. Any thread may read them.
 #pragma once
 
-#include <pthread.h>
 #include <stdint.h>
 
 #define NS_PER_MS INT64_C(1000000)
@@ -19,5 +18,3 @@ void clock_set_steady(int64_t now_ms);
 void clock_advance(int64_t by_ms);
 
 void clock_sleep_ns(int64_t duration_ns);
-// pthread_cond_wait that gives up at a time on the monotonic clock.
-void clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ns);

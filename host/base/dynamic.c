@@ -1,11 +1,12 @@
 #include "base/dynamic.h"
 
+#include "base/lock.h"
+
 #include <dlfcn.h>
-#include <pthread.h>
 #include <string.h>
 
 // Protects every library's `loaded` and the filling of its table.
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static ranked_lock mutex = RANKED_LOCK(LOCK_LEAF);
 
 static bool fill_table(const dynamic_library *library, fault *f) {
     void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
@@ -24,8 +25,8 @@ static bool fill_table(const dynamic_library *library, fault *f) {
 }
 
 bool dynamic_load(dynamic_library *library, fault *f) {
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     bool loaded = library->loaded = library->loaded || fill_table(library, f);
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     return loaded;
 }

@@ -1,5 +1,6 @@
 #include "base/json_scan.h"
 
+#include "base/limit.h"
 #include "base/utf8.h"
 
 #include <pthread.h>
@@ -221,7 +222,7 @@ bool json_scan_text(json_scan *scan, bytes source) {
     return parsed;
 }
 
-void json_scan_pack(const json_scan *scan, size_t text_len, buffer *out) {
+static void pack(const json_scan *scan, size_t text_len, buffer *out) {
     size_t token_bytes = scan->token_count * sizeof(json_token);
     // At least one space of the padding comes along, to end a number that ends the text.
     size_t text_bytes = (text_len / _Alignof(json_packed) + 1) * _Alignof(json_packed);
@@ -229,4 +230,12 @@ void json_scan_pack(const json_scan *scan, size_t text_len, buffer *out) {
     packed->token_count = (uint32_t)scan->token_count;
     memcpy(packed->tokens, scan->tokens, token_bytes);
     memcpy(packed->tokens + packed->token_count, scan->text, text_bytes);
+}
+
+void json_scan_ahead(bytes source, buffer *scratch, buffer *out) {
+    scratch->len = 0;
+    void *room = buffer_extend(scratch, json_scan_room(source.len, limits.nesting));
+    json_scan scan = json_scan_in(room, source.len, limits.nesting);
+    if (json_scan_text(&scan, source))
+        pack(&scan, source.len, out);
 }

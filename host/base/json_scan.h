@@ -53,5 +53,6 @@ typedef struct {
     json_token tokens[];
 } json_packed;
 
-// Appends a json_packed to `out`, which must hold nothing else.
-void json_scan_pack(const json_scan *scan, size_t text_len, buffer *out);
+// Scans the text ahead of its decoding, and appends a json_packed to `out`, which must hold nothing
+// else. It appends nothing for text that is not JSON: decoding that reports the error.
+void json_scan_ahead(bytes source, buffer *scratch, buffer *out);

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/utf8.h"
 
 #include <stdarg.h>
@@ -17,7 +18,7 @@
 static _Atomic log_level lowest_level = LOG_LEVEL_INFO;
 static atomic_bool as_json;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ranked_lock lock = RANKED_LOCK(LOCK_LOG);
 static int64_t paid_until_ns; // this and `dropped` are under the lock
 static unsigned long dropped;
 
@@ -114,10 +115,10 @@ static bool within_rate(void) {
 void log_write(log_level level, bytes text, const log_field *fields, size_t field_count) {
     if (!log_enabled(level))
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (level >= LOG_LEVEL_WARN && !within_rate()) {
         dropped++;
-        pthread_mutex_unlock(&lock);
+        lock_drop(&lock);
         return;
     }
     buffer line = {0};
@@ -130,7 +131,7 @@ void log_write(log_level level, bytes text, const log_field *fields, size_t fiel
     }
     append_event(&line, level, text, fields, field_count);
     fwrite(line.ptr, 1, line.len, stderr);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     buffer_free(&line);
 }
 

@@ -3,81 +3,43 @@
 // callbacks run on any thread with the broker locked, so they only enqueue and return.
 #pragma once
 
-#include "base/fault.h"
-#include "base/json_scan.h"
-#include "message/message.h"
+#include "broker/types.h"
 
-typedef struct broker broker;
-typedef struct store store;
+// Work smaller than this is never what fills a disk.
+#define BROKER_LARGE_BYTES ((uint64_t)1 << 20)
 
 typedef struct {
     const char *path;
     int64_t dedup_window_ms;
     uint64_t disk_reserve_bytes; // with less room than this, producers are refused
+    body_preparer *prepare;
 } broker_options;
 
-typedef struct {
-    const char *destination;  // canonical. A topic's policy applies to its subscriptions
-    uint64_t max_depth;       // 0 for no limit
-    const char *expiry_queue; // canonical, or NULL
-} destination_policy;
-
 broker *broker_open(const broker_options *options, fault *f);
-// Commits what is pending. Detach every consumer and close every feed first.
+// Commits what is pending. Detach every consumer and close every loan first.
 void broker_close(broker *b);
 store *broker_store(broker *b);
-// Deletes a durable subscription that has no consumer. `name` has no prefix.
-bool broker_unsubscribe(broker *b, bytes name, int64_t *discarded, fault *f);
+// Deletes a queue, a topic or a durable subscription that has no consumer, with its messages.
+// `name` is canonical. It does not wait: the deletion is on disk once a later submission is
+// confirmed.
+bool broker_delete(broker *b, bytes name, int64_t *discarded, fault *f);
 // Replaces the declared destinations.
 void broker_declare(broker *b, const destination_policy *policies, size_t count);
-
-// A message in flight to a consumer. It and its message live until it is settled.
-typedef struct {
-    const message *message;
-    unsigned count;    // which delivery this is, from 1
-    int64_t queue;     // with the message's id, names this delivery across restarts
-    bool alone;        // it may undo its neighbours' work, so call broker_commit before handling it
-    bool decoded;      // the consumer sets it if it reads the body as JSON
-    json_packed *scan; // of the body, if that has been made ahead of time
-} delivery;
-
-typedef enum {
-    OUTCOME_ACKNOWLEDGED,
-    OUTCOME_FAILED,   // costs an attempt: retried after the back-off, or dead-lettered
-    OUTCOME_REJECTED, // dead-lettered at once
-    OUTCOME_SNOOZED,  // redelivered after `delay_ms`, costing no attempt
-    OUTCOME_RETURNED, // back in its place at once, as if it had never been taken
-    OUTCOME_DROPPED,  // its consumer vanished: costs an attempt, but there is no back-off
-} outcome;
-
-typedef struct {
-    outcome outcome;
-    bytes reason, trace; // copied
-    int64_t delay_ms;
-} verdict;
 
 typedef struct {
     delivery *delivery;
     verdict verdict;
 } settlement;
 
-// Only the broker can make one. Whatever answers a producer says yes only with one in hand, so no
-// empty fault, zeroed struct or forgotten branch can read as success.
-typedef struct commit_proof commit_proof;
-
-// Embed this in whatever waits for a commit. One of the two is called, once.
-typedef struct confirm {
-    void (*committed)(struct confirm *self, const commit_proof *proof);
-    // None of the work happened, and its settled deliveries will come again.
-    void (*refused)(struct confirm *self, const fault *why);
-    struct confirm *next; // the broker's
-} confirm;
-
 typedef struct {
     message **messages;
     size_t message_count;
     const settlement *settlements;
     size_t settlement_count;
+    // Copied, for broker_read_value. They are the host's own, so with them the disk's reserve is
+    // not kept from the messages.
+    const keyed_value *values;
+    size_t value_count;
     // Optional, and covers all the messages: if the first one's destination has seen this id within
     // the window, they are confirmed and dropped.
     bytes dedup_id;
@@ -94,22 +56,14 @@ typedef struct {
     uint64_t quota_bytes;
 } submission;
 
-// Sends and settles, all in one commit, without blocking on the disk. On success the broker owns
+// Sends and settles, all in one commit, without waiting for that commit. On success the broker owns
 // the messages (not the array). A refusal changes nothing; only messages are ever refused.
 bool broker_submit(broker *b, const submission *s, fault *f);
 // broker_submit, waiting for the commit. It takes the messages whatever the result.
 bool broker_submit_and_wait(broker *b, const submission *s, fault *f);
 
-typedef struct {
-    bytes key, value; // an absent value deletes the key
-} remembered;
-
-// Stores values and sends the messages of `s`, which may be NULL, in one commit, and waits for it.
-// It takes the messages whatever the result.
-bool broker_remember(broker *b, const submission *s, const remembered *values, size_t count,
-                     fault *f);
 // `*value` is the caller's to free, and NULL if the key has none.
-bool broker_recall(broker *b, bytes key, char **value, size_t *size, fault *f);
+bool broker_read_value(broker *b, bytes key, char **value, size_t *size, fault *f);
 
 // Reports a failed read or write of the host's own tables. Nothing is accepted or delivered for a
 // moment, and FAULT_DAMAGED restarts the host to repair them.
@@ -117,6 +71,13 @@ void broker_stall(broker *b, const fault *f);
 
 // Whether the message would fit under every maxDepth now.
 bool broker_has_room(broker *b, message *m);
+// Whether the disk has room for `file_bytes` more, and for messages of this size too. `taken_bytes`
+// is what the same work has written already. On a disk that is full anyway, it leaves the commit to
+// find that out. It fails with FAULT_NO_SPACE.
+bool broker_has_disk_for(broker *b, uint64_t file_bytes, uint64_t message_bytes,
+                         uint64_t taken_bytes, fault *f);
+// The fault of work that needs more than is free. Returns false.
+bool broker_explain_no_room(fault_code code, uint64_t free_bytes, fault *f);
 // Whether so much is uncommitted that producers should not be read until their confirms come.
 bool broker_congested(broker *b);
 

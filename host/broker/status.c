@@ -1,40 +1,59 @@
 #include "broker/status.h"
 
 #include "base/clock.h"
-#include "broker/census.h"
-#include "broker/queue.h"
+#include "broker/commit/housekeeper.h"
+#include "broker/delivery/route.h"
+#include "broker/delivery/unmatched.h"
+#include "broker/health.h"
+#include "broker/queues/catalog.h"
+#include "store/reader.h"
 
+#define QUEUES_PER_TURN 64
 // A longer count of unmatched messages goes on in the background.
-#define CENSUS_WAIT_NS (20 * NS_PER_MS)
+#define COUNTING_NS (20 * NS_PER_MS)
 
-static bool first_run(const ledger_run *row, void *user) {
-    *(ledger_run *)user = *row;
+static bool first_claim(const claim_row *row, void *user) {
+    *(claim_row *)user = *row;
     return false;
 }
 
-static int64_t oldest_ms(const queue *q) {
-    int64_t oldest = 0;
-    for (int lane = 0; lane < LANE_COUNT && q->saved.depth > q->saved.delayed; lane++) {
-        ledger_run row = {.key = -1};
-        fault ignored;
-        ledger_each_run(q->broker->ledger, q->id, LANE_START(lane), LANE_START(LANE_COUNT),
-                        first_run, &row, &ignored);
+// This one is called without the lock.
+static void read_oldest(broker *b, queue_status *s) {
+    if (!s->has_stored)
+        return;
+    queue_tables *tables = reader_take(b->reader);
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        claim_row row = {.key = -1};
+        queue_tables_each_claim(tables, s->id, LANE_START(lane), LANE_START(LANE_COUNT),
+                                first_claim, &row, &(fault){0});
         if (row.key < 0)
             break;
         lane = LANE_OF(row.key);
-        if (!oldest || row.oldest_ms < oldest)
-            oldest = row.oldest_ms;
+        if (!s->oldest_ms || row.oldest_ms < s->oldest_ms)
+            s->oldest_ms = row.oldest_ms;
     }
-    return oldest;
+    reader_give_back(b->reader);
 }
 
 static char *copy(const char *text) {
     return memory_text(bytes_of(text));
 }
 
+static void describe_consumers(const queue *q, queue_status *s) {
+    for (const cursor *k = outlet_cursors(q); k; k = k->sibling) {
+        for (consumer *c = k->consumers; c; c = c->next) {
+            const queue *full = s->awaited_room ? NULL : route_awaited_room(c);
+            s->awaited_room = full ? copy(full->name) : s->awaited_room;
+            ARRAY_PUSH(s->consumers, copy(c->name));
+        }
+    }
+}
+
 static queue_status describe(const queue *q) {
-    const queue *policy = q->topic ? queue_find(q->broker, bytes_of(q->topic)) : q;
+    const queue *policy = q->topic ? catalog_find(q->broker, bytes_of(q->topic)) : q;
     queue_status s = {
+        .id = q->id,
+        .has_stored = q->saved.depth > q->saved.delayed,
         .name = copy(q->name),
         .topic = copy(q->topic),
         .selector = copy(q->selector_text),
@@ -42,52 +61,64 @@ static queue_status describe(const queue *q) {
         .kind = q->kind,
         .durable = !q->ephemeral,
         .counts = q->saved,
-        .in_flight = q->in_flight,
-        .unmatched = q->census.unmatched,
-        .oldest_ms = oldest_ms(q),
+        .in_flight = q->outlet ? q->outlet->in_flight : 0,
+        .unmatched = q->outlet ? q->outlet->unmatched.count : 0,
         .max_depth = policy ? policy->max_depth : 0,
-        .enqueued = q->enqueued,
-        .acknowledged = q->acknowledged,
-        .failed = q->failed,
-        .dead_lettered = q->dead_lettered,
-        .duplicates = q->duplicates,
+        .enqueued = q->tally.enqueued,
+        .acknowledged = q->tally.acknowledged,
+        .failed = q->tally.failed,
+        .dead_lettered = q->tally.dead_lettered,
+        .duplicates = q->tally.duplicates,
     };
     s.counts.depth = queue_depth(q);
-    for (const view *v = q->views; v; v = v->sibling)
-        for (const consumer *c = v->consumers; c; c = c->next)
-            ARRAY_PUSH(s.consumers, copy(c->name));
+    describe_consumers(q, &s);
     return s;
 }
 
+// It lets go of the lock.
+static void count_unmatched(queue *q, int64_t deadline_ns) {
+    bool more = q->saved.depth && unmatched_ask(q);
+    while (more && clock_monotonic_ns() < deadline_ns)
+        more = unmatched_step(q);
+    if (more)
+        housekeeper_count_unmatched(q);
+}
+
+// Returns the id of the last queue that it looked at, or 0 if there are no more.
+static int64_t read_some(broker *b, int64_t after, size_t most, int64_t deadline_ns,
+                         broker_status *out) {
+    size_t first = out->queues.count;
+    broker_lock(b);
+    queue *q = catalog_after(b, after);
+    for (int turn = 0; q && turn < QUEUES_PER_TURN && out->queues.count < most; turn++) {
+        count_unmatched(q, deadline_ns);
+        if (!q->dropped)
+            ARRAY_PUSH(out->queues, describe(q));
+        after = q->id;
+        q = catalog_next(q);
+    }
+    broker_unlock(b);
+    for (size_t i = first; i < out->queues.count; i++)
+        read_oldest(b, &out->queues.items[i]);
+    return q ? after : 0;
+}
+
 void status_read_refusal(broker *b, fault *refusal) {
-    // The keeper may be waiting for the writer, and not have seen this yet.
-    if (!store_check_files(b->store, refusal))
+    // The housekeeper may be waiting for the writer, and not have seen this yet.
+    if (!store_check_files(b->store, refusal) || !health_has_room(b, refusal))
         return;
     broker_lock(b);
-    if (b->disk_low)
-        fault_set(refusal, FAULT_NO_SPACE, "the database's disk is nearly full");
-    else if (b->stalled_until_ns)
-        *refusal = b->stall_cause;
+    health_works(b, refusal);
     broker_unlock(b);
 }
 
-void status_read(broker *b, broker_status *out) {
+void status_read(broker *b, int64_t after, size_t most_queues, broker_status *out) {
     store_read_status(b->store, &out->store);
-    int64_t deadline_ns = clock_monotonic_ns() + CENSUS_WAIT_NS;
-    broker_lock(b);
-    for (queue *q = b->by_name; q; q = q->by_name.next)
-        if (q->saved.depth)
-            census_ask(q);
-    while (census_step(b) && clock_monotonic_ns() < deadline_ns) {
-        broker_unlock(b);
-        clock_sleep_ns(1); // lets a waiting thread have the lock
-        broker_lock(b);
-    }
-    if (b->counting.count)
-        pthread_cond_signal(&b->keeper_wake);
-    for (const queue *q = b->by_name; q; q = q->by_name.next)
-        ARRAY_PUSH(out->queues, describe(q));
-    broker_unlock(b);
+    int64_t deadline_ns = clock_monotonic_ns() + COUNTING_NS;
+    do
+        after = read_some(b, after, most_queues, deadline_ns, out);
+    while (after && out->queues.count < most_queues);
+    out->next_page = after;
     status_read_refusal(b, &out->refusal);
 }
 
@@ -96,7 +127,8 @@ void status_free(broker_status *s) {
         queue_status *q = &s->queues.items[i];
         for (size_t c = 0; c < q->consumers.count; c++)
             free(q->consumers.items[c]);
-        void *blocks[] = {q->name, q->topic, q->selector, q->last_error, q->consumers.items};
+        void *blocks[] = {q->name,       q->topic,        q->selector,
+                          q->last_error, q->awaited_room, q->consumers.items};
         for (size_t block = 0; block < COUNT_OF(blocks); block++)
             free(blocks[block]);
     }

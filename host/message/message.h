@@ -25,7 +25,7 @@ typedef enum {
     FIELD_ROUTE,       // the queue that takes the message, where the destination does not say
     FIELD_ORIGIN,      // of a dead letter: the queue or subscription that a retry goes to
     FIELD_TTL,         // of a dead letter: the time to live that a retry gets, as an int64_t
-    FIELD_SOURCE,      // of a message on loan from an outside broker: see feed.h
+    FIELD_SOURCE,      // of a message on loan from an outside broker: see broker/loan.h
     FIELD_IDENTITY,    // what that broker calls it
     FIELD_LETTER_ID,   // of a dead letter: a message_id that no other letter has
     FIELD_QUOTA,       // the name under which it counts against a bound on disk space

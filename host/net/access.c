@@ -1,11 +1,11 @@
 #include "net/access.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "message/destination.h"
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -22,7 +22,7 @@ typedef struct {
     ARRAY(pattern) patterns;
 } user;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // protects all of these
+static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // protects all of these
 static user *users;
 static _Atomic size_t user_count; // read without the lock, to let everybody in quickly
 static unsigned generation = 1;
@@ -81,7 +81,7 @@ bool access_replace(const access_user *given, size_t count, fault *f) {
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++)
         ok = add_user(list, i, &given[i], f);
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (ok && exposed && count == 0)
         ok = fault_set(f, FAULT_DENIED,
                        "refusing to remove the last user while listening beyond loopback");
@@ -92,7 +92,7 @@ bool access_replace(const access_user *given, size_t count, fault *f) {
         count = atomic_exchange(&user_count, count);
         generation++;
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     free_users(list, count);
     return ok;
 }
@@ -102,10 +102,10 @@ bool access_restricted(void) {
 }
 
 bool access_expose(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     bool ok = access_restricted();
     exposed |= ok;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return ok;
 }
 
@@ -134,9 +134,9 @@ bool access_login(access_pass *pass, bytes token, fault *f) {
 }
 
 bool access_valid(access_pass *pass, fault *f) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     bool ok = !access_restricted() || find_user(pass);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return ok || unknown(f);
 }
 
@@ -179,9 +179,9 @@ static bool judge(const user *u, access_action action, bytes destination, fault 
 }
 
 bool access_allows(access_pass *pass, access_action action, bytes destination, fault *f) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     bool ok = !access_restricted() || judge(find_user(pass), action, destination, f);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return ok;
 }
 
@@ -200,11 +200,11 @@ bool access_allows_message(access_pass *pass, const message *m, fault *f) {
 }
 
 bool access_confined(access_pass *pass, char name[ACCESS_NAME_SIZE]) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     const user *u = find_user(pass);
     bool confined = u && u->confined;
     if (confined)
         memcpy(name, u->name, ACCESS_NAME_SIZE);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return confined;
 }

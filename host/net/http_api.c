@@ -1,7 +1,9 @@
 #include "net/http_api.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "net/loop.h"
 #include "runtime/runtime.h"
 
@@ -42,7 +44,7 @@ static broker *host_broker;
 static void *host_pool;
 static atomic_bool stopping;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards what follows
+static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // guards what follows
 static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
 static lane quick_lane = {.most_threads = 2, .work = PTHREAD_COND_INITIALIZER};
 static lane slow_lane = {.most_threads = 4, .work = PTHREAD_COND_INITIALIZER};
@@ -147,7 +149,7 @@ static job *await_job(lane *l) {
     int64_t deadline_ns = clock_monotonic_ns() + IDLE_NS;
     l->idle++;
     while (!l->waiting && !closing && clock_monotonic_ns() < deadline_ns)
-        clock_wait_until(&l->work, &lock, deadline_ns);
+        lock_wait_until(&l->work, &lock, deadline_ns);
     l->idle--;
     job *j = l->waiting;
     if (j) {
@@ -160,12 +162,11 @@ static job *await_job(lane *l) {
 static void *work(void *argument) {
     lane *l = argument;
     lua_State *L = NULL;
-    pthread_setname_np(pthread_self(), "api");
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     for (job *j; (j = await_job(l));) {
-        pthread_mutex_unlock(&lock);
+        lock_drop(&lock);
         L = run(L, j);
-        pthread_mutex_lock(&lock);
+        lock_take(&lock);
     }
     pthread_t earlier = last_ended;
     bool joins = has_ended;
@@ -173,7 +174,7 @@ static void *work(void *argument) {
     has_ended = true;
     l->threads--;
     pthread_cond_signal(&thread_ended);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     if (L)
         lua_close(L);
     if (joins)
@@ -208,10 +209,9 @@ void http_api_serve(http_request *r, bool slow) {
     j->request = r;
     j->answer.run = answer;
     lane *l = slow ? &slow_lane : &quick_lane;
-    pthread_t thread;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (l->waiting_count >= l->idle && l->threads < l->most_threads)
-        l->threads += pthread_create(&thread, NULL, work, l) == 0;
+        l->threads += thread_start(THREAD_API, work, l, NULL, &(fault){0});
     if (l->threads) {
         DL_APPEND(l->waiting, j);
         l->waiting_count++;
@@ -220,7 +220,7 @@ void http_api_serve(http_request *r, bool slow) {
         fault_set(&j->failure, FAULT_UNAVAILABLE, "the host cannot start another thread");
         loop_post(&j->answer);
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 void http_api_stop(void) {
@@ -228,15 +228,15 @@ void http_api_stop(void) {
 }
 
 void http_api_close(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     closing = true;
     pthread_cond_broadcast(&quick_lane.work);
     pthread_cond_broadcast(&slow_lane.work);
     while (quick_lane.threads || slow_lane.threads)
-        pthread_cond_wait(&thread_ended, &lock);
+        lock_wait(&thread_ended, &lock);
     bool joins = has_ended;
     has_ended = false;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     if (joins)
         pthread_join(last_ended, NULL);
 }

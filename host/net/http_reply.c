@@ -1,6 +1,6 @@
 #include "net/http_reply.h"
 
-#include "broker/consumer.h"
+#include "broker/delivery/consumer.h"
 #include "net/loop.h"
 
 #include <event2/http.h>

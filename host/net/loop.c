@@ -1,7 +1,9 @@
 #include "net/loop.h"
 
+#include "base/lock.h"
+#include "base/thread.h"
+
 #include <errno.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <string.h>
@@ -10,18 +12,18 @@
 #include <utlist.h>
 
 static struct {
-    pthread_mutex_t holding; // protects `holders`, and the starting and stopping of the rest
+    ranked_lock holding; // protects `holders`, and the starting and stopping of the rest
     unsigned holders;
     pthread_t thread;
     struct event_base *base;
     struct event *wake;
     int wake_fd;
 
-    pthread_mutex_t posting; // protects the rest, and the links of every task
+    ranked_lock posting; // protects the rest, and the links of every task
     loop_task *tasks;
     size_t task_count;
     bool signalled; // the thread will look at `tasks` again without being woken
-} loop = {.holding = PTHREAD_MUTEX_INITIALIZER, .posting = PTHREAD_MUTEX_INITIALIZER};
+} loop = {.holding = RANKED_LOCK(LOCK_LOOP_HOLDERS), .posting = RANKED_LOCK(LOCK_LEAF)};
 
 static void withdraw(loop_task *task) {
     DL_DELETE(loop.tasks, task);
@@ -32,39 +34,39 @@ static void withdraw(loop_task *task) {
 // The event is edge-triggered, so each write wakes the thread and nothing needs to be read.
 static void run_tasks(evutil_socket_t fd, short what, void *unused) {
     (void)what, (void)unused;
-    pthread_mutex_lock(&loop.posting);
+    lock_take(&loop.posting);
     // Each task may post one more before the sockets get their turn.
     for (size_t budget = 2 * loop.task_count; budget && loop.tasks; budget--) {
         loop_task *task = loop.tasks;
         withdraw(task);
-        pthread_mutex_unlock(&loop.posting);
+        lock_drop(&loop.posting);
         task->run(task);
-        pthread_mutex_lock(&loop.posting);
+        lock_take(&loop.posting);
     }
     bool more = loop.signalled = loop.tasks != NULL;
-    pthread_mutex_unlock(&loop.posting);
+    lock_drop(&loop.posting);
     if (more)
         eventfd_write(fd, 1);
 }
 
 void loop_post(loop_task *task) {
-    pthread_mutex_lock(&loop.posting);
+    lock_take(&loop.posting);
     if (!task->prev) {
         DL_APPEND(loop.tasks, task);
         loop.task_count++;
     }
     bool asleep = !loop.signalled;
     loop.signalled = true;
-    pthread_mutex_unlock(&loop.posting);
+    lock_drop(&loop.posting);
     if (asleep)
         eventfd_write(loop.wake_fd, 1);
 }
 
 void loop_cancel(loop_task *task) {
-    pthread_mutex_lock(&loop.posting);
+    lock_take(&loop.posting);
     if (task->prev)
         withdraw(task);
-    pthread_mutex_unlock(&loop.posting);
+    lock_drop(&loop.posting);
 }
 
 typedef struct {
@@ -90,7 +92,6 @@ void loop_call(void (*function)(void *), void *argument) {
 }
 
 static void *serve(void *unused) {
-    pthread_setname_np(pthread_self(), "network");
     event_base_dispatch(loop.base);
     return unused;
 }
@@ -106,8 +107,7 @@ static void free_parts(void) {
     loop.base = NULL;
 }
 
-// Returns an error number.
-static int start(void) {
+static bool start(fault *f) {
     loop.signalled = false;
     loop.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     struct event_config *config = event_config_new();
@@ -116,27 +116,26 @@ static int start(void) {
     loop.base = event_base_new_with_config(config);
     event_config_free(config);
     if (loop.wake_fd < 0 || !loop.base)
-        return errno;
+        return fault_set(f, FAULT_SYSTEM, "cannot start the network thread: %s", strerror(errno));
     loop.wake = event_new(loop.base, loop.wake_fd, EV_READ | EV_PERSIST | EV_ET, run_tasks, NULL);
     event_add(loop.wake, NULL);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&loop.thread, NULL, serve, NULL);
+    bool started = thread_start(THREAD_NETWORK, serve, NULL, &loop.thread, f);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
+    return started;
 }
 
 bool loop_hold(fault *f) {
-    pthread_mutex_lock(&loop.holding);
-    int error = loop.holders ? 0 : start();
-    if (error)
-        free_parts();
-    else
+    lock_take(&loop.holding);
+    bool held = loop.holders || start(f);
+    if (held)
         loop.holders++;
-    pthread_mutex_unlock(&loop.holding);
-    return !error ||
-           fault_set(f, FAULT_SYSTEM, "cannot start the network thread: %s", strerror(error));
+    else
+        free_parts();
+    lock_drop(&loop.holding);
+    return held;
 }
 
 static void stop(void *base) {
@@ -144,7 +143,7 @@ static void stop(void *base) {
 }
 
 void loop_release(void) {
-    pthread_mutex_lock(&loop.holding);
+    lock_take(&loop.holding);
     if (--loop.holders == 0) {
         loop_call(stop, loop.base);
         pthread_join(loop.thread, NULL);
@@ -152,7 +151,7 @@ void loop_release(void) {
         eventfd_read(loop.wake_fd, &(eventfd_t){0});
         free_parts();
     }
-    pthread_mutex_unlock(&loop.holding);
+    lock_drop(&loop.holding);
 }
 
 struct event_base *loop_base(void) {

@@ -1,5 +1,6 @@
 #include "net/server.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 
 #include <semaphore.h>
@@ -21,7 +22,7 @@ struct server {
     server *next;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // protects `servers`
+static ranked_lock lock = RANKED_LOCK(LOCK_SERVERS); // protects `servers`
 static server *servers;
 
 static void accept_peer(void *user, int socket) {
@@ -64,9 +65,9 @@ server *server_open(broker *b, const server_protocol *protocol, const server_opt
         loop_release();
         return NULL;
     }
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     LL_PREPEND(servers, s);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return s;
 }
 
@@ -104,9 +105,9 @@ static void close_port(void *argument) {
 }
 
 void server_close(server *s) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     LL_DELETE(servers, s);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     sem_init(&s->emptied, 0, 0);
     loop_call(end_peers, s);
     while (sem_wait(&s->emptied) != 0) {
@@ -124,9 +125,9 @@ static void refresh_peers(void *argument) {
 }
 
 void server_refresh_all(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     for (server *s = servers; s; s = s->next)
         if (s->protocol->refresh)
             loop_call(refresh_peers, s);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }

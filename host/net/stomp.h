@@ -7,7 +7,7 @@
 //   stomp_delivery.c      delivers, and keeps what is not yet acknowledged
 #pragma once
 
-#include "broker/consumer.h"
+#include "broker/delivery/consumer.h"
 #include "message/destination.h"
 #include "message/frame.h"
 #include "net/access.h"

@@ -182,18 +182,23 @@ bool subscription_expect_reply(session *s, bytes name, fault *f) {
            subscribe(s, &(frame){.headers = &header, .header_count = 1}, true, f);
 }
 
-// This is rare, so it may hold up the loop for one commit.
 static bool delete_durable(session *s, bytes name, fault *f) {
     char user[ACCESS_NAME_SIZE];
     if (!access_confined(&s->pass, user) && !access_allows(&s->pass, ACCESS_CONSUME, NO_BYTES, f))
         return false;
-    buffer identity = {0};
+    buffer identity = {0}, queue = {0};
     int64_t discarded;
-    bool ok = write_identity(s, name, &identity, f) &&
-              broker_unsubscribe(s->broker, bytes_of(identity.ptr), &discarded, f);
-    if (ok)
+    bool ok = write_identity(s, name, &identity, f);
+    if (ok) {
+        buffer_printf(&queue, SUBSCRIPTION_PREFIX "%s", identity.ptr);
+        ok = broker_delete(s->broker, buffer_bytes(&queue), &discarded, f);
+    }
+    if (ok) {
+        batch_await_commit();
         log_info("a STOMP client deleted the subscription %s and its %" PRId64 " messages",
                  identity.ptr, discarded);
+    }
+    buffer_free(&queue);
     buffer_free(&identity);
     return ok;
 }

@@ -1,11 +1,12 @@
 #include "net/tls.h"
 
+#include "base/lock.h"
+
 #include <malloc.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
-#include <pthread.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // protects `serving`
+static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // protects `serving`
 static SSL_CTX *serving;
 
 static _Thread_local int64_t allocated_bytes;
@@ -89,23 +90,23 @@ SSL_CTX *tls_read(const char *certificate_path, const char *key_path, fault *f) 
 }
 
 void tls_install(SSL_CTX *context) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     SSL_CTX_free(serving);
     serving = context;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 bool tls_loaded(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     bool loaded = serving != NULL;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return loaded;
 }
 
 SSL *tls_accepting(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     SSL *session = serving ? SSL_new(serving) : NULL;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     if (session)
         SSL_set_accept_state(session);
     return session;

@@ -9,7 +9,6 @@
 
 #include <math.h>
 
-#define FULL_DESTINATION_DELAY_MS 250
 // Thousands of years, and far from overflowing.
 #define LONGEST_MS 1e15
 
@@ -33,8 +32,8 @@ runner *api_enter(lua_State *L, handle_kind kind) {
 }
 
 const message *api_need_message(lua_State *L, const runner *r, const char *method) {
-    if (r->unit.delivery)
-        return r->unit.delivery->message;
+    if (r->transaction.delivery)
+        return r->transaction.delivery->message;
     luaL_error(L, "%s needs a message, so it works only in onMessage", method);
     return NULL;
 }
@@ -49,21 +48,17 @@ int api_end_call(lua_State *L, runner *r, verdict v) {
 }
 
 int api_excuse_call(lua_State *L, runner *r, const fault *f) {
-    return api_end_call(
-        L, r,
-        (verdict){.outcome = f->code == FAULT_FULL ? OUTCOME_SNOOZED : OUTCOME_RETURNED,
-                  .reason = bytes_of(f->text),
-                  .delay_ms = FULL_DESTINATION_DELAY_MS});
+    return api_end_call(L, r, (verdict){OUTCOME_RETURNED, .reason = bytes_of(f->text)});
 }
 
 void api_take_writer(lua_State *L, runner *r) {
-    if (r->unit.writing)
+    if (r->transaction.writing)
         return;
     if (r->times_first_write && !r->call.first_write_ns)
         r->call.first_write_ns = clock_monotonic_ns();
     fault f;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
-    bool taken = unit_write(&r->unit, &f);
+    bool taken = transaction_write(&r->transaction, &f);
     watch_mark(&r->watch, taken ? WATCH_WRITER : 0, WATCH_QUEUED);
     if (!taken)
         api_excuse_call(L, r, &f);
@@ -82,7 +77,7 @@ void api_autocommit(lua_State *L, runner *r) {
     api_take_writer(L, r);
     watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
     fault f;
-    bool committed = unit_commit(&r->unit, &f);
+    bool committed = transaction_commit(&r->transaction, &f);
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
     if (!committed && f.code == FAULT_INVALID)
         handle_raise(L, sql_code_name(SQLITE_CONSTRAINT_FOREIGNKEY), f.text);
@@ -93,18 +88,18 @@ void api_autocommit(lua_State *L, runner *r) {
 }
 
 void api_await_durable(lua_State *L, runner *r) {
-    if (r->call.durable || !r->unit.delivery)
+    if (r->call.durable || !r->transaction.delivery)
         return;
     fault f;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
-    r->call.durable = unit_await_durable(&r->unit, &f);
+    r->call.durable = transaction_await_durable(&r->transaction, &f);
     watch_mark(&r->watch, 0, WATCH_QUEUED);
     if (!r->call.durable)
         api_excuse_call(L, r, &f);
 }
 
 void api_block(lua_State *L, runner *r, const char *method) {
-    if (r->unit.writing)
+    if (r->transaction.writing)
         luaL_error(L,
                    "%s would block while this call holds the database's writer, and every commit "
                    "would wait. Call it before the first ctx.db call or ctx:once, read with "

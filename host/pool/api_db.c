@@ -19,14 +19,14 @@ static void prepare_writer(lua_State *L, runner *r) {
 
 static void roll_back(runner *r) {
     watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
-    unit_rollback(&r->unit);
+    transaction_rollback(&r->transaction);
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
 }
 
 static int raise_failed_statement(lua_State *L, runner *r, const sql_error *error) {
     fault why;
     fault_set(&why, FAULT_INVALID, "%s", error->text);
-    unit_loss loss = unit_assess(&r->unit, LISTENERS_STATEMENT, &why);
+    transaction_loss loss = transaction_assess(&r->transaction, LISTENERS_STATEMENT, &why);
     if (loss == LOST_DATABASE)
         return api_excuse_call(L, r, &why);
     bool lost = loss == LOST_TRANSACTION;
@@ -106,7 +106,7 @@ static int db_peek(lua_State *L) {
     runner *r = api_enter(L, HANDLE_DB);
     bytes text = api_check_string(L, 2, "the SQL");
     // The work that sent this message, or that came before it in order, must be visible.
-    if (!r->unit.writing)
+    if (!r->transaction.writing)
         api_await_durable(L, r);
     if (!r->reader) {
         fault f;
@@ -115,8 +115,8 @@ static int db_peek(lua_State *L) {
         r->reader_sql = sql_attach(r->reader);
     }
     sql_error error;
-    int results = r->unit.writing ? run_statement(L, r, r->reader_sql, SHAPE_ROWS, &error)
-                                  : peek_through_gate(L, r, text, &error);
+    int results = r->transaction.writing ? run_statement(L, r, r->reader_sql, SHAPE_ROWS, &error)
+                                         : peek_through_gate(L, r, text, &error);
     return results < 0 ? handle_raise(L, sql_code_name(error.code), error.text) : results;
 }
 
@@ -141,7 +141,7 @@ int api_once(lua_State *L) {
     bool first;
     if (!once_claim(r->services->once, bytes_of(r->call.instance->script->identity), key, keep_ms,
                     &first, &f)) {
-        return unit_assess(&r->unit, HOSTS_STATEMENT, &f) == LOST_STATEMENT
+        return transaction_assess(&r->transaction, HOSTS_STATEMENT, &f) == LOST_STATEMENT
                    ? luaL_error(L, "ctx:once: %s", f.text)
                    : api_excuse_call(L, r, &f);
     }

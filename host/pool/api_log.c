@@ -21,7 +21,7 @@ void api_write_log(log_level level, bytes text, const char *listener, const mess
 
 static void write_line(runner *r, log_level level, bytes text, const log_field *fields,
                        size_t field_count) {
-    const delivery *d = r->unit.delivery;
+    const delivery *d = r->transaction.delivery;
     watch_mark(&r->watch, WATCH_IN_HOST, 0);
     api_write_log(level, text, r->call.instance->script->consumer.name, d ? d->message : NULL,
                   fields, field_count);

@@ -6,7 +6,7 @@
 #include "runtime/runtime.h"
 
 static const message *message_of(const runner *r) {
-    return r->unit.delivery->message;
+    return r->transaction.delivery->message;
 }
 
 static void get_field(lua_State *L, runner *r, int id) {
@@ -48,20 +48,20 @@ static void get_header(lua_State *L, runner *r, int header) {
         lua_pushstring(L, m->persistent ? "PERSISTENT" : "NON_PERSISTENT");
         break;
     case REDELIVERED:
-        lua_pushboolean(L, r->unit.delivery->count > 1);
+        lua_pushboolean(L, r->transaction.delivery->count > 1);
         break;
     default:
-        lua_pushinteger(L, r->unit.delivery->count);
+        lua_pushinteger(L, r->transaction.delivery->count);
     }
 }
 
 static int message_json(lua_State *L) {
     const runner *r = handle_check(L, HANDLE_MESSAGE);
     fault f;
-    delivery *d = r->unit.delivery;
+    delivery *d = r->transaction.delivery;
     bytes body = message_body(d->message);
     d->decoded = true;
-    if (d->scan ? json_decode_packed(L, d->scan, body, &f) : json_decode(L, body, &f))
+    if (d->prepared ? json_decode_packed(L, d->prepared, body, &f) : json_decode(L, body, &f))
         return 1;
     return handle_raise(L, JSON_ERROR_CODE, lua_pushfstring(L, "the body is not JSON: %s", f.text));
 }

@@ -145,7 +145,7 @@ static int finish_draft(lua_State *L, runner *r, bytes destination, const char *
     fault f;
     message *m =
         set_destination(&r->draft, destination, &f) ? draft_finish(&r->draft, body, &f) : NULL;
-    if (!m || !unit_send(&r->unit, m, &f))
+    if (!m || !transaction_send(&r->transaction, m, &f))
         return luaL_error(L, "%s: %s", method, f.text);
     api_autocommit(L, r);
     return 0;

@@ -1,12 +1,12 @@
 #include "pool/backstop.h"
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/restart.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sysexits.h>
@@ -57,7 +57,7 @@ typedef struct {
 static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL};
 static struct sigaction previous_actions[COUNT_OF(crash_signals)];
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for marks, free notes and `on_trial`
+static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // for marks, free notes and `on_trial`
 static flight_file *file;
 static bool on_trial;
 static bool marked[FILTER_SIZE], any_marked; // by subject.low; fixed once the file is open
@@ -197,10 +197,10 @@ static note *claim_note(void) {
 void backstop_enter(witness *w) {
     static pthread_once_t caught = PTHREAD_ONCE_INIT;
     pthread_once(&caught, catch_crashes);
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     w->note = claim_note();
     w->note->state = NOTE_IDLE;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     w->signal_stack = (stack_t){memory_alloc(SIGNAL_STACK_BYTES), 0, SIGNAL_STACK_BYTES};
     sigaltstack(&w->signal_stack, &w->previous_signal_stack);
     this_thread = w;
@@ -232,7 +232,7 @@ record backstop_record(const delivery *d, char reason[BACKSTOP_REASON_SIZE]) {
     subject wanted = subject_of(d);
     if (!marked[wanted.low % FILTER_SIZE])
         return RECORD_CLEAN;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     note *mark = find_mark(wanted);
     record found = RECORD_CLEAN;
     if (mark && mark->state != MARK_SUSPECT) {
@@ -247,26 +247,26 @@ record backstop_record(const delivery *d, char reason[BACKSTOP_REASON_SIZE]) {
         on_trial = true;
         mark->state = NOTE_FREE;
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return found;
 }
 
 void backstop_pardon(const delivery *d) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     note *mark = find_mark(subject_of(d));
     if (mark)
         mark->state = NOTE_FREE;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 void backstop_end_trial(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     on_trial = false;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 bool backstop_bans(uint64_t digest, char reason[BACKSTOP_REASON_SIZE]) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     bool banned = false;
     for (uint32_t i = 0; file && i < file->used && !banned; i++) {
         const note *n = &file->notes[i];
@@ -274,7 +274,7 @@ bool backstop_bans(uint64_t digest, char reason[BACKSTOP_REASON_SIZE]) {
         if (banned)
             memcpy(reason, n->reason, sizeof n->reason);
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return banned;
 }
 

@@ -1,9 +1,9 @@
 // moonbean.native.database
-#include "broker/unit.h"
 #include "pool/statement.h"
 #include "runtime/runtime.h"
 #include "store/backup.h"
 #include "store/migration.h"
+#include "transaction/transaction.h"
 
 // On a sample of the rows, only a migration that would never end takes this long.
 #define REHEARSAL_TIMEOUT_MS 10000
@@ -85,7 +85,7 @@ static int run_protected(lua_State *L) {
 }
 
 static int run(lua_State *L, statement_shape shape) {
-    unit u = {.broker = runtime_check_handle(L, 1)};
+    transaction u = {.broker = runtime_check_handle(L, 1)};
     luaL_checkstring(L, 2);
     sql *fence = store_sql(broker_store(u.broker));
     lua_pushlightuserdata(L, fence);
@@ -94,14 +94,14 @@ static int run(lua_State *L, statement_shape shape) {
     lua_pushcclosure(L, run_protected, 1);
     lua_insert(L, 1);
     fault f;
-    bool ok = unit_write(&u, &f);
+    bool ok = transaction_write(&u, &f);
     if (ok && lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) != 0) {
         sql_finish(fence);
-        unit_rollback(&u);
+        transaction_rollback(&u);
         ok = fault_set(&f, FAULT_INVALID, "%s", lua_tostring(L, -1));
     }
-    ok = ok && unit_commit(&u, &f);
-    unit_free(&u);
+    ok = ok && transaction_commit(&u, &f);
+    transaction_free(&u);
     return ok ? lua_gettop(L) : runtime_push_fault(L, &f);
 }
 

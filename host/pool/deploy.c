@@ -29,13 +29,13 @@ void pool_discard(script *s) {
 
 static void set_draining(listener *l, bool draining) {
     pool *p = l->pool;
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     l->draining = draining;
     scheduler_review(l);
     pthread_cond_broadcast(&p->changed);
     while (draining && l->busy)
         pool_wait(p, INT64_MAX);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
 }
 
 static bool check_migrations(pool *p, const script *s, bool *pending, fault *f) {
@@ -88,7 +88,7 @@ static bool swap_in(runner *r, listener *l, const listener *replaced, script *s,
     if (!c)
         return false;
     s->loaded->deployed = true;
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     listener old = *l;
     if (!old.script)
         HASH_ADD_STR(p->listeners, name, l);
@@ -101,24 +101,24 @@ static bool swap_in(runner *r, listener *l, const listener *replaced, script *s,
     l->pending = true;
     s->loaded = NULL;
     scheduler_review(l);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     retire(r, old.script, old.consumer, old.idle);
     return true;
 }
 
 static listener *look_up(pool *p, const char *name, fault *f) {
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     listener *l = pool_find(p, name, f);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     return l;
 }
 
 static listener *look_up_identity(pool *p, const char *identity) {
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     listener *l = p->listeners;
     while (l && strcmp(l->script->identity, identity) != 0)
         l = l->hh.next;
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     return l;
 }
 
@@ -149,9 +149,9 @@ bool pool_undeploy(pool *p, const char *name, fault *f) {
     if (!l)
         return false;
     set_draining(l, true);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     HASH_DEL(p->listeners, l);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     runner r = {0};
     runner_open(&r, &p->services);
     retire(&r, l->script, l->consumer, l->idle);

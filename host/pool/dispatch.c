@@ -8,17 +8,17 @@
 #define AWAIT_TRIAL_MS 100
 
 static void note_error(listener *l, bytes text) {
-    pthread_mutex_lock(&l->pool->lock);
+    lock_take(&l->pool->lock);
     l->last_error.len = 0;
     buffer_append(&l->last_error, text);
     l->last_error_ms = clock_wall_ms();
-    pthread_mutex_unlock(&l->pool->lock);
+    lock_drop(&l->pool->lock);
 }
 
 static void count_instances(listener *l, int change) {
-    pthread_mutex_lock(&l->pool->lock);
+    lock_take(&l->pool->lock);
     l->instances += (unsigned)change;
-    pthread_mutex_unlock(&l->pool->lock);
+    lock_drop(&l->pool->lock);
 }
 
 static void report_failure(slice *s, const message *m, unsigned attempt, outcome result,
@@ -45,8 +45,8 @@ static void settle(slice *s, delivery *d, const verdict *v) {
     buffer_append(&s->runner->correlation_id, message_field(d->message, FIELD_CORRELATION_ID));
     unsigned attempt = d->count;
     fault f;
-    s->runner->unit.delivery = d;
-    outcome result = unit_settle(&s->runner->unit, v, &f);
+    s->runner->transaction.delivery = d;
+    outcome result = transaction_settle(&s->runner->transaction, v, &f);
     s->tally.acknowledged += result == OUTCOME_ACKNOWLEDGED;
     s->tally.snoozed += result == OUTCOME_SNOOZED;
     if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)

@@ -1,11 +1,11 @@
 // moonbean.native.identity
 #include "base/buffer.h"
-#include "broker/consumer.h"
-#include "broker/unit.h"
+#include "broker/delivery/consumer.h"
 #include "modules/scratch.h"
 #include "runtime/runtime.h"
 #include "store/listener_state.h"
 #include "store/once.h"
+#include "transaction/transaction.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -81,18 +81,18 @@ static int holder(lua_State *L) {
 }
 
 static int drop_once_keys(lua_State *L) {
-    unit u = {.broker = runtime_check_handle(L, 1)};
+    transaction u = {.broker = runtime_check_handle(L, 1)};
     bytes identity = runtime_check_bytes(L, 2);
     int64_t dropped = 0;
     fault f;
-    bool ok = unit_write(&u, &f);
+    bool ok = transaction_write(&u, &f);
     if (ok && !once_drop_some(broker_store(u.broker), identity, &dropped, &f)) {
-        unit_assess(&u, HOSTS_STATEMENT, &f);
-        unit_rollback(&u);
+        transaction_assess(&u, HOSTS_STATEMENT, &f);
+        transaction_rollback(&u);
         ok = false;
     }
-    ok = ok && unit_commit(&u, &f);
-    unit_free(&u);
+    ok = ok && transaction_commit(&u, &f);
+    transaction_free(&u);
     if (!ok)
         return runtime_push_fault(L, &f);
     lua_pushnumber(L, (double)dropped);

@@ -113,7 +113,7 @@ static bool call_hook(runner *r, instance *in, task t, int slot, fault *f) {
     const verdict *v = call(r, in, t, slot, NULL, false);
     const char *prefix = t == TASK_START ? "onStart failed: " : "onStop failed: ";
     fault why;
-    if (unit_settle(&r->unit, v, &why) == OUTCOME_ACKNOWLEDGED)
+    if (transaction_settle(&r->transaction, v, &why) == OUTCOME_ACKNOWLEDGED)
         return true;
     return explain(in, prefix, v->reason.ptr ? v->reason : bytes_of(why.text), f);
 }

@@ -12,24 +12,24 @@ static void ask_test(runner *r, bytes request, buffer *answer) {
         return;
     }
     question q = {.request = request, .answer = answer};
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     LL_APPEND(p->questions, &q);
     pthread_cond_broadcast(&p->changed);
     while (!q.answered)
-        pthread_cond_wait(&p->changed, &p->lock);
-    pthread_mutex_unlock(&p->lock);
+        lock_wait(&p->changed, &p->lock);
+    lock_drop(&p->lock);
 }
 
 void pool_wait(pool *p, int64_t deadline_ns) {
     question *q = p->questions;
     if (!q) {
-        clock_wait_until(&p->changed, &p->lock, deadline_ns);
+        lock_wait_until(&p->changed, &p->lock, deadline_ns);
         return;
     }
     p->questions = q->next;
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     p->options.answer_http(p->options.user, q->request, q->answer);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     q->answered = true;
     pthread_cond_broadcast(&p->changed);
 }
@@ -40,7 +40,7 @@ pool *pool_open(broker *b, const pool_options *options) {
         .services = {b, once_open(broker_store(b)), options->answer_http ? ask_test : NULL},
         .options = *options,
         .deployer = pthread_self(),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = RANKED_LOCK(LOCK_POOL),
         .changed = PTHREAD_COND_INITIALIZER,
     };
     if (options->crash_file && backstop_open(options->crash_file))
@@ -56,7 +56,7 @@ void pool_stop(pool *p) {
     backstop_begin_shutdown();
     // No timeout would end a handler's wait for another program's lock.
     store_stop_waiting(broker_store(p->services.broker));
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     for (listener *l = p->listeners; l; l = l->hh.next) {
         l->draining = true;
         scheduler_review(l);
@@ -64,7 +64,7 @@ void pool_stop(pool *p) {
     pthread_cond_broadcast(&p->changed);
     while (!is_idle(p))
         pool_wait(p, INT64_MAX);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
 }
 
 void pool_close(pool *p) {
@@ -72,9 +72,9 @@ void pool_close(pool *p) {
     fault f;
     while (p->listeners)
         pool_undeploy(p, p->listeners->name, &f); // NOLINT(clang-analyzer-unix.Malloc)
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     scheduler_stop(p);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     backstop_close();
     store *s = broker_store(p->services.broker);
     store_acquire(s);
@@ -82,7 +82,6 @@ void pool_close(pool *p) {
     store_release(s);
     sqlite3_close(p->reader);
     pthread_cond_destroy(&p->changed);
-    pthread_mutex_destroy(&p->lock);
     free(p);
 }
 
@@ -95,18 +94,18 @@ listener *pool_find(pool *p, const char *name, fault *f) {
 }
 
 bool pool_pause(pool *p, const char *name, bool paused, fault *f) {
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     listener *l = pool_find(p, name, f);
     if (l) {
         l->paused = paused;
         scheduler_review(l);
     }
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     return l;
 }
 
 void pool_read_status(pool *p, void (*visit)(const listener_status *, void *user), void *user) {
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     for (const listener *l = p->listeners; l; l = l->hh.next) {
         listener_status status = {
             .name = bytes_of(l->name),
@@ -124,13 +123,13 @@ void pool_read_status(pool *p, void (*visit)(const listener_status *, void *user
         };
         visit(&status, user);
     }
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
 }
 
 bool pool_await_idle(pool *p, int64_t timeout_ms) {
     int64_t deadline_ns = clock_monotonic_ns() + timeout_ms * NS_PER_MS;
     bool settled = false;
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     do {
         if (!is_idle(p)) {
             pool_wait(p, deadline_ns);
@@ -139,12 +138,12 @@ bool pool_await_idle(pool *p, int64_t timeout_ms) {
         // A commit lets out sends and retries, which are more work. This one also waits for any
         // that another thread has begun.
         uint64_t slices = p->slices;
-        pthread_mutex_unlock(&p->lock);
+        lock_drop(&p->lock);
         broker_write_alone(p->services.broker);
         store_release(broker_store(p->services.broker));
-        pthread_mutex_lock(&p->lock);
+        lock_take(&p->lock);
         settled = is_idle(p) && p->slices == slices;
     } while (!settled && clock_monotonic_ns() < deadline_ns);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     return settled;
 }

@@ -88,7 +88,7 @@ static void on_stuck(watch *w, overrun cause) {
 
 void runner_open(runner *r, services *s) {
     r->services = s;
-    r->unit.broker = s ? s->broker : NULL;
+    r->transaction.broker = s ? s->broker : NULL;
     r->watch.interrupt = on_interrupt;
     r->watch.stuck = on_stuck;
     heap_note_stack();
@@ -99,7 +99,7 @@ void runner_open(runner *r, services *s) {
 void runner_close(runner *r) {
     watchdog_remove(&r->watch);
     backstop_leave(&r->witness);
-    unit_free(&r->unit);
+    transaction_free(&r->transaction);
     draft_free(&r->draft);
     buffer_free(&r->reason);
     buffer_free(&r->trace);
@@ -115,7 +115,7 @@ void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial) {
     r->call = (call_state){
         .instance = in, .task = t, .in_transaction = s->transaction == TRANSACTION_REQUIRED};
     r->reason.len = r->trace.len = 0;
-    r->unit.delivery = d;
+    r->transaction.delivery = d;
     in->runner = r;
     in->heap.alarm = on_alarm;
     r->witness.listener = s->consumer.name;
@@ -159,7 +159,7 @@ int runner_catch(lua_State *L) {
         if (!handle_is_cached(L, r, CACHE_RETHROWN, 1))
             runner_trace(L, r, 1);
         explain_error(L, r);
-        r->call.verdict.outcome = handle_is_error(L, 1, JSON_ERROR_CODE) && r->unit.delivery
+        r->call.verdict.outcome = handle_is_error(L, 1, JSON_ERROR_CODE) && r->transaction.delivery
                                       ? OUTCOME_REJECTED
                                       : OUTCOME_FAILED;
     }

@@ -2,13 +2,13 @@
 // watch, its witness, its transaction, and what is known so far about the call's result.
 #pragma once
 
-#include "broker/unit.h"
 #include "message/draft.h"
 #include "modules/http_client.h"
 #include "pool/backstop.h"
 #include "pool/instance.h"
 #include "pool/watchdog.h"
 #include "store/once.h"
+#include "transaction/transaction.h"
 
 #define ROLLBACK_ONLY_REASON "ctx:setRollbackOnly() was called"
 
@@ -48,7 +48,7 @@ struct runner {
     bool times_first_write;
     watch watch;
     witness witness;
-    unit unit;
+    transaction transaction;
     call_state call;
     buffer reason, trace;
     buffer correlation_id; // of the message being settled

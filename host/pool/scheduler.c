@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "pool/dispatch.h"
 
 // A listener is slow once its mean passes this, which is about what it costs to hand over the
@@ -15,7 +16,6 @@
 #define IDLE_LIFE_NS (5000 * NS_PER_MS)
 #define RESTART_INSTANCE_NS (1000 * NS_PER_MS)
 #define MOST_WORKERS 1000
-#define STACK_BYTES (8 << 20)
 
 struct worker {
     runner runner;
@@ -33,16 +33,10 @@ static void start_worker(pool *p) {
     worker *w = NEW(worker);
     w->pool = p;
     w->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_t thread;
-    int error = pthread_create(&thread, &attributes, work, w);
-    pthread_attr_destroy(&attributes);
-    if (error) {
+    fault f;
+    if (!thread_start(THREAD_WORKER, work, w, NULL, &f)) {
         // The workers that there are will get round to it.
-        log_error("cannot start a thread for listeners: %s", strerror(error));
+        log_error("%s", f.text);
         free(w);
         return;
     }
@@ -108,10 +102,10 @@ void scheduler_review(listener *l) {
 
 void scheduler_ready(void *user) {
     listener *l = user;
-    pthread_mutex_lock(&l->pool->lock);
+    lock_take(&l->pool->lock);
     l->pending = true;
     scheduler_review(l);
-    pthread_mutex_unlock(&l->pool->lock);
+    lock_drop(&l->pool->lock);
 }
 
 static int64_t next_mean_ns(int64_t mean_ns, int64_t sample_ns) {
@@ -123,7 +117,7 @@ static int64_t next_mean_ns(int64_t mean_ns, int64_t sample_ns) {
 static void step_aside(worker *w, int64_t least_mean_ns) {
     if (!w->has_baton)
         return;
-    pthread_mutex_lock(&w->pool->lock);
+    lock_take(&w->pool->lock);
     listener *l = w->serving;
     if (w->has_baton && l) {
         l->mean_ns =
@@ -132,7 +126,7 @@ static void step_aside(worker *w, int64_t least_mean_ns) {
         scheduler_review(l);
         drop_baton(w);
     }
-    pthread_mutex_unlock(&w->pool->lock);
+    lock_drop(&w->pool->lock);
 }
 
 static void on_blocks(runner *r) {
@@ -177,7 +171,7 @@ static void rest(worker *w, listener *l) {
         drop_baton(w);
     int64_t until_ns = clock_monotonic_ns() + RESTART_INSTANCE_NS;
     while (!l->draining && clock_monotonic_ns() < until_ns)
-        clock_wait_until(&p->changed, &p->lock, until_ns);
+        lock_wait_until(&p->changed, &p->lock, until_ns);
 }
 
 // Called with the lock held, which it lets go of meanwhile.
@@ -193,9 +187,9 @@ static void serve(worker *w, listener *l) {
     int64_t mean_ns = l->mean_ns;
     int64_t before_ns = mean_ns;
     recruit(p); // this worker may have been counted on for other work
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     bool more = run_slice(w, &s, &mean_ns);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     w->serving = NULL;
     mean_ns += l->mean_ns - before_ns; // what others have seen meanwhile
     l->mean_ns = mean_ns < 0 ? 0 : mean_ns > LONGEST_SAMPLE_NS ? LONGEST_SAMPLE_NS : mean_ns;
@@ -215,9 +209,9 @@ static void serve(worker *w, listener *l) {
 }
 
 static void commit_unlocked(pool *p) {
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     broker_commit(p->services.broker);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
 }
 
 static void carry_baton(worker *w) {
@@ -244,9 +238,9 @@ static bool sleep_until_woken(worker *w) {
     pthread_cond_broadcast(&p->changed);
     int64_t until_ns = clock_monotonic_ns() + IDLE_LIFE_NS;
     while (!w->woken && clock_monotonic_ns() < until_ns)
-        clock_wait_until(&w->wake, &p->lock, until_ns);
+        lock_wait_until(&w->wake, &p->lock, until_ns);
     while (!w->woken && p->sleeping == 1)
-        pthread_cond_wait(&w->wake, &p->lock);
+        lock_wait(&w->wake, &p->lock);
     if (!w->woken) {
         DL_DELETE(p->idle, w);
         p->sleeping--;
@@ -258,11 +252,10 @@ static bool sleep_until_woken(worker *w) {
 static void *work(void *user) {
     worker *w = user;
     pool *p = w->pool;
-    pthread_setname_np(pthread_self(), "worker");
     w->runner.blocks = on_blocks;
     w->runner.watch.lingers = on_lingers;
     runner_open(&w->runner, &p->services);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     p->seeking--;
     for (bool worked = false; !p->closing;) {
         bool has_work = p->baton_offered || p->slow;
@@ -276,15 +269,15 @@ static void *work(void *user) {
             break;
         worked = has_work;
     }
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     runner_close(&w->runner);
     pthread_cond_destroy(&w->wake);
     free(w);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     p->workers--;
     recruit(p);
     pthread_cond_broadcast(&p->changed);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
     return NULL;
 }
 
@@ -294,6 +287,6 @@ void scheduler_stop(pool *p) {
     while (p->idle)
         wake_worker(p);
     while (p->workers)
-        pthread_cond_wait(&p->changed, &p->lock);
+        lock_wait(&p->changed, &p->lock);
     broker_promise(p->services.broker, false);
 }

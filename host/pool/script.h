@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "broker/consumer.h"
+#include "broker/delivery/consumer.h"
 #include "store/migration.h"
 
 typedef enum { TRANSACTION_REQUIRED, TRANSACTION_NOT_SUPPORTED, TRANSACTION_BEAN } transaction_mode;

@@ -2,10 +2,10 @@
 // broker and the watchdog call in holding their locks, so never call either while holding this one.
 #pragma once
 
+#include "base/lock.h"
 #include "pool/pool.h"
 #include "pool/runner.h"
 
-#include <pthread.h>
 #include <uthash.h>
 #include <utlist.h>
 
@@ -44,7 +44,7 @@ struct pool {
     pool_options options;
     pthread_t deployer;
     sqlite3 *reader; // the deploying thread's, opened on first use
-    pthread_mutex_t lock;
+    ranked_lock lock;
     pthread_cond_t
         changed;         // a listener has drained, a worker has gone idle, or a question has moved
     listener *listeners; // by name

@@ -1,7 +1,9 @@
 #include "pool/watchdog.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -18,7 +20,7 @@
 // A watch's state is the number of its call, times CALL, plus one of these.
 enum { IDLE, RUNNING, STOPPED, CALL = 4 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `watches` and their private fields
+static ranked_lock lock = RANKED_LOCK(LOCK_WATCHDOG); // for `watches` and their private fields
 static pthread_cond_t roused = PTHREAD_COND_INITIALIZER;
 static watch *watches;
 static atomic_bool dozing;
@@ -72,8 +74,8 @@ static bool sample(watch *w, int64_t elapsed_ns, bool *running) {
     return false;
 }
 
-static void *patrol(void *unused) {
-    pthread_mutex_lock(&lock);
+static void *time_calls(void *unused) {
+    lock_take(&lock);
     int quiet_ticks = 0;
     for (int64_t last_ns = clock_monotonic_ns();;) {
         // Set before sampling: a call that the samples miss sees it, and rouses this thread.
@@ -87,36 +89,33 @@ static void *patrol(void *unused) {
         quiet_ticks = begun ? 0 : quiet_ticks + !dozing;
         dozing = dozing && !begun;
         if (dozing && !running)
-            pthread_cond_wait(&roused, &lock);
+            lock_wait(&roused, &lock);
         else
-            clock_wait_until(&roused, &lock, now_ns + (dozing ? DOZING_TICK_NS : TICK_NS));
+            lock_wait_until(&roused, &lock, now_ns + (dozing ? DOZING_TICK_NS : TICK_NS));
     }
     return unused;
 }
 
-static void start_patrol(void) {
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, patrol, NULL);
-    if (error) {
-        log_error("cannot start the watchdog's thread: %s", strerror(error));
+static void start_watchdog(void) {
+    fault f;
+    if (!thread_start(THREAD_WATCHDOG, time_calls, NULL, NULL, &f)) {
+        log_error("%s", f.text);
         abort();
     }
-    pthread_setname_np(thread, "watchdog");
-    pthread_detach(thread);
 }
 
 void watchdog_add(watch *w) {
     static pthread_once_t started = PTHREAD_ONCE_INIT;
-    pthread_once(&started, start_patrol);
-    pthread_mutex_lock(&lock);
+    pthread_once(&started, start_watchdog);
+    lock_take(&lock);
     DL_APPEND(watches, w);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 void watchdog_remove(watch *w) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     DL_DELETE(watches, w);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 void watch_begin(watch *w, int64_t timeout_ms, int64_t writer_timeout_ms) {
@@ -126,31 +125,31 @@ void watch_begin(watch *w, int64_t timeout_ms, int64_t writer_timeout_ms) {
     w->state = atomic_load_explicit(&w->state, memory_order_relaxed) + CALL + RUNNING;
     if (!dozing)
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     pthread_cond_signal(&roused);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }
 
 overrun watch_end(watch *w) {
     uint64_t idle = atomic_load_explicit(&w->state, memory_order_relaxed) / CALL * CALL;
     if (atomic_exchange(&w->state, idle) % CALL != STOPPED)
         return OVERRUN_NONE;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     overrun cause = w->cause;
     w->stop = false;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return cause;
 }
 
 int64_t watch_remaining_ms(watch *w) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     int64_t spent_ms = w->seen_call == w->state / CALL ? w->spent_ns / NS_PER_MS : 0;
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
     return w->timeout_ms > spent_ms ? w->timeout_ms - spent_ms : 0;
 }
 
 void watch_expire(watch *w) {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     stop_call(w, w->state, OVERRUN_TIMEOUT);
-    pthread_mutex_unlock(&lock);
+    lock_drop(&lock);
 }

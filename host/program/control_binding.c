@@ -1,9 +1,9 @@
 // Carries requests to the main thread.
+#include "base/lock.h"
 #include "modules/scratch.h"
 #include "pool/plain.h"
 #include "runtime/runtime.h"
 
-#include <pthread.h>
 #include <sys/eventfd.h>
 
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
 } call;
 
 // The mutex protects everything here, and the calls that wait.
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static ranked_lock mutex = RANKED_LOCK(LOCK_LEAF);
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static call *current;
 static bool closed;
@@ -31,18 +31,18 @@ static int control_call(lua_State *L) {
     lua_settop(L, 1);
     call mine = {.request = plain_encode(L)};
     mine.reply = scratch_push(L);
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     while (current && !closed)
-        pthread_cond_wait(&progress, &mutex);
+        lock_wait(&progress, &mutex);
     if (!closed) {
         current = &mine;
         eventfd_write(doorbell, 1);
         while (!mine.answered && !closed)
-            pthread_cond_wait(&progress, &mutex);
+            lock_wait(&progress, &mutex);
         current = NULL;
         pthread_cond_broadcast(&progress);
     }
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     if (mine.answered)
         return push_decoded(L, mine.reply);
     lua_newtable(L);
@@ -55,30 +55,30 @@ static int control_serve(lua_State *L) {
     luaL_checktype(L, 1, LUA_TFUNCTION);
     lua_settop(L, 1);
     eventfd_t rings;
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     eventfd_read(doorbell, &rings);
     call *waiting = current && !current->answered ? current : NULL;
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     if (!waiting)
         return 0;
     // Its caller stays until this thread answers or closes.
     plain_decode(L, waiting->request);
     lua_call(L, 1, 1);
     bytes reply = plain_encode(L);
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     buffer_append(waiting->reply, reply);
     waiting->answered = true;
     pthread_cond_broadcast(&progress);
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     return 0;
 }
 
 static int control_descriptor(lua_State *L) {
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     if (doorbell < 0)
         doorbell = eventfd(1, EFD_NONBLOCK | EFD_CLOEXEC);
     int descriptor = doorbell;
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     if (descriptor < 0)
         return luaL_error(L, "cannot make an eventfd");
     lua_pushinteger(L, descriptor);
@@ -87,10 +87,10 @@ static int control_descriptor(lua_State *L) {
 
 static int control_close(lua_State *L) {
     (void)L;
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     closed = true;
     pthread_cond_broadcast(&progress);
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     return 0;
 }
 
@@ -98,18 +98,18 @@ static int control_publish(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 1);
     bytes encoded = plain_encode(L);
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     snapshot.len = 0;
     buffer_append(&snapshot, encoded);
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     return 0;
 }
 
 static int control_snapshot(lua_State *L) {
     buffer *copy = scratch_push(L);
-    pthread_mutex_lock(&mutex);
+    lock_take(&mutex);
     buffer_append(copy, buffer_bytes(&snapshot));
-    pthread_mutex_unlock(&mutex);
+    lock_drop(&mutex);
     return push_decoded(L, copy);
 }
 

@@ -1,7 +1,9 @@
 // moonbean.native.broker
 #include "base/clock.h"
-#include "broker/scan.h"
+#include "base/json_scan.h"
+#include "broker/broker.h"
 #include "broker/status.h"
+#include "broker/walk.h"
 #include "message/draft.h"
 #include "runtime/message_value.h"
 #include "runtime/runtime.h"
@@ -24,7 +26,7 @@ typedef struct {
 typedef struct {
     draft draft;
     ARRAY(message *) messages;
-    ARRAY(remembered) values;
+    ARRAY(keyed_value) values;
     ARRAY(destination_policy) policies;
     ARRAY(bytes) ids;
     ARRAY(sighting) sightings;
@@ -70,7 +72,8 @@ static int open_broker(lua_State *L) {
     broker_options options = {
         runtime_field_string(L, 1, "path", ""),
         (int64_t)runtime_field_number(L, 1, "dedupWindowMs", DEFAULT_DEDUP_WINDOW_MS),
-        (uint64_t)runtime_field_number(L, 1, "diskReserveBytes", DEFAULT_DISK_RESERVE_BYTES)};
+        (uint64_t)runtime_field_number(L, 1, "diskReserveBytes", DEFAULT_DISK_RESERVE_BYTES),
+        json_scan_ahead};
     fault f;
     broker *b = broker_open(&options, &f);
     if (!b)
@@ -146,13 +149,15 @@ static int commit(lua_State *L) {
         ARRAY_PUSH(h->messages, m);
     }
     for (lua_pushnil(L); lua_istable(L, 3) && lua_next(L, 3); lua_pop(L, 1)) {
-        remembered entry = {string_at(L, -2), lua_toboolean(L, -1) ? string_at(L, -1) : NO_BYTES};
+        keyed_value entry = {string_at(L, -2), lua_toboolean(L, -1) ? string_at(L, -1) : NO_BYTES};
         ARRAY_PUSH(h->values, entry);
     }
-    submission s = {.messages = h->messages.items, .message_count = h->messages.count};
+    submission s = {.messages = h->messages.items,
+                    .message_count = h->messages.count,
+                    .values = h->values.items,
+                    .value_count = h->values.count};
     h->messages.count = 0;
-    if (!(h->values.count ? broker_remember(b, &s, h->values.items, h->values.count, &f)
-                          : broker_submit_and_wait(b, &s, &f)))
+    if (!broker_submit_and_wait(b, &s, &f))
         return runtime_push_fault(L, &f);
     lua_pushboolean(L, true);
     return 1;
@@ -164,7 +169,7 @@ static int recall(lua_State *L) {
     holdings *h = push_holdings(L);
     size_t size;
     fault f;
-    if (!broker_recall(b, key, &h->text, &size, &f))
+    if (!broker_read_value(b, key, &h->text, &size, &f))
         return luaL_error(L, "%s", f.text);
     runtime_push_bytes(L, (bytes){h->text, size});
     return 1;
@@ -197,6 +202,7 @@ static void push_queue(lua_State *L, const queue_status *q, int64_t now_ms) {
     runtime_set_bytes(L, "name", bytes_of(q->name));
     runtime_set_bytes(L, "kind", bytes_of(kinds[q->kind]));
     runtime_set_bytes(L, "lastError", bytes_of(q->last_error));
+    runtime_set_bytes(L, "waitingForRoomIn", bytes_of(q->awaited_room));
     if (q->oldest_ms)
         runtime_set_number(L, "oldestAgeMs",
                            (double)(now_ms > q->oldest_ms ? now_ms - q->oldest_ms : 0));
@@ -216,13 +222,23 @@ static void push_queue(lua_State *L, const queue_status *q, int64_t now_ms) {
     lua_setfield(L, -2, "consumers");
 }
 
+static size_t read_size(lua_State *L, const char *key) {
+    double number = runtime_field_number(L, 2, key, 0x1p53);
+    return number < 0x1p53 ? (size_t)(number > 0 ? number : 0) : SIZE_MAX;
+}
+
 static int status(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
+    bool paged = lua_istable(L, 2);
+    int64_t after = paged ? (int64_t)runtime_field_number(L, 2, "after", 0) : 0;
+    size_t limit = paged ? read_size(L, "limit") : SIZE_MAX;
     holdings *h = push_holdings(L);
     const broker_status *s = &h->status;
-    status_read(b, &h->status);
+    status_read(b, after, limit, &h->status);
     int64_t now_ms = clock_wall_ms();
     lua_newtable(L);
+    if (s->next_page)
+        runtime_set_number(L, "nextPage", (double)s->next_page);
     runtime_set_number(L, "databaseBytes", (double)s->store.file_bytes);
     runtime_set_number(L, "walBytes", (double)s->store.wal_bytes);
     runtime_set_bytes(L, "refusing", s->refusal.code ? bytes_of(s->refusal.text) : NO_BYTES);
@@ -257,7 +273,10 @@ static void sight(void *user, const message *m, unsigned attempts, message_state
 }
 
 static void push_sighting(lua_State *L, const sighting *seen) {
-    static const char *const states[] = {"waiting", "delayed", "retrying", "in flight"};
+    static const char *const states[] = {
+        [STATE_WAITING] = "waiting",   [STATE_DELAYED] = "delayed",
+        [STATE_RETRYING] = "retrying", [STATE_IN_FLIGHT] = "in flight",
+        [STATE_SETTLED] = "in flight", [STATE_FINISHING] = "in flight"};
     static const char *const fields[] = {"destination", "contentType", "correlationId",
                                          "replyTo",     "type",        "groupId"};
     const message *m = seen->message;
@@ -280,16 +299,11 @@ static void push_sighting(lua_State *L, const sighting *seen) {
     lua_setfield(L, -2, "properties");
 }
 
-static size_t read_size(lua_State *L, const char *key) {
-    double number = runtime_field_number(L, 2, key, 0x1p53);
-    return number < 0x1p53 ? (size_t)(number > 0 ? number : 0) : SIZE_MAX;
-}
-
-static bool read_scan(lua_State *L, holdings *h, scan *s, fault *f) {
+static bool read_walk(lua_State *L, holdings *h, walk *s, fault *f) {
     static const char *const actions[] = {"browse", "remove", "retry", NULL};
     lua_getfield(L, 2, "action");
-    *s = (scan){bytes_of(runtime_field_string(L, 2, "queue", "")),
-                (scan_action)luaL_checkoption(L, -1, NULL, actions), .limit = read_size(L, "limit"),
+    *s = (walk){bytes_of(runtime_field_string(L, 2, "queue", "")),
+                (walk_action)luaL_checkoption(L, -1, NULL, actions), .limit = read_size(L, "limit"),
                 .visit = sight, .user = h};
     s->dry = runtime_field_boolean(L, 2, "dryRun", false);
     h->body_limit = read_size(L, "bodyLimit");
@@ -307,7 +321,7 @@ static bool read_scan(lua_State *L, holdings *h, scan *s, fault *f) {
     }
     static const bytes no_ids[1];
     if (h->ids.count)
-        qsort(h->ids.items, h->ids.count, sizeof(bytes), scan_compare_ids);
+        qsort(h->ids.items, h->ids.count, sizeof(bytes), walk_compare_ids);
     s->ids = h->ids.count ? h->ids.items : lua_istable(L, -1) ? no_ids : NULL;
     s->id_count = h->ids.count;
     lua_getfield(L, 2, "selector");
@@ -317,13 +331,13 @@ static bool read_scan(lua_State *L, holdings *h, scan *s, fault *f) {
     return s->selector != NULL;
 }
 
-static int scan_queue(lua_State *L) {
+static int walk_queue(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
     luaL_checktype(L, 2, LUA_TTABLE);
     holdings *h = push_holdings(L);
-    scan s;
+    walk s;
     fault f;
-    if (!read_scan(L, h, &s, &f) || !scan_step(b, &s, &f))
+    if (!read_walk(L, h, &s, &f) || !walk_step(b, &s, &f))
         return runtime_push_fault(L, &f);
     lua_newtable(L);
     runtime_set_number(L, "count", (double)s.matched);
@@ -340,10 +354,11 @@ static int scan_queue(lua_State *L) {
     return 1;
 }
 
-static int unsubscribe(lua_State *L) {
+static int delete_destination(lua_State *L) {
+    broker *b = runtime_check_handle(L, 1);
     int64_t discarded;
     fault f;
-    if (!broker_unsubscribe(runtime_check_handle(L, 1), runtime_check_bytes(L, 2), &discarded, &f))
+    if (!broker_delete(b, runtime_check_bytes(L, 2), &discarded, &f))
         return runtime_push_fault(L, &f);
     lua_pushnumber(L, (double)discarded);
     return 1;
@@ -355,11 +370,12 @@ static int advance(lua_State *L) {
 }
 
 int luaopen_broker(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"open", open_broker},        {"close", close_broker}, {"declare", declare},
-        {"destination", destination}, {"commit", commit},      {"recall", recall},
-        {"status", status},           {"refusal", refusal},    {"scan", scan_queue},
-        {"unsubscribe", unsubscribe}, {"advance", advance},    {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"open", open_broker}, {"close", close_broker},
+                                         {"declare", declare},  {"destination", destination},
+                                         {"commit", commit},    {"recall", recall},
+                                         {"status", status},    {"refusal", refusal},
+                                         {"scan", walk_queue},  {"delete", delete_destination},
+                                         {"advance", advance},  {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -1,5 +1,5 @@
 // moonbean.native.outbox
-#include "broker/outbox.h"
+#include "outbox/outbox.h"
 #include "runtime/runtime.h"
 #include "store/outbox_table.h"
 

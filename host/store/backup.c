@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/memory.h"
 #include "store/checkpoint.h"
 #include "store/migration.h"
@@ -121,15 +122,15 @@ static void wait_for_short_wal(const char *source) {
 
 bool backup_write(const char *source, const char *target, uint64_t *size_bytes, fault *f) {
     // Backups that overlapped would never let the WAL start again.
-    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+    static ranked_lock one_at_a_time = RANKED_LOCK(LOCK_BACKUP);
     if (!check_vacant(target, f))
         return false;
-    pthread_mutex_lock(&one_at_a_time);
+    lock_take(&one_at_a_time);
     wait_for_short_wal(source);
     sqlite3 *db = NULL;
     bool ok = open_source(source, &db, f) && write_copy(db, target, size_bytes, f);
     sqlite3_close(db);
-    pthread_mutex_unlock(&one_at_a_time);
+    lock_drop(&one_at_a_time);
     return ok;
 }
 

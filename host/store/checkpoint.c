@@ -1,9 +1,11 @@
 #include "store/checkpoint.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/restart.h"
+#include "base/thread.h"
 #include "store/vfs.h"
 
 #include <stdatomic.h>
@@ -47,7 +49,7 @@ struct checkpointer {
     generation wal;
     int64_t pause_ns, next_pause_ns;
 
-    pthread_mutex_t lock; // guards the rest
+    ranked_lock lock; // guards the rest
     pthread_cond_t changed;
     bool passing, closing;
 };
@@ -92,45 +94,44 @@ static void make_pass(checkpointer *c) {
 
 static void *make_passes(void *user) {
     checkpointer *c = user;
-    pthread_setname_np(pthread_self(), "checkpoint");
-    pthread_mutex_lock(&c->lock);
+    lock_take(&c->lock);
     while (!c->closing) {
         if (!c->passing) {
-            pthread_cond_wait(&c->changed, &c->lock);
+            lock_wait(&c->changed, &c->lock);
             continue;
         }
-        pthread_mutex_unlock(&c->lock);
+        lock_drop(&c->lock);
         make_pass(c);
-        pthread_mutex_lock(&c->lock);
+        lock_take(&c->lock);
         c->passing = false;
         pthread_cond_broadcast(&c->changed);
     }
-    pthread_mutex_unlock(&c->lock);
+    lock_drop(&c->lock);
     return NULL;
 }
 
 static void ask_for_pass(checkpointer *c) {
-    pthread_mutex_lock(&c->lock);
+    lock_take(&c->lock);
     if (!c->passing) {
         c->passing = true;
         c->wal.passed_frames = c->wal.frames;
         pthread_cond_broadcast(&c->changed);
     }
-    pthread_mutex_unlock(&c->lock);
+    lock_drop(&c->lock);
 }
 
 static bool is_passing(checkpointer *c) {
-    pthread_mutex_lock(&c->lock);
+    lock_take(&c->lock);
     bool passing = c->passing;
-    pthread_mutex_unlock(&c->lock);
+    lock_drop(&c->lock);
     return passing;
 }
 
 static void finish(checkpointer *c) {
-    pthread_mutex_lock(&c->lock);
+    lock_take(&c->lock);
     while (c->passing)
-        pthread_cond_wait(&c->changed, &c->lock);
-    pthread_mutex_unlock(&c->lock);
+        lock_wait(&c->changed, &c->lock);
+    lock_drop(&c->lock);
     copy_pages(c, c->writer, SQLITE_CHECKPOINT_PASSIVE);
     c->wal.finished = true;
 }
@@ -244,12 +245,10 @@ checkpointer *checkpoint_attach(sqlite3 *writer, sqlite3 *second, read_gate *gat
                         .file = vfs_file_of(writer),
                         .gate = gate,
                         .pause_ns = SHORTEST_PAUSE_NS,
-                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .lock = RANKED_LOCK(LOCK_LEAF),
                         .changed = PTHREAD_COND_INITIALIZER};
-    int error = pthread_create(&c->thread, NULL, make_passes, c);
-    c->running = error == 0;
-    if (error) {
-        fault_set(f, FAULT_SYSTEM, "cannot start a thread: %s", strerror(error));
+    c->running = thread_start(THREAD_CHECKPOINT, make_passes, c, &c->thread, f);
+    if (!c->running) {
         checkpoint_detach(c);
         return NULL;
     }
@@ -261,10 +260,10 @@ void checkpoint_stop(checkpointer *c) {
     if (!c->running)
         return;
     c->running = false;
-    pthread_mutex_lock(&c->lock);
+    lock_take(&c->lock);
     c->closing = true;
     pthread_cond_broadcast(&c->changed);
-    pthread_mutex_unlock(&c->lock);
+    lock_drop(&c->lock);
     pthread_join(c->thread, NULL);
     read_gate_set_shut(c->gate, false);
 }

@@ -8,6 +8,7 @@
 // A row's key is its generation's number and then its own, 32 bits each.
 #include "store/dedup.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "store/query.h"
 
@@ -77,24 +78,43 @@ typedef struct {
     size_t written; // how many of those are in the open transaction
     int64_t log_rows;
     // From when sealing begins.
-    size_t buckets, buckets_written, buckets_committed;
+    size_t buckets, buckets_written;
     dedup_filter filter;
 } generation;
 
+typedef struct {
+    int64_t key, started_ms;
+    size_t start, count; // of its entries in the plan
+} log_row;
+
+// What the commit in progress writes. It shares nothing that lookups or new ids change.
+typedef struct {
+    ARRAY(log_row) rows;
+    ARRAY(dedup_entry) entries;
+    generation sealing;                    // a copy, if it has buckets
+    bool sweeping, swept;                  // it is to sweep; it has swept the last
+    int64_t first_key, first_unsealed_key; // rows before these are garbage
+    int64_t made_ms;
+    buffer bucket;
+} dedup_writes;
+
 struct dedup {
     store *store;
-    sqlite3 *reader; // open once there is a sealed generation to read
-    query_set *reads, *writes;
+    query_set *writes;
     int64_t window_ms;
     char secret[192];
     ARRAY(generation) generations; // oldest first; the last is open, unless it is sealed
     size_t sealed;                 // how many of them
     int64_t next_key;
     size_t open_limit;
-    bool garbage, garbage_swept; // there are rows to sweep; the open transaction has swept the last
-    int64_t written_ms, sealing_resumes_ms;
-    fault lookup_failure; // fails the commit, since an id may have been taken for new
+    bool garbage; // there are rows to sweep
+    int64_t sealing_resumes_ms;
     buffer scratch;
+    dedup_writes plan;
+
+    ranked_lock reading; // guards the rest
+    sqlite3 *reader;     // open once there is a sealed generation to read
+    query_set *reads;
 };
 
 #define KEYS_PER_GENERATION (INT64_C(1) << 32)
@@ -235,6 +255,7 @@ static bool load(dedup *d, fault *f) {
 dedup *dedup_open(store *s, int64_t window_ms, fault *f) {
     dedup *d = NEW(dedup);
     d->store = s;
+    d->reading = (ranked_lock)RANKED_LOCK(LOCK_READER);
     d->window_ms = window_ms;
     d->writes = query_open(store_db(s), writes, COUNT_OF(writes));
     if (!load(d, f)) {
@@ -254,10 +275,13 @@ void dedup_close(dedup *d) {
     close_reader(d);
     query_close(d->writes);
     buffer_free(&d->scratch);
+    buffer_free(&d->plan.bucket);
+    free(d->plan.rows.items);
+    free(d->plan.entries.items);
     free(d);
 }
 
-dedup_entry dedup_prepare(dedup *d, bytes scope, bytes id) {
+dedup_key dedup_prepare(dedup *d, bytes scope, bytes id) {
     d->scratch.len = 0;
     buffer_append(&d->scratch, (bytes){(const char *)&scope.len, sizeof scope.len});
     buffer_append(&d->scratch, scope);
@@ -271,7 +295,7 @@ dedup_entry dedup_prepare(dedup *d, bytes scope, bytes id) {
         __builtin_prefetch(i < d->sealed
                                ? (void *)dedup_filter_block(&all[i].filter, &e)
                                : &all[i].set.slots[dedup_part(&e, all[i].set.slot_count)]);
-    return e;
+    return (dedup_key){.entry = e};
 }
 
 static bool search_bucket(sqlite3_stmt *row, void *user) {
@@ -283,27 +307,49 @@ static bool search_bucket(sqlite3_stmt *row, void *user) {
     return false;
 }
 
-static uint32_t find_sealed(dedup *d, const generation *g, dedup_entry wanted) {
-    int64_t key = g->key + (int64_t)dedup_part(&wanted, g->buckets);
-    if (connect_reader(d, &d->lookup_failure))
-        query_each(d->reads, BUCKET, Q_ARGS(Q_INT(key)), search_bucket, &wanted,
-                   &d->lookup_failure);
-    return wanted.stamp;
+bool dedup_needs_read(const dedup *d, dedup_key *key) {
+    if (!d->sealed)
+        return false;
+    dedup_block bits = dedup_block_of(&key->entry);
+    for (const generation *g = d->generations.items; g < d->generations.items + d->sealed; g++) {
+        if (g->key < key->searched_to)
+            continue;
+        if (dedup_block_has(dedup_filter_block(&g->filter, &key->entry), &bits)) {
+            key->bucket = g->key + (int64_t)dedup_part(&key->entry, g->buckets);
+            key->started_ms = g->started_ms;
+            return true;
+        }
+        key->searched_to = g->key + 1;
+    }
+    return false;
 }
 
-bool dedup_seen(dedup *d, const dedup_entry *id, int64_t now_ms) {
-    dedup_block bits = dedup_block_of(id);
-    for (size_t i = d->generations.count; i-- > 0;) {
+bool dedup_read(dedup *d, dedup_key *key, fault *f) {
+    if (!key->bucket)
+        return true;
+    dedup_entry wanted = key->entry;
+    lock_take(&d->reading);
+    bool read = connect_reader(d, f) &&
+                query_each(d->reads, BUCKET, Q_ARGS(Q_INT(key->bucket)), search_bucket, &wanted, f);
+    lock_drop(&d->reading);
+    if (!read)
+        return false;
+    if (wanted.stamp >= STAMP_START)
+        key->found_ms = key->started_ms + wanted.stamp - STAMP_START;
+    key->searched_to = key->bucket + 1;
+    key->bucket = 0;
+    return true;
+}
+
+bool dedup_seen(const dedup *d, const dedup_key *key, int64_t now_ms) {
+    assert(!d->sealed || key->searched_to > d->generations.items[d->sealed - 1].key);
+    for (size_t i = d->generations.count; i-- > d->sealed;) {
         const generation *g = &d->generations.items[i];
-        uint32_t stamp = STAMP_EMPTY;
-        if (i >= d->sealed)
-            stamp = dedup_set_find(&g->set, id);
-        else if (dedup_block_has(dedup_filter_block(&g->filter, id), &bits))
-            stamp = find_sealed(d, g, *id);
+        uint32_t stamp = dedup_set_find(&g->set, &key->entry);
         if (stamp >= STAMP_START)
             return now_ms - time_of(g, stamp) < d->window_ms;
     }
-    return false;
+    return key->found_ms && now_ms - key->found_ms < d->window_ms;
 }
 
 static generation *generation_for_new_id(dedup *d, int64_t now_ms) {
@@ -319,7 +365,8 @@ static generation *generation_for_new_id(dedup *d, int64_t now_ms) {
     return g;
 }
 
-void dedup_remember(dedup *d, dedup_entry id, int64_t now_ms) {
+void dedup_remember(dedup *d, const dedup_key *key, int64_t now_ms) {
+    dedup_entry id = key->entry;
     generation *g = generation_for_new_id(d, now_ms);
     id.stamp = STAMP_START + (uint32_t)(now_ms > g->started_ms ? now_ms - g->started_ms : 0);
     put(g, &id);
@@ -342,29 +389,51 @@ bool dedup_dirty(const dedup *d, int64_t now_ms) {
     for (size_t i = d->sealed; i < d->generations.count; i++)
         if (d->generations.items[i].uncommitted.count)
             return true;
-    return d->lookup_failure.code || d->garbage || oldest_is_expired(d, now_ms) ||
-           due_for_sealing(d, now_ms);
+    return d->garbage || oldest_is_expired(d, now_ms) || due_for_sealing(d, now_ms);
 }
 
-static bool write_log(dedup *d, generation *g, fault *f) {
-    while (g->written < g->uncommitted.count) {
-        size_t left = g->uncommitted.count - g->written;
-        size_t count = left < IDS_PER_LOG_ROW ? left : IDS_PER_LOG_ROW;
-        bytes entries = {(const char *)&g->uncommitted.items[g->written],
-                         count * sizeof(dedup_entry)};
-        int64_t key = g->key + g->log_rows++;
-        if (!query_run(d->writes, LOG, Q_ARGS(Q_INT(key), Q_INT(g->started_ms), Q_BLOB(entries)),
-                       f))
-            return false;
-        g->written += count;
+static void plan_log(dedup_writes *p, generation *g) {
+    for (; g->written < g->uncommitted.count; g->written++) {
+        if (g->written % IDS_PER_LOG_ROW == 0)
+            ARRAY_PUSH(p->rows,
+                       (log_row){g->key + g->log_rows++, g->started_ms, p->entries.count, 0});
+        ARRAY_PUSH(p->entries, g->uncommitted.items[g->written]);
+        p->rows.items[p->rows.count - 1].count++;
     }
-    return true;
+}
+
+static int64_t key_from(const dedup *d, size_t index) {
+    return index < d->generations.count ? d->generations.items[index].key : d->next_key;
+}
+
+// This is the one place where a generation becomes sealed.
+void dedup_plan(dedup *d, int64_t now_ms) {
+    dedup_writes *p = &d->plan;
+    generation *full = due_for_sealing(d, now_ms);
+    if (full && full->buckets && full->buckets_written == full->buckets) {
+        free_set(full);
+        d->sealed++;
+        d->garbage = true;
+    }
+    while (oldest_is_expired(d, now_ms))
+        drop_oldest(d);
+    for (size_t i = d->sealed; i < d->generations.count; i++)
+        plan_log(p, &d->generations.items[i]);
+    full = due_for_sealing(d, now_ms);
+    if (full && !full->buckets)
+        make_filter(full, full->set.count / IDS_PER_BUCKET + 1);
+    if (full)
+        p->sealing = *full;
+    p->sweeping = d->garbage;
+    p->first_key = key_from(d, 0);
+    p->first_unsealed_key = key_from(d, d->sealed);
+    p->made_ms = now_ms;
 }
 
 static bool write_bucket(dedup *d, generation *g, size_t bucket, fault *f) {
-    d->scratch.len = 0;
-    dedup_set_collect(&g->set, bucket, g->buckets, &d->scratch);
-    bytes entries = buffer_bytes(&d->scratch), rest = entries;
+    d->plan.bucket.len = 0;
+    dedup_set_collect(&g->set, bucket, g->buckets, &d->plan.bucket);
+    bytes entries = buffer_bytes(&d->plan.bucket), rest = entries;
     for (dedup_entry e; next_entry(&rest, &e);) {
         dedup_block bits = dedup_block_of(&e);
         dedup_block_add(dedup_filter_block(&g->filter, &e), &bits);
@@ -388,54 +457,49 @@ static bool write_slice(dedup *d, generation *g, fault *f) {
 }
 
 // Sealing and sweeping each keep ahead of the new ids, however large the commits are.
-static bool seal_some(dedup *d, generation *g, size_t new_ids, fault *f) {
-    if (!g->buckets)
-        make_filter(g, g->set.count / IDS_PER_BUCKET + 1);
-    size_t goal = g->buckets_written + new_ids * 2 / IDS_PER_BUCKET;
+static bool seal_some(dedup *d, generation *g, fault *f) {
+    size_t goal = g->buckets_written + d->plan.entries.count * 2 / IDS_PER_BUCKET;
     while (g->buckets_written < g->buckets && g->buckets_written <= goal)
         if (!write_slice(d, g, f))
             return false;
     return true;
 }
 
-static int64_t key_from(const dedup *d, size_t index) {
-    return index < d->generations.count ? d->generations.items[index].key : d->next_key;
-}
-
-static bool sweep_some(dedup *d, size_t new_ids, fault *f) {
-    int64_t rows = SWEEP_ROWS + (int64_t)new_ids * 2 / IDS_PER_BUCKET;
-    d->garbage_swept = true;
+static bool sweep_some(dedup *d, fault *f) {
+    dedup_writes *p = &d->plan;
+    int64_t rows = SWEEP_ROWS + (int64_t)p->entries.count * 2 / IDS_PER_BUCKET;
+    p->swept = true;
     for (int sweep = SWEEP_SEALED; sweep <= SWEEP_LOG; sweep++) {
-        int64_t below = key_from(d, sweep == SWEEP_LOG ? d->sealed : 0);
+        int64_t below = sweep == SWEEP_LOG ? p->first_unsealed_key : p->first_key;
         if (!query_run(d->writes, sweep, Q_ARGS(Q_INT(below), Q_INT(rows)), f))
             return false;
         if (sqlite3_changes(store_db(d->store)) >= rows)
-            d->garbage_swept = false;
+            p->swept = false;
     }
     return true;
 }
 
-bool dedup_write(dedup *d, int64_t now_ms, fault *f) {
-    d->written_ms = now_ms;
-    if (d->lookup_failure.code) {
-        *f = d->lookup_failure;
-        return false;
-    }
-    while (oldest_is_expired(d, now_ms))
-        drop_oldest(d);
-    size_t new_ids = 0;
-    for (size_t i = d->sealed; i < d->generations.count; i++) {
-        new_ids += d->generations.items[i].uncommitted.count;
-        if (!write_log(d, &d->generations.items[i], f))
+bool dedup_write(dedup *d, fault *f) {
+    dedup_writes *p = &d->plan;
+    for (const log_row *row = p->rows.items; row < p->rows.items + p->rows.count; row++) {
+        bytes entries = {(const char *)&p->entries.items[row->start],
+                         row->count * sizeof(dedup_entry)};
+        if (!query_run(d->writes, LOG,
+                       Q_ARGS(Q_INT(row->key), Q_INT(row->started_ms), Q_BLOB(entries)), f))
             return false;
     }
-    generation *full = due_for_sealing(d, now_ms);
-    return (!d->garbage || sweep_some(d, new_ids, f)) && (!full || seal_some(d, full, new_ids, f));
+    return (!p->sweeping || sweep_some(d, f)) && seal_some(d, &p->sealing, f);
+}
+
+static void clear_plan(dedup_writes *p) {
+    p->rows.count = p->entries.count = p->sealing.buckets = p->sealing.buckets_written = 0;
+    p->sweeping = p->swept = false;
 }
 
 void dedup_committed(dedup *d) {
-    d->garbage = d->garbage && !d->garbage_swept;
-    d->garbage_swept = false;
+    d->garbage = d->garbage && !d->plan.swept;
+    if (d->plan.sealing.buckets)
+        d->generations.items[d->sealed].buckets_written = d->plan.sealing.buckets_written;
     for (size_t i = d->sealed; i < d->generations.count; i++) {
         generation *g = &d->generations.items[i];
         g->uncommitted.count -= g->written;
@@ -443,18 +507,13 @@ void dedup_committed(dedup *d) {
             memmove(g->uncommitted.items, g->uncommitted.items + g->written,
                     g->uncommitted.count * sizeof(dedup_entry));
         g->written = 0;
-        g->buckets_committed = g->buckets_written;
-        if (g->buckets && g->buckets_committed == g->buckets) {
-            free_set(g);
-            d->sealed++;
-            d->garbage = true;
-        }
     }
+    clear_plan(&d->plan);
 }
 
 void dedup_abandon(dedup *d) {
-    d->garbage_swept = false;
-    d->lookup_failure.code = FAULT_NONE;
+    if (d->plan.sealing.buckets)
+        d->sealing_resumes_ms = d->plan.made_ms + SEALING_PAUSE_MS;
     for (size_t i = d->sealed; i < d->generations.count; i++) {
         generation *g = &d->generations.items[i];
         while (g->uncommitted.count) {
@@ -463,8 +522,6 @@ void dedup_abandon(dedup *d) {
             dedup_set_put(&g->set, e);
         }
         g->written = 0;
-        if (g->buckets_written != g->buckets_committed)
-            d->sealing_resumes_ms = d->written_ms + SEALING_PAUSE_MS;
-        g->buckets_written = g->buckets_committed;
     }
+    clear_plan(&d->plan);
 }

@@ -1,4 +1,4 @@
-// The table through which SQL sends messages. broker/outbox.h empties it.
+// The table through which SQL sends messages. outbox/outbox.h empties it.
 #pragma once
 
 #define OUTBOX_TABLE "moonbean_outbox"

@@ -1,11 +1,13 @@
 #include "store/query.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 
 struct query_set {
     sqlite3 *db;
     const char *const *texts;
     size_t count;
+    bool under_locks;
     sqlite3_stmt *statements[];
 };
 
@@ -15,6 +17,10 @@ query_set *query_open(sqlite3 *db, const char *const *texts, size_t count) {
     set->texts = texts;
     set->count = count;
     return set;
+}
+
+void query_allow_under_locks(query_set *set) {
+    set->under_locks = true;
 }
 
 void query_close(query_set *set) {
@@ -53,6 +59,8 @@ static int bind(sqlite3_stmt *statement, int position, const query_argument *arg
 
 bool query_each(query_set *set, int index, const query_argument *arguments,
                 bool (*row)(sqlite3_stmt *, void *user), void *user, fault *f) {
+    if (!set->under_locks)
+        lock_assert_none_from(LOCK_BROKER);
     sqlite3_stmt **prepared = &set->statements[index];
     if (!*prepared && sqlite3_prepare_v3(set->db, set->texts[index], -1, SQLITE_PREPARE_PERSISTENT,
                                          prepared, NULL) != SQLITE_OK)

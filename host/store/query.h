@@ -23,6 +23,10 @@ typedef struct {
 #define Q_ARGS(...) ((const query_argument[]){__VA_ARGS__})
 
 query_set *query_open(sqlite3 *db, const char *const *texts, size_t count);
+// Statements wait for the disk, so they run under no lock from the broker's on, which builds that
+// check locks assert. This exempts a set whose pages are in memory, or at worst in an unsynced
+// file.
+void query_allow_under_locks(query_set *set);
 void query_close(query_set *set);
 // Runs a statement to its end.
 bool query_run(query_set *set, int index, const query_argument *arguments, fault *f);

@@ -1,6 +1,7 @@
 #include "store/read_gate.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/memory.h"
 
 #include <stdatomic.h>
@@ -14,7 +15,7 @@
 struct read_gate {
     atomic_bool ever_slow[KINDS];
 
-    pthread_mutex_t lock; // guards the rest
+    ranked_lock lock; // guards the rest
     pthread_cond_t opened;
     bool shut;
     int slow_reads;
@@ -23,14 +24,13 @@ struct read_gate {
 
 read_gate *read_gate_new(void) {
     read_gate *g = NEW(read_gate);
-    pthread_mutex_init(&g->lock, NULL);
+    g->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     pthread_cond_init(&g->opened, NULL);
     return g;
 }
 
 void read_gate_free(read_gate *g) {
     pthread_cond_destroy(&g->opened);
-    pthread_mutex_destroy(&g->lock);
     free(g);
 }
 
@@ -40,8 +40,8 @@ static void wait_until_open(read_gate *g) {
         if (g->slow_reads == 0 && now_ns >= g->opens_ns)
             g->shut = false;
         else
-            clock_wait_until(&g->opened, &g->lock,
-                             g->slow_reads ? now_ns + SHUT_FOR_NS : g->opens_ns);
+            lock_wait_until(&g->opened, &g->lock,
+                            g->slow_reads ? now_ns + SHUT_FOR_NS : g->opens_ns);
     }
 }
 
@@ -49,10 +49,10 @@ gated_read read_gate_enter(read_gate *g, bytes statement) {
     gated_read read = {.kind = XXH3_64bits(statement.ptr, statement.len) % KINDS};
     read.slow = g->ever_slow[read.kind];
     if (read.slow) {
-        pthread_mutex_lock(&g->lock);
+        lock_take(&g->lock);
         wait_until_open(g);
         g->slow_reads++;
-        pthread_mutex_unlock(&g->lock);
+        lock_drop(&g->lock);
     }
     read.began_ns = clock_monotonic_ns();
     return read;
@@ -61,26 +61,26 @@ gated_read read_gate_enter(read_gate *g, bytes statement) {
 void read_gate_leave(read_gate *g, const gated_read *read) {
     int64_t now_ns = clock_monotonic_ns();
     if (read->slow) {
-        pthread_mutex_lock(&g->lock);
+        lock_take(&g->lock);
         g->slow_reads--;
         g->opens_ns = now_ns + SHUT_FOR_NS;
-        pthread_mutex_unlock(&g->lock);
+        lock_drop(&g->lock);
     } else if (now_ns - read->began_ns >= SLOW_READ_NS) {
         g->ever_slow[read->kind] = true;
     }
 }
 
 void read_gate_set_shut(read_gate *g, bool shut) {
-    pthread_mutex_lock(&g->lock);
+    lock_take(&g->lock);
     g->shut = shut;
     g->opens_ns = clock_monotonic_ns() + SHUT_FOR_NS;
     pthread_cond_broadcast(&g->opened);
-    pthread_mutex_unlock(&g->lock);
+    lock_drop(&g->lock);
 }
 
 bool read_gate_has_slow_reads(read_gate *g) {
-    pthread_mutex_lock(&g->lock);
+    lock_take(&g->lock);
     bool any = g->slow_reads > 0;
-    pthread_mutex_unlock(&g->lock);
+    lock_drop(&g->lock);
     return any;
 }

@@ -4,8 +4,8 @@
 #include "base/memory.h"
 #include "message/dead_letter.h"
 #include "message/destination.h"
-#include "store/ledger.h"
 #include "store/query.h"
+#include "store/queue_tables.h"
 
 #include <inttypes.h>
 
@@ -14,15 +14,15 @@
     "its queue's record of it was damaged on disk, so it may have been handled already"
 
 static const char drop_unsound[] =
-    "DELETE FROM moonbean_runs WHERE checksum IS NOT " LEDGER_RUN_CHECKSUM
+    "DELETE FROM moonbean_runs WHERE checksum IS NOT " CLAIM_CHECKSUM
     " OR queue NOT IN (SELECT id FROM moonbean_queues);"
     "DELETE FROM moonbean_retries AS t WHERE NOT EXISTS (SELECT 1 FROM moonbean_runs"
     " WHERE queue = t.queue AND key = t.place >> 6 AND present >> (t.place & 63) & 1);"
     "DELETE FROM moonbean_charges WHERE segment NOT IN (SELECT id FROM moonbean_segments)";
 
-#define OF_ITS_RUNS(value) "(SELECT coalesce(" value ", 0) FROM moonbean_runs WHERE queue = id)"
-#define DEPTH OF_ITS_RUNS("sum(moonbean_count_bits(present))")
-#define DELAYED OF_ITS_RUNS("sum(moonbean_count_bits(present) * (due > 0))")
+#define OF_ITS_CLAIMS(value) "(SELECT coalesce(" value ", 0) FROM moonbean_runs WHERE queue = id)"
+#define DEPTH OF_ITS_CLAIMS("sum(moonbean_count_bits(present))")
+#define DELAYED OF_ITS_CLAIMS("sum(moonbean_count_bits(present) * (due > 0))")
 #define RETRYING "(SELECT count(*) FROM moonbean_retries WHERE queue = id)"
 
 static const char count_again[] =
@@ -42,11 +42,11 @@ static const char *const statements[] = {
 };
 
 typedef struct {
-    ledger *ledger;
+    queue_tables *tables;
     query_set *queries;
     draft draft;
     buffer slots, messages;
-    ledger_run run;
+    claim_row claim;
     int64_t letters;
 } recount;
 
@@ -74,8 +74,8 @@ static void make_letters(const stored_segment *row, void *user) {
         buffer_append(&r->messages, content);
         while (r->messages.len % 8)
             buffer_put(&r->messages, 0);
-        r->run.present |= UINT64_C(1) << slot;
-        r->run.oldest_ms = r->run.oldest_ms || !m ? r->run.oldest_ms : m->timestamp_ms;
+        r->claim.present |= UINT64_C(1) << slot;
+        r->claim.oldest_ms = r->claim.oldest_ms || !m ? r->claim.oldest_ms : m->timestamp_ms;
         r->letters++;
         free(letter);
     }
@@ -83,23 +83,23 @@ static void make_letters(const stored_segment *row, void *user) {
 }
 
 static bool note_place(sqlite3_stmt *row, void *user) {
-    ledger_run *run = user;
-    run->queue = sqlite3_column_int64(row, 0);
-    run->key = sqlite3_column_int64(row, 1); // in the first lane
+    claim_row *claim = user;
+    claim->queue = sqlite3_column_int64(row, 0);
+    claim->key = sqlite3_column_int64(row, 1); // in the first lane
     return true;
 }
 
-static bool claim(recount *r, int64_t segment, fault *f) {
+static bool adopt(recount *r, int64_t segment, fault *f) {
     const query_argument name[] = {Q_TEXT(BYTES(DAMAGED_QUEUE))};
     bool replaced;
-    r->run = (ledger_run){.segment = segment};
+    r->claim = (claim_row){.segment = segment};
     r->slots.len = r->messages.len = 0;
-    return ledger_read_segment(r->ledger, segment, make_letters, r, f) &&
+    return queue_tables_read_segment(r->tables, segment, make_letters, r, f) &&
            query_run(r->queries, ADD_QUEUE, name, f) &&
-           query_each(r->queries, NEXT_POSITION, name, note_place, &r->run, f) &&
-           ledger_put_run(r->ledger, &r->run, f) &&
-           ledger_shrink_segment(
-               r->ledger,
+           query_each(r->queries, NEXT_POSITION, name, note_place, &r->claim, f) &&
+           queue_tables_put_claim(r->tables, &r->claim, f) &&
+           queue_tables_shrink_segment(
+               r->tables,
                (stored_segment){segment, buffer_bytes(&r->slots), buffer_bytes(&r->messages)},
                &replaced, f);
 }
@@ -110,19 +110,17 @@ static bool claim_all(recount *r, fault *f) {
             return false;
         if (next == after)
             return true;
-        if (!claim(r, next, f))
+        if (!adopt(r, next, f))
             return false;
     }
 }
 
 bool recount_queues(store *s, bool *changed, fault *f) {
     sqlite3 *db = store_db(s);
-    recount r = {.ledger = ledger_open(s, f)};
-    if (!r.ledger)
-        return false;
+    recount r = {.tables = queue_tables_open(db)};
     r.queries = query_open(db, statements, COUNT_OF(statements));
     int64_t changes = sqlite3_total_changes64(db);
-    bool mended = ledger_add_functions(db, f) && store_begin(s, f) &&
+    bool mended = queue_tables_add_functions(db, f) && store_begin(s, f) &&
                   query_script(db, drop_unsound, f) && claim_all(&r, f) &&
                   query_script(db, count_again, f) && store_commit(s, f);
     if (!mended)
@@ -132,7 +130,7 @@ bool recount_queues(store *s, bool *changed, fault *f) {
                   r.letters);
     *changed = sqlite3_total_changes64(db) != changes;
     query_close(r.queries);
-    ledger_close(r.ledger);
+    queue_tables_close(r.tables);
     draft_free(&r.draft);
     buffer_free(&r.slots);
     buffer_free(&r.messages);

@@ -3,7 +3,7 @@
 
 #include "store/store.h"
 
-// A message that no sound run claims becomes a dead letter in DAMAGED_QUEUE, and its queue counts
+// A message that no sound claim holds becomes a dead letter in DAMAGED_QUEUE, and its queue counts
 // it as damaged. `*changed` is set if there was anything to mend. The caller holds the writer, with
 // no transaction open.
 bool recount_queues(store *s, bool *changed, fault *f);

@@ -1,6 +1,7 @@
 #include "store/rescue.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "store/file_check.h"
@@ -22,7 +23,7 @@ struct rescue {
     guard *guard;
     atomic_bool halted;
 
-    pthread_mutex_t lock; // guards this paragraph
+    ranked_lock lock; // guards this paragraph
     file_check check;
     fault cause, outcome;
 
@@ -73,7 +74,7 @@ bool rescue_look_for_copies(const char *path, fault *f) {
 
 rescue *rescue_open(guard *g, fault *f) {
     rescue *r = NEW(rescue);
-    *r = (rescue){.guard = g, .lock = PTHREAD_MUTEX_INITIALIZER, .copy_fd = -1};
+    *r = (rescue){.guard = g, .lock = RANKED_LOCK(LOCK_LEAF), .copy_fd = -1};
     if (file_check_start(&r->check, g, f))
         return r;
     rescue_close(r);
@@ -118,7 +119,7 @@ static void set_wal_aside(rescue *r) {
 }
 
 static bool look(rescue *r, file_findings *found, fault *f) {
-    pthread_mutex_lock(&r->lock);
+    lock_take(&r->lock);
     if (!file_check_run(&r->check, f) && !r->halted)
         halt(r, f);
     bool halted = r->halted;
@@ -127,7 +128,7 @@ static bool look(rescue *r, file_findings *found, fault *f) {
         fault_set(f, FAULT_SYSTEM, "%s. %s", r->cause.text, r->outcome.text);
     }
     *found = r->check.found;
-    pthread_mutex_unlock(&r->lock);
+    lock_drop(&r->lock);
     return !halted;
 }
 
@@ -202,11 +203,11 @@ static void write_copy(rescue *r, const file_findings *found) {
 }
 
 static void announce(rescue *r, const char *outcome) {
-    pthread_mutex_lock(&r->lock);
+    lock_take(&r->lock);
     if (strcmp(r->outcome.text, outcome) != 0)
         log_error("%s. %s", r->cause.text, outcome);
     fault_set(&r->outcome, FAULT_SYSTEM, "%s", outcome);
-    pthread_mutex_unlock(&r->lock);
+    lock_drop(&r->lock);
 }
 
 void rescue_save(rescue *r, checkpointer *c, bool last_chance) {

@@ -2,11 +2,11 @@
 
 #include "base/memory.h"
 #include "store/dedup.h"
-#include "store/ledger.h"
 #include "store/migration.h"
 #include "store/once.h"
 #include "store/outbox_table.h"
 #include "store/query.h"
+#include "store/queue_tables.h"
 
 #include <inttypes.h>
 
@@ -64,7 +64,7 @@ bool schema_create(sqlite3 *db, fault *f) {
         ("PRAGMA application_id = " TEXT_OF(APPLICATION_ID)),
         "CREATE TABLE moonbean_format (version INTEGER NOT NULL)",
         ("INSERT INTO moonbean_format VALUES (" TEXT_OF(FORMAT_VERSION) ")"),
-        ledger_schema,
+        queue_tables_schema,
         dedup_schema,
         once_schema,
         migration_schema,

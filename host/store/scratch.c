@@ -24,6 +24,7 @@ static const char *const statements[] = {
 struct scratch {
     buffer path;
     bool spare_disk;
+    int64_t last_owner;
     // The rest is made when the first member is added.
     sqlite3 *db;
     query_set *queries;
@@ -58,6 +59,10 @@ void scratch_close(scratch *s) {
     free(s);
 }
 
+int64_t scratch_new_owner(scratch *s) {
+    return ++s->last_owner;
+}
+
 static void set_spilling(scratch *s) {
     fault f;
     must(query_script(s->db,
@@ -82,6 +87,7 @@ static void create(scratch *s) {
          &f);
     set_spilling(s);
     s->queries = query_open(s->db, statements, COUNT_OF(statements));
+    query_allow_under_locks(s->queries);
     s->filter = memory_zeroed(sizeof *s->filter << FILTER_BITS);
 }
 

@@ -10,6 +10,8 @@ typedef struct scratch scratch;
 
 scratch *scratch_open(const char *database_path);
 void scratch_close(scratch *s);
+// A positive number that no set has had as its owner.
+int64_t scratch_new_owner(scratch *s);
 // These two return whether the set changed.
 bool scratch_add(scratch *s, int64_t owner, int64_t name, int64_t member);
 bool scratch_remove(scratch *s, int64_t owner, int64_t name, int64_t member);

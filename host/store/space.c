@@ -18,15 +18,22 @@ uint64_t space_used(const guard *g, guarded_file file) {
     return fstat(g->fds[file], &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
-// If they cannot be read there are none to count on.
-static uint64_t free_page_bytes(sqlite3 *reader) {
-    static const char *const free_bytes[] = {
-        "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"};
-    int64_t reusable = 0;
-    query_set *queries = query_open(reader, free_bytes, 1);
-    query_integer(queries, 0, NULL, &reusable, &(fault){0});
+// 0 if it cannot be read.
+static int64_t measure(sqlite3 *db, const char *query) {
+    int64_t size_bytes = 0;
+    query_set *queries = query_open(db, &query, 1);
+    query_integer(queries, 0, NULL, &size_bytes, &(fault){0});
     query_close(queries);
-    return (uint64_t)reusable;
+    return size_bytes;
+}
+
+static uint64_t free_page_bytes(sqlite3 *db) {
+    return (uint64_t)measure(
+        db, "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size");
+}
+
+int64_t space_file_bytes(sqlite3 *db) {
+    return measure(db, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
 }
 
 uint64_t space_left(const guard *g, uint64_t committed_bytes, sqlite3 *reader) {

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/restart.h"
@@ -64,7 +65,7 @@ struct store {
     _Atomic uint32_t committed_frames; // the WAL's length after the host's last commit
     bool warned_of_held_wal;           // belongs to the thread that tends
 
-    pthread_mutex_t lock; // guards this paragraph
+    ranked_lock lock; // guards this paragraph
     bool held;
     waiter *waiters;
     histogram commit_time, writer_wait;
@@ -211,7 +212,7 @@ static void save_data(store *s, bool last_chance) {
 store *store_open(const char *path, fault *f) {
     store *s = NEW(store);
     s->gate = read_gate_new();
-    pthread_mutex_init(&s->lock, NULL);
+    s->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     fault cause = {0};
     s->db = connect_to(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &cause);
     if (!s->db || !prepare_file(s, &cause) || !start_upkeep(s, &cause)) {
@@ -247,7 +248,6 @@ void store_close(store *s) {
     rescue_close(s->rescue);
     guard_close(&s->guard);
     read_gate_free(s->gate);
-    pthread_mutex_destroy(&s->lock);
     free(s);
 }
 
@@ -272,27 +272,27 @@ bool store_check_files(store *s, fault *f) {
 }
 
 void store_acquire(store *s) {
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     if (s->held) {
         int64_t since_ns = clock_monotonic_ns();
         waiter self = {.turn = PTHREAD_COND_INITIALIZER};
         DL_APPEND(s->waiters, &self);
         while (!self.granted)
-            pthread_cond_wait(&self.turn, &s->lock);
+            lock_wait(&self.turn, &s->lock);
         pthread_cond_destroy(&self.turn);
         histogram_add(&s->writer_wait, clock_monotonic_ns() - since_ns);
     } else {
         s->held = true;
         s->writer_wait.counts[0]++;
     }
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
 }
 
 static bool take_if_free(store *s, bool in_transaction) {
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     bool taken = !s->held && s->in_transaction == in_transaction;
     s->held |= taken;
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
     return taken;
 }
 
@@ -301,7 +301,7 @@ bool store_borrow(store *s) {
 }
 
 void store_release(store *s) {
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     waiter *next = s->waiters;
     if (next) {
         DL_DELETE(s->waiters, next);
@@ -310,7 +310,7 @@ void store_release(store *s) {
     } else {
         s->held = false;
     }
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
 }
 
 sqlite3 *store_db(store *s) {
@@ -407,9 +407,9 @@ bool store_commit(store *s, fault *f) {
     note_committed_size(s);
     s->in_transaction = false;
     s->ended_ns = clock_monotonic_ns();
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     histogram_add(&s->commit_time, s->ended_ns - since_ns);
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
     return true;
 }
 
@@ -483,8 +483,8 @@ void store_read_status(store *s, store_status *out) {
     out->wal_bytes = space_used(&s->guard, FILE_WAL);
     if (store_check_files(s, &out->halt))
         wal_is_held(s, &out->held_wal);
-    pthread_mutex_lock(&s->lock);
+    lock_take(&s->lock);
     out->commit_time = s->commit_time;
     out->writer_wait = s->writer_wait;
-    pthread_mutex_unlock(&s->lock);
+    lock_drop(&s->lock);
 }

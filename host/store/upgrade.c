@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "message/draft.h"
-#include "store/ledger.h"
 #include "store/query.h"
+#include "store/queue_tables.h"
 
 #include <inttypes.h>
 
@@ -50,7 +50,7 @@ static const char first_commit[] =
     "ALTER TABLE moonbean_runs ADD COLUMN checksum INTEGER;" TWIN_ONCE_KEYS
     "UPDATE moonbean_format SET version = 2";
 
-enum { VERSION, UNDER_WAY, LEFT, OLD_SEGMENTS, PUT_SEGMENT, SUM_RUNS, DELETE_OLD };
+enum { VERSION, UNDER_WAY, LEFT, OLD_SEGMENTS, PUT_SEGMENT, SUM_CLAIMS, DELETE_OLD };
 
 static const char *const statements[] = {
     [VERSION] = "SELECT version FROM main.moonbean_format",
@@ -58,8 +58,8 @@ static const char *const statements[] = {
     [LEFT] = "SELECT count(*) FROM main.moonbean_segments_1",
     [OLD_SEGMENTS] = "SELECT id, messages FROM main.moonbean_segments_1 ORDER BY id",
     [PUT_SEGMENT] = "INSERT OR FAIL INTO main.moonbean_segments VALUES (?, ?, ?)",
-    [SUM_RUNS] = ("UPDATE OR FAIL main.moonbean_runs INDEXED BY moonbean_runs_segment"
-                  " SET checksum = " LEDGER_RUN_CHECKSUM " WHERE segment > ? AND segment <= ?"),
+    [SUM_CLAIMS] = ("UPDATE OR FAIL main.moonbean_runs INDEXED BY moonbean_runs_segment"
+                    " SET checksum = " CLAIM_CHECKSUM " WHERE segment > ? AND segment <= ?"),
     [DELETE_OLD] = "DELETE FROM main.moonbean_segments_1 WHERE id <= ?",
 };
 
@@ -147,7 +147,7 @@ static bool convert_batch(upgrade *u) {
     u->batch_bytes = 0;
     return store_begin(u->store, f) &&
            query_each(u->queries, OLD_SEGMENTS, NULL, convert_segment, u, f) && !u->failed &&
-           query_run(u->queries, SUM_RUNS, Q_ARGS(Q_INT(after_id), Q_INT(u->last_id)), f) &&
+           query_run(u->queries, SUM_CLAIMS, Q_ARGS(Q_INT(after_id), Q_INT(u->last_id)), f) &&
            query_run(u->queries, DELETE_OLD, Q_ARGS(Q_INT(u->last_id)), f) &&
            store_commit(u->store, f);
 }
@@ -157,7 +157,7 @@ static bool commit_script(upgrade *u, const char *script) {
            store_commit(u->store, u->fault);
 }
 
-// A run whose segment is missing is vouched for too, so that its messages are set aside and
+// A claim whose segment is missing is vouched for too, so that its messages are set aside and
 // counted.
 static bool convert_all(upgrade *u) {
     int64_t total = 0, reported_ns = clock_monotonic_ns();
@@ -172,7 +172,7 @@ static bool convert_all(upgrade *u) {
             log_info("upgrading the database to format 2: %" PRId64 "%%", u->done * 100 / total);
         }
     } while (u->batch_bytes >= BATCH_BYTES);
-    if (!commit_script(u, "UPDATE moonbean_runs SET checksum = " LEDGER_RUN_CHECKSUM
+    if (!commit_script(u, "UPDATE moonbean_runs SET checksum = " CLAIM_CHECKSUM
                           " WHERE checksum IS NULL; DROP TABLE moonbean_segments_1"))
         return false;
     log_info("the database is upgraded to format 2");
@@ -183,7 +183,7 @@ bool upgrade_run(store *s, fault *f) {
     fault cause;
     upgrade u = {s, query_open(store_db(s), statements, COUNT_OF(statements)), .fault = &cause};
     int64_t version = 0, under_way = 0;
-    bool current = ledger_add_functions(store_db(s), &cause) &&
+    bool current = queue_tables_add_functions(store_db(s), &cause) &&
                    query_integer(u.queries, VERSION, NULL, &version, &cause) &&
                    (version != 1 || commit_script(&u, first_commit)) &&
                    query_integer(u.queries, UNDER_WAY, NULL, &under_way, &cause) &&

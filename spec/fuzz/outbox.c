@@ -2,7 +2,7 @@
 // message or a dead letter.
 #include "fuzz.h"
 
-#include "broker/outbox_row.h"
+#include "outbox/outbox_row.h"
 
 #include <stdlib.h>
 

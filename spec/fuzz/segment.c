@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "base/memory.h"
-#include "broker/segment.h"
+#include "broker/queues/segment.h"
 
 #define CUT_BYTES 512
 

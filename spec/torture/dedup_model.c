@@ -39,14 +39,16 @@ static void require(bool ok) {
 static void look_up(size_t id, bool remember) {
     size_t pair = id / 2;
     bool expected = seen_ms[id] != NEVER && now_ms - seen_ms[id] < window_ms;
-    dedup_entry entry = dedup_prepare(ids, id % 2 ? BYTES("a") : BYTES("b"),
-                                      (bytes){(const char *)&pair, sizeof pair});
+    dedup_key entry = dedup_prepare(ids, id % 2 ? BYTES("a") : BYTES("b"),
+                                    (bytes){(const char *)&pair, sizeof pair});
+    while (dedup_needs_read(ids, &entry))
+        require(dedup_read(ids, &entry, &failure));
     bool seen = dedup_seen(ids, &entry, now_ms);
     require(seen == expected ||
             fault_set(&failure, FAULT_SYSTEM, "id %zu of %zu: seen is %d", id, next_id, seen));
     if (seen || !remember)
         return;
-    dedup_remember(ids, entry, now_ms);
+    dedup_remember(ids, &entry, now_ms);
     ARRAY_PUSH(uncommitted, (change){id, seen_ms[id]});
     seen_ms[id] = now_ms;
 }
@@ -72,8 +74,9 @@ static void forget_uncommitted(void) {
 static void commit(size_t last_id, bool succeed) {
     assert(dedup_dirty(ids, now_ms) || !uncommitted.count);
     size_t written = uncommitted.count;
-    require(store_begin(file, &failure) && dedup_write(ids, now_ms, &failure));
+    dedup_plan(ids, now_ms);
     receive(below(20), last_id);
+    require(store_begin(file, &failure) && dedup_write(ids, &failure));
     if (!succeed) {
         store_rollback(file);
         dedup_abandon(ids);

@@ -44,7 +44,9 @@ end
 function queues.unsubscribe(request, args)
   reply.check(request.allows("administer"))
   local name = args.name:gsub("^/subscription/", "")
-  return { name = name, count = reply.check(broker.unsubscribe(request.broker, name)) }
+  local count = reply.check(broker.delete(request.broker, "/subscription/" .. name))
+  reply.check(broker.commit(request.broker, {}))
+  return { name = name, count = count }
 end
 
 return queues

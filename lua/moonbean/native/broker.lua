@@ -43,10 +43,12 @@
 ---@field failed number
 ---@field deadLettered number
 ---@field duplicates number
+---@field waitingForRoomIn string? the full queue that holds up one of its listeners
 ---@field damaged number found damaged on disk, and set aside
 
 ---@class moonbean.BrokerStatus
 ---@field destinations moonbean.QueueStatus[]
+---@field nextPage number? unless these are the last destinations
 ---@field databaseBytes number
 ---@field walBytes number
 ---@field walHeld string? what keeps the WAL from being emptied
@@ -118,8 +120,9 @@ function broker.commit(handle, messages, values) end
 function broker.recall(handle, key) end
 
 ---@param handle moonbean.Broker
+---@param page { after: number?, limit: number? }? only so many destinations, after a `nextPage`
 ---@return moonbean.BrokerStatus
-function broker.status(handle) end
+function broker.status(handle, page) end
 
 --- Only the status's `refusing`, which is cheap.
 ---@param handle moonbean.Broker
@@ -134,11 +137,12 @@ function broker.refusal(handle) end
 ---@return { count: number, messages: moonbean.StoredMessage[], cursor: string? }?, string?, moonbean.FaultCode?
 function broker.scan(handle, scan) end
 
---- Deletes a durable subscription that has no consumer, and returns how many messages it held.
+--- Deletes a queue, a topic or a durable subscription that has no consumer, and returns how many
+--- messages it held. That is on disk once a later `commit`, which may be empty, has succeeded.
 ---@param handle moonbean.Broker
----@param name string without its /subscription/ prefix
+---@param name string canonical
 ---@return number?, string?, moonbean.FaultCode?
-function broker.unsubscribe(handle, name) end
+function broker.delete(handle, name) end
 
 --- Moves the clocks forwards and acts on whatever falls due, for users' tests.
 ---@param handle moonbean.Broker

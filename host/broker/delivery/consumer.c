@@ -1,0 +1,230 @@
+#include "broker/delivery/consumer.h"
+
+#include "base/clock.h"
+#include "broker/delivery/cursor.h"
+#include "broker/delivery/flight.h"
+#include "broker/delivery/route.h"
+#include "broker/health.h"
+#include "broker/queues/catalog.h"
+#include "broker/queues/repeats.h"
+
+#include <inttypes.h>
+
+// How many messages one call may pass over while it has the broker locked.
+#define SEARCH_BUDGET 512
+#define TWIN_DELAY_MS 100
+#define HOLDER_SEED 1
+
+// Only a consumer that is being replaced, or one that shares, may be on a subscription already.
+static bool may_join(const queue *q, const consumer_options *o, const char *selector, fault *f) {
+    bool replacing = o->replaces && o->replaces->cursor->queue == q;
+    bool same = bytes_equal(bytes_of(q->topic), bytes_of(o->destination)) &&
+                bytes_equal(bytes_of(q->selector_text), bytes_of(selector));
+    if (q->ephemeral == o->durable)
+        return fault_set(f, FAULT_CONFLICT, "the subscription name '%s' is taken", o->subscription);
+    for (const cursor *k = outlet_cursors(q); k; k = k->sibling) {
+        for (const consumer *c = k->consumers; c; c = c->next) {
+            if (c == o->replaces)
+                continue;
+            if (!c->shared || !o->shared)
+                return fault_set(f, FAULT_CONFLICT,
+                                 "the subscription '%s' is in use by %s; both must set "
+                                 "shareSubscriptions to share it",
+                                 o->subscription, c->name);
+            if (!same && !replacing)
+                return fault_set(f, FAULT_CONFLICT,
+                                 "the subscription '%s' is in use by %s with another topic or "
+                                 "selector",
+                                 o->subscription, c->name);
+        }
+    }
+    return true;
+}
+
+static queue *find_subscription(broker *b, const consumer_options *o, const char *selector,
+                                fault *f) {
+    bool durable = o->durable && o->subscription;
+    buffer name = {0};
+    if (o->subscription)
+        buffer_printf(&name, SUBSCRIPTION_PREFIX "%s%s", durable ? "" : "~", o->subscription);
+    else
+        buffer_printf(&name, SUBSCRIPTION_PREFIX "~~%" PRId64, catalog_last_id(b) + 1);
+    queue *q = catalog_find(b, buffer_bytes(&name));
+    if (!q) {
+        q = catalog_ensure(b, buffer_bytes(&name));
+        q->ephemeral = !durable;
+    } else if (!may_join(q, o, selector, f)) {
+        q = NULL;
+    }
+    buffer_free(&name);
+    return q;
+}
+
+// Takes the compiled selector.
+static cursor *open_cursor(broker *b, const consumer_options *o, const char *text,
+                           selector *compiled, fault *f) {
+    bytes name = bytes_of(o->destination);
+    if (catalog_queue_count(b) >= QUEUES_MAX && o->remote && !catalog_find(b, name)) {
+        fault_set(f, FAULT_TOO_LARGE, "cannot subscribe: the limit is %d queues", QUEUES_MAX);
+        selector_free(compiled);
+        return NULL;
+    }
+    if (destination_kind_of(name) != DESTINATION_TOPIC) {
+        queue *q = catalog_ensure(b, name);
+        q->ephemeral = q->kind == DESTINATION_TEMPORARY;
+        return cursor_open(q, text, compiled, o->remote);
+    }
+    queue *q = find_subscription(b, o, text, f);
+    if (!q) {
+        selector_free(compiled);
+        return NULL;
+    }
+    catalog_subscribe(q, o->destination, text, compiled);
+    return cursor_open(q, NULL, NULL, o->remote);
+}
+
+int64_t consumer_holder(bytes name) {
+    return name_hash(name, HOLDER_SEED);
+}
+
+consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
+    int64_t holder = o->holder ? o->holder : consumer_holder(bytes_of(o->name));
+    const char *text =
+        o->selector && o->selector[strspn(o->selector, " \t\r\n\f")] ? o->selector : NULL;
+    selector *compiled = text ? selector_compile(bytes_of(text), f) : NULL;
+    if (text && !compiled)
+        return NULL;
+    broker_lock(b);
+    cursor *k = open_cursor(b, o, text, compiled, f);
+    consumer *c = k ? NEW(consumer) : NULL;
+    if (c) {
+        *c = (consumer){.broker = b,
+                        .cursor = k,
+                        .name = memory_text(bytes_of(o->name)),
+                        .dead_letter_queue = memory_text(bytes_of(o->dead_letter_queue)),
+                        .retry = o->retry,
+                        .holder = o->strict ? holder : 0,
+                        .shared = o->shared,
+                        .ready = o->ready,
+                        .user = o->user};
+        DL_PREPEND(k->consumers, c);
+    }
+    broker_unlock(b);
+    return c;
+}
+
+void consumer_detach(consumer *c) {
+    broker *b = c->broker;
+    broker_lock(b);
+    cursor *k = c->cursor;
+    queue *q = k->queue;
+    k->armed -= c->armed;
+    route_forget_consumer(c);
+    DL_DELETE(k->consumers, c);
+    if (!k->consumers)
+        cursor_close(k);
+    if (!outlet_cursors(q) && q->ephemeral)
+        catalog_drop(q);
+    broker_unlock(b);
+    free(c->overflows.items);
+    free(c->name);
+    free(c->dead_letter_queue);
+    free(c);
+}
+
+// Whether an earlier delivery of a lent message has been finished. It may let go of the lock.
+static bool look_up_identity(flight *fl, dedup_key *identity, bool *finished) {
+    broker *b = fl->claim->queue->broker;
+    if (!repeats_look_up(b, identity, 1, &(fault){0}) || flight_stale(fl))
+        return false;
+    *finished = repeats_seen(b, identity, false);
+    return true;
+}
+
+// Settles a lent message that must not reach the consumer, and returns whether it did.
+static bool screen_lent(flight *fl) {
+    const message *m = fl->delivery.message;
+    dedup_key *identity =
+        message_has(m, FIELD_IDENTITY) ? claim_identity(fl->claim, fl->slot) : NULL;
+    loan_source source;
+    bool finished = false;
+    if (!flight_lent(fl->claim->queue, m, &source)) {
+        flight_finish(fl, FATE_FORGET);
+    } else if (identity && !flight_claim_identity(fl, identity)) {
+        // An earlier loan's copy is still in flight, and may yet commit.
+        flight_settle(fl, &(verdict){OUTCOME_SNOOZED, .delay_ms = TWIN_DELAY_MS});
+    } else if (identity && !look_up_identity(fl, identity, &finished)) {
+        flight_settle(fl, &(verdict){.outcome = OUTCOME_RETURNED});
+    } else if (finished) {
+        flight_finish(fl, FATE_DUPLICATE);
+    } else if (source.defective) {
+        value reason = message_property(m, BYTES("deadLetterReason"));
+        flight_settle(fl,
+                      &(verdict){OUTCOME_REJECTED,
+                                 .reason = reason.type == VALUE_STRING ? reason.text : NO_BYTES});
+    } else {
+        if (!(fl->claim->noted & BIT(fl->slot)))
+            fl->delivery.count += (unsigned)source.attempts;
+        return false;
+    }
+    return true;
+}
+
+static bool blocked(consumer *c) {
+    queue *q = c->cursor->queue;
+    return health_stalled_until_ns(c->broker) || q->outlet->holdups ||
+           (c->holder && cursor_held(q, c->holder)) ||
+           (c->overflows.count && route_awaited_room(c));
+}
+
+// NULL if the message is not for a consumer after all.
+static flight *take_slot(consumer *c, claim *from, unsigned slot) {
+    if (from->segment->damaged & BIT(slot)) {
+        flight_set_aside_damaged(from);
+        return NULL;
+    }
+    flight *fl = flight_begin(from, slot, c);
+    const message *m = fl->delivery.message;
+    if (message_has(m, FIELD_SOURCE) && screen_lent(fl))
+        return NULL;
+    if (!m->expiration_ms || message_expiry_ms(m) > clock_steady_ms())
+        return fl;
+    flight_expire(fl);
+    return NULL;
+}
+
+// CURSOR_AGAIN if it has used up its budget.
+static cursor_result search(consumer *c, flight **found) {
+    bool fair = !c->holder && !c->cursor->remote;
+    for (int budget = SEARCH_BUDGET; budget > 0;) {
+        claim *from;
+        unsigned slot;
+        cursor_result result =
+            blocked(c) ? CURSOR_EMPTY : cursor_step(c->cursor, fair, &budget, &from, &slot);
+        if (result == CURSOR_EMPTY ||
+            (result == CURSOR_FOUND && (*found = take_slot(c, from, slot))))
+            return result;
+    }
+    return CURSOR_AGAIN;
+}
+
+delivery *consumer_take(consumer *c) {
+    broker *b = c->broker;
+    cursor *k = c->cursor;
+    flight *fl = NULL;
+    broker_lock(b);
+    cursor_result result = search(c, &fl);
+    k->armed -= c->armed;
+    c->armed = result == CURSOR_EMPTY;
+    k->armed += c->armed;
+    if (result == CURSOR_AGAIN)
+        c->ready(c->user);
+    if (fl && c->next) {
+        DL_DELETE(k->consumers, c);
+        DL_APPEND(k->consumers, c);
+    }
+    if (fl && !k->remote)
+        fl->delivery.alone = flight_next_is_alone(b);
+    broker_unlock(b);
+    return fl ? &fl->delivery : NULL;
+}

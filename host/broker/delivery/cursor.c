@@ -1,0 +1,317 @@
+// The scratch sets hold places by group. A cursor's own are the messages that it has parked until
+// their group is free. A queue's, under its id negated, are the retries that hold something back.
+#include "broker/delivery/cursor.h"
+
+#include "broker/agenda.h"
+#include "broker/queues/loader.h"
+#include "broker/queues/read_ahead.h"
+#include "store/scratch.h"
+
+#include <assert.h>
+
+// A cursor that is offered more than this without being read goes back and reads the lane again.
+#define OFFERS_MAX 8192
+#define DEFERRED_MAX 32768
+#define READ_COST 16
+#define CACHE_LINE_BYTES 64
+#define PREFETCH_BYTES 512
+#define READ_AHEAD_BYTES_MIN 4096
+
+cursor *cursor_open(queue *q, const char *selector_text, selector *compiled, bool remote) {
+    outlet *o = outlet_of(q);
+    for (cursor *k = o->cursors; k; k = k->sibling) {
+        if (k->remote == remote &&
+            bytes_equal(bytes_of(k->selector_text), bytes_of(selector_text))) {
+            selector_free(compiled);
+            return k;
+        }
+    }
+    cursor *k = NEW(cursor);
+    *k = (cursor){.queue = q,
+                  .id = scratch_new_owner(q->broker->scratch),
+                  .selector_text = memory_text(bytes_of(selector_text)),
+                  .selector = compiled,
+                  .remote = remote,
+                  .unread = (1U << LANE_COUNT) - 1};
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        k->next[lane] = LANE_START(lane);
+    DL_APPEND2(o->cursors, k, prev, sibling);
+    o->unmatched = (unmatched_tally){.asked = o->unmatched.asked};
+    return k;
+}
+
+static void rewind_past(cursor *k, offer_list *list) {
+    for (offer *o = list->items; o < list->items + list->count; o++) {
+        int lane = LANE_OF(o->key);
+        if (o->key < k->next[lane])
+            k->next[lane] = o->key;
+        k->unread |= 1U << lane;
+        if (o->claim)
+            claim_unpin(o->claim);
+    }
+    list->count = 0;
+}
+
+void cursor_close(cursor *k) {
+    outlet *o = k->queue->outlet;
+    assert(!k->loading);
+    rewind_past(k, &k->offers);
+    rewind_past(k, &k->deferred);
+    if (k->parked)
+        scratch_discard(k->queue->broker->scratch, k->id);
+    DL_DELETE2(o->cursors, k, prev, sibling);
+    o->unmatched = (unmatched_tally){.asked = o->unmatched.asked};
+    selector_free(k->selector);
+    free(k->selector_text);
+    free(k->offers.items);
+    free(k->deferred.items);
+    free(k);
+}
+
+void cursor_forget_queue(queue *q) {
+    assert(!outlet_cursors(q));
+    if (q->saved.retrying)
+        scratch_discard(q->broker->scratch, -q->id);
+    free(q->outlet);
+    q->outlet = NULL;
+}
+
+void cursor_wake_consumer(consumer *c) {
+    if (!c->armed)
+        return;
+    c->armed = false;
+    c->cursor->armed--;
+    c->ready(c->user);
+}
+
+static void wake(cursor *k) {
+    for (consumer *c = k->consumers; c && k->armed; c = c->next)
+        cursor_wake_consumer(c);
+}
+
+static void offer_to(cursor *k, int64_t key, uint64_t slots) {
+    if (k->offers.count >= OFFERS_MAX)
+        rewind_past(k, &k->offers);
+    if (key >= k->next[LANE_OF(key)]) {
+        k->unread |= 1U << LANE_OF(key);
+    } else {
+        size_t low = 0, high = k->offers.count;
+        while (low < high) {
+            size_t middle = (low + high) / 2;
+            if (k->offers.items[middle].key < key)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        if (low < k->offers.count && k->offers.items[low].key == key)
+            k->offers.items[low].slots |= slots;
+        else
+            ARRAY_INSERT(k->offers, low, (offer){key, slots, NULL});
+    }
+    wake(k);
+}
+
+void cursor_offer(queue *q, int64_t key, uint64_t slots) {
+    for (cursor *k = outlet_cursors(q); k && LANE_OF(key) < LANE_COUNT; k = k->sibling)
+        offer_to(k, key, slots);
+}
+
+void cursor_wake(queue *q) {
+    for (cursor *k = outlet_cursors(q); k; k = k->sibling)
+        wake(k);
+}
+
+void cursor_unpark(queue *q, int64_t group, int64_t place) {
+    for (cursor *k = outlet_cursors(q); k; k = k->sibling)
+        if (k->parked)
+            k->parked -= scratch_remove(q->broker->scratch, k->id, group, place);
+}
+
+static int64_t first_parked(const cursor *k, int64_t group) {
+    return k->parked ? scratch_first(k->queue->broker->scratch, k->id, group) : -1;
+}
+
+void cursor_advance_group(queue *q, int64_t group) {
+    for (cursor *k = outlet_cursors(q); k; k = k->sibling) {
+        int64_t place = first_parked(k, group);
+        if (place >= 0)
+            offer_to(k, KEY_OF(place), BIT(SLOT_OF(place)));
+    }
+}
+
+void cursor_hold(queue *q, int64_t group, int64_t holder, int64_t place) {
+    if (group)
+        scratch_add(q->broker->scratch, -q->id, group, place);
+    if (holder)
+        scratch_add(q->broker->scratch, -q->id, holder, place);
+}
+
+void cursor_release(queue *q, int64_t group, int64_t holder, int64_t place) {
+    if (group && scratch_remove(q->broker->scratch, -q->id, group, place))
+        cursor_advance_group(q, group);
+    if (holder && scratch_remove(q->broker->scratch, -q->id, holder, place))
+        cursor_wake(q);
+}
+
+bool cursor_held(queue *q, int64_t name) {
+    return scratch_first(q->broker->scratch, -q->id, name) >= 0;
+}
+
+// A deferred retry is parked, which keeps the rest of its group behind it.
+static bool group_blocked(const cursor *k, int64_t group, int64_t place) {
+    flight *busy;
+    HASH_FIND(by_group, k->queue->outlet->busy_groups, &group, sizeof group, busy);
+    if (busy || cursor_held(k->queue, group))
+        return true;
+    int64_t first = k->deferred.count ? first_parked(k, group) : -1;
+    return first >= 0 && first < place;
+}
+
+static void defer(cursor *k, int64_t key, unsigned slot) {
+    size_t index = k->deferred.count;
+    while (index > 0 && LANE_OF(k->deferred.items[index - 1].key) > LANE_OF(key))
+        index--;
+    if (index > 0 && k->deferred.items[index - 1].key == key)
+        k->deferred.items[index - 1].slots |= BIT(slot);
+    else
+        ARRAY_INSERT(k->deferred, index, (offer){key, BIT(slot), NULL});
+}
+
+// Whether the cursor may take the message now. One that it wants later is remembered.
+static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring) {
+    const message *m = c->segment->messages[slot];
+    if (c->segment->damaged & BIT(slot))
+        return true; // to be set aside
+    if (k->selector && !selector_matches(k->selector, m, claim_attempts(c, slot) + 1))
+        return false;
+    int64_t group = group_hash(m), place = PLACE(c->key, slot);
+    bool blocked = group && group_blocked(k, group, place);
+    if (!blocked && !(deferring && c->noted & BIT(slot)))
+        return true;
+    if (!blocked)
+        defer(k, c->key, slot);
+    if (group)
+        k->parked += scratch_add(k->queue->broker->scratch, k->id, group, place);
+    return false;
+}
+
+// Reading ahead pays only where most messages are decoded. A small segment costs more to hand over
+// than to read, and a single large message would be held twice.
+static void guide_read_ahead(cursor *k, const claim *c) {
+    const queue *q = k->queue;
+    const segment *s = c->segment;
+    if (k->decoded * 2 > k->offered && s->blob && s->size >= READ_AHEAD_BYTES_MIN &&
+        s->size <= SEGMENT_BYTES)
+        read_ahead_follow(
+            q->broker->read_ahead,
+            (claim_range){k->id, q->id, c->key + 1, q->last_stored[LANE_OF(c->key)] + 1});
+    k->offered = (unsigned)__builtin_popcountll(claim_present(c));
+    k->decoded = 0;
+}
+
+// While it reads, offers may come, but no other consumer moves the cursor.
+static bool load(cursor *k, int64_t first, int64_t end, claim **found) {
+    if (loader_find_resident(k->queue, first, end, found))
+        return true;
+    // A remote consumer reads on the network's thread, where it would keep handlers waiting.
+    k->loading = true;
+    bool read =
+        loader_find(k->queue, first, end, k->remote ? LOAD_ON_READER : LOAD_ON_WRITER, found);
+    k->loading = false;
+    wake(k);
+    return read;
+}
+
+// Makes the lane's next claim an offer.
+static bool read_on(cursor *k, int lane) {
+    int64_t first = k->next[lane];
+    claim *c;
+    if (!load(k, first, LANE_START(lane + 1), &c))
+        return false;
+    if (k->next[lane] != first) {
+        if (c)
+            claim_unpin(c); // it was rewound meanwhile
+    } else if (c) {
+        size_t index = 0;
+        while (index < k->offers.count && k->offers.items[index].key < c->key)
+            index++;
+        ARRAY_INSERT(k->offers, index, (offer){c->key, ALL_SLOTS, c});
+        k->next[lane] = c->key + 1;
+        guide_read_ahead(k, c);
+    } else {
+        k->unread &= ~(1U << lane);
+    }
+    return true;
+}
+
+// Pins the claim of the list's first offer, or removes the offer if that claim is gone.
+static bool open_offer(cursor *k, offer_list *list) {
+    int64_t key = list->items[0].key;
+    claim *c;
+    if (!load(k, key, key + 1, &c))
+        return false;
+    size_t index = 0;
+    while (index < list->count && list->items[index].key != key)
+        index++;
+    if (index < list->count && c)
+        list->items[index].claim = c;
+    else if (index < list->count)
+        ARRAY_REMOVE(*list, index);
+    else if (c)
+        claim_unpin(c);
+    return true;
+}
+
+// It was written on another core, and can cross over while the one before it is handled.
+static void prefetch(const segment *s, unsigned slot) {
+    const char *m = (const char *)s->messages[slot], *prepared = segment_prepared(s, slot);
+    __builtin_prefetch(m);
+    __builtin_prefetch(m + CACHE_LINE_BYTES);
+    const char *body = prepared ? prepared : m + CACHE_LINE_BYTES;
+    for (size_t offset = 0; offset < PREFETCH_BYTES; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch(body + offset);
+}
+
+// The list to take from. NULL where `*lane` must be read on first, or there is nothing at all.
+static offer_list *choose(cursor *k, bool deferring, int *lane) {
+    *lane = k->unread ? __builtin_ctz(k->unread) : LANE_COUNT;
+    bool offered = k->offers.count && LANE_OF(k->offers.items[0].key) <= *lane;
+    int first_lane = offered ? LANE_OF(k->offers.items[0].key) : *lane;
+    if (k->deferred.count && (first_lane == LANE_COUNT ||
+                              (!deferring && LANE_OF(k->deferred.items[0].key) <= first_lane)))
+        return &k->deferred;
+    return offered ? &k->offers : NULL;
+}
+
+cursor_result cursor_step(cursor *k, bool fair, int *budget, claim **found, unsigned *slot) {
+    if (k->loading)
+        return CURSOR_EMPTY;
+    bool deferring = fair && k->retry_went_last && k->deferred.count < DEFERRED_MAX;
+    int lane;
+    offer_list *list = choose(k, deferring, &lane);
+    if (!list || !list->items[0].claim) {
+        *budget -= READ_COST;
+        bool read = list ? open_offer(k, list) : lane < LANE_COUNT && read_on(k, lane);
+        return read ? CURSOR_AGAIN : CURSOR_EMPTY;
+    }
+    offer *first = &list->items[0];
+    claim *c = first->claim;
+    *budget -= 1;
+    first->slots &= c->slots[STATE_WAITING];
+    if (!first->slots) {
+        ARRAY_REMOVE(*list, 0);
+        claim_unpin(c);
+        return CURSOR_AGAIN;
+    }
+    if (c->storage != CLAIM_STORED && (k->remote || agenda_stores_first(c->queue->broker)))
+        return CURSOR_EMPTY; // the commit wakes its consumers
+    *found = c;
+    *slot = FIRST_SLOT(first->slots);
+    first->slots &= first->slots - 1;
+    if (first->slots)
+        prefetch(c->segment, FIRST_SLOT(first->slots));
+    if (!eligible(k, c, *slot, deferring && list == &k->offers))
+        return CURSOR_AGAIN;
+    k->retry_went_last = c->noted & BIT(*slot);
+    return CURSOR_FOUND;
+}

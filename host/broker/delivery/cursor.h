@@ -1,0 +1,36 @@
+// Cursors go through a queue in delivery order, each passing over a message once. A message that
+// becomes available behind them is offered to them again, by its place.
+#pragma once
+
+#include "broker/delivery/outlet.h"
+
+// The queue's cursor for this selector, made if need be. Takes the compiled selector.
+cursor *cursor_open(queue *q, const char *selector_text, selector *compiled, bool remote);
+void cursor_close(cursor *k);
+
+typedef enum {
+    CURSOR_FOUND,
+    CURSOR_EMPTY,
+    CURSOR_AGAIN, // it has passed over a message, or let go of the lock to read
+} cursor_result;
+
+// Takes one step towards the next message that the cursor may take, and past it if that is found.
+// `*found` stays resident until the next call. A step uses up some of the budget. With `fair`, a
+// retry that would follow a retry lets a new message go first.
+cursor_result cursor_step(cursor *k, bool fair, int *budget, claim **found, unsigned *slot);
+
+// These slots are, or may be, available: the cursors look at them, and their consumers are woken.
+void cursor_offer(queue *q, int64_t key, uint64_t slots);
+void cursor_wake(queue *q);
+void cursor_wake_consumer(consumer *c);
+// A message of the group was taken, so no cursor need remember it.
+void cursor_unpark(queue *q, int64_t group, int64_t place);
+// The group may be free: each cursor looks at the first of its messages that it has parked.
+void cursor_advance_group(queue *q, int64_t group);
+
+// The retry at this place holds back its group and its strict consumer, until it is released.
+void cursor_hold(queue *q, int64_t group, int64_t holder, int64_t place);
+void cursor_release(queue *q, int64_t group, int64_t holder, int64_t place);
+bool cursor_held(queue *q, int64_t name);
+// Frees the outlet of a queue that has no cursor and nothing in flight, and what its retries hold.
+void cursor_forget_queue(queue *q);

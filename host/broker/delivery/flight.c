@@ -1,0 +1,379 @@
+#include "broker/delivery/flight.h"
+
+#include "base/log.h"
+#include "base/utf8.h"
+#include "broker/agenda.h"
+#include "broker/delivery/cursor.h"
+#include "broker/delivery/unmatched.h"
+#include "broker/queues/catalog.h"
+#include "broker/queues/packer.h"
+#include "message/dead_letter.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#define SPARE_FLIGHTS_MAX 4096
+#define ERROR_BYTES 512
+#define JITTER 0.2
+#define DELAY_MAX_MS (INT64_C(1) << 60)
+
+typedef struct flights {
+    settlements settled;
+    uint64_t undo_count;
+    size_t careful_countdown; // takes until the one that is handled alone
+    flight *spare;
+    size_t spare_count;
+    draft draft;
+    uint64_t random;
+} flights;
+
+flights *flights_open(void) {
+    flights *all = NEW(flights);
+    all->random = (uint64_t)clock_monotonic_ns();
+    return all;
+}
+
+void flights_close(flights *all) {
+    for (flight *fl = all->spare, *next; fl; fl = next) {
+        next = fl->next;
+        free(fl);
+    }
+    free(all->settled.outputs.items);
+    draft_free(&all->draft);
+    free(all);
+}
+
+static int64_t place_of(const flight *fl) {
+    return PLACE(fl->claim->key, fl->slot);
+}
+
+static flight *new_flight(flights *all) {
+    flight *fl = all->spare;
+    if (fl) {
+        all->spare = fl->next;
+        all->spare_count--;
+    } else {
+        fl = memory_alloc(sizeof *fl);
+    }
+    return memset(fl, 0, offsetof(flight, by_group));
+}
+
+static void free_flight(flights *all, flight *fl) {
+    free(fl->error);
+    if (all->spare_count == SPARE_FLIGHTS_MAX) {
+        free(fl);
+        return;
+    }
+    fl->next = all->spare;
+    all->spare = fl;
+    all->spare_count++;
+}
+
+flight *flight_begin(claim *c, unsigned slot, consumer *by) {
+    queue *q = c->queue;
+    outlet *o = outlet_of(q);
+    flight *fl = new_flight(q->broker->flights);
+    const message *m = c->segment->messages[slot];
+    fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id};
+    // A remote consumer may keep any number of messages, for as long as it likes.
+    if (by && by->cursor->remote && c->segment->size > m->size) {
+        fl->delivery.message = fl->copy = claim_pin_copy(c, slot);
+    } else {
+        fl->delivery.prepared = segment_prepared(c->segment, slot);
+        claim_pin(c);
+    }
+    claim_move(c, BIT(slot), claim_state(c, slot), STATE_IN_FLIGHT);
+    fl->claim = c;
+    fl->slot = slot;
+    fl->consumer = by;
+    fl->group = group_hash(m);
+    fl->undo_count = q->broker->flights->undo_count;
+    o->in_flight++;
+    if (fl->group)
+        cursor_unpark(q, fl->group, place_of(fl));
+    if (by) {
+        fl->holder = by->holder;
+        fl->follows = (fl->group || fl->holder) && !by->cursor->remote;
+        fl->busy = fl->group;
+        if (fl->busy)
+            HASH_ADD(by_group, o->busy_groups, group, sizeof fl->group, fl);
+    }
+    return fl;
+}
+
+bool flight_stale(const flight *fl) {
+    return fl->claim->storage == CLAIM_VOID ||
+           (fl->follows && fl->undo_count != fl->claim->queue->broker->flights->undo_count);
+}
+
+bool flight_claim_identity(flight *fl, const dedup_key *identity) {
+    outlet *o = fl->claim->queue->outlet;
+    const uint32_t *hash = identity->entry.hash;
+    flight *other;
+    HASH_FIND(by_identity, o->active_identities, hash, sizeof identity->entry.hash, other);
+    fl->active = !other;
+    if (fl->active)
+        HASH_ADD_KEYPTR(by_identity, o->active_identities, hash, sizeof identity->entry.hash, fl);
+    return fl->active;
+}
+
+bool flight_lent(const queue *q, const message *m, loan_source *source) {
+    bytes field = message_field(m, FIELD_SOURCE);
+    if (field.len != sizeof *source || !q->outlet || !q->outlet->lender.id)
+        return false;
+    memcpy(source, field.ptr, sizeof *source);
+    return source->lender == q->outlet->lender.id;
+}
+
+// The consumer is done with it, so its group's next message may go.
+static void land(flight *fl) {
+    queue *q = fl->claim->queue;
+    q->outlet->in_flight--;
+    if (fl->delivery.decoded && fl->claim->segment->blob)
+        fl->consumer->cursor->decoded++;
+    else if (fl->delivery.decoded && !q->outlet->lender.id)
+        prepared_note_decoded(packer_gauge(q->broker));
+    fl->consumer = NULL;
+    if (fl->busy)
+        HASH_DELETE(by_group, q->outlet->busy_groups, fl);
+    if (fl->group)
+        cursor_advance_group(q, fl->group);
+}
+
+static void end(flight *fl, message_state from, message_state to) {
+    claim *c = fl->claim;
+    queue *q = c->queue;
+    if (fl->active)
+        HASH_DELETE(by_identity, q->outlet->active_identities, fl);
+    if (fl->returning && --q->outlet->holdups == 0)
+        cursor_wake(q);
+    claim_move(c, BIT(fl->slot), from, to);
+    if (to == STATE_WAITING)
+        cursor_offer(q, c->key, BIT(fl->slot));
+    if (fl->copy)
+        claim_unpin_copy(c, fl->copy);
+    else
+        claim_unpin(c);
+    free_flight(q->broker->flights, fl);
+}
+
+static void put_back(flight *fl) {
+    end(fl, claim_state(fl->claim, fl->slot), claim_resting_state(fl->claim, fl->slot));
+}
+
+void flight_finish(flight *fl, fate end) {
+    queue *q = fl->claim->queue;
+    settlements *settled = &q->broker->flights->settled;
+    land(fl);
+    claim_move(fl->claim, BIT(fl->slot), STATE_IN_FLIGHT, STATE_SETTLED);
+    fl->fate = end;
+    *(settled->first ? &settled->last->next : &settled->first) = fl;
+    settled->last = fl;
+    catalog_touch(q);
+}
+
+void flight_output(broker *b, output out) {
+    ARRAY_PUSH(b->flights->settled.outputs, out);
+    agenda_note(b);
+}
+
+void flight_take_settled(broker *b, settlements *empty) {
+    settlements taken = b->flights->settled;
+    b->flights->settled = *empty;
+    *empty = taken;
+}
+
+static void bury(flight *fl, const dead_letter *letter, fate end) {
+    queue *q = fl->claim->queue;
+    const message *m = fl->delivery.message;
+    // A retry would pass off a body that could not be read as a sound one.
+    loan_source source;
+    bool unread = end == FATE_DAMAGED ||
+                  (m->body_type == BODY_NONE && flight_lent(q, m, &source) && source.defective);
+    message *dead =
+        dead_letter_make(&q->broker->flights->draft, unread ? BYTES("") : queue_name(q), m, letter);
+    flight_output(q->broker, (output){.message = dead, .cause = fl});
+    flight_finish(fl, end);
+}
+
+void flight_expire(flight *fl) {
+    queue *q = fl->claim->queue;
+    const queue *destination =
+        q->topic ? catalog_find(q->broker, message_field(fl->delivery.message, FIELD_DESTINATION))
+                 : q;
+    if (destination && destination->expiry_queue)
+        bury(fl, &(dead_letter){destination->expiry_queue, .reason = BYTES("expired")},
+             FATE_EXPIRE);
+    else
+        flight_finish(fl, FATE_EXPIRE);
+}
+
+void flight_set_aside_damaged(claim *c) {
+    uint64_t slots = c->due_ms ? 0 : c->segment->damaged & claim_untaken(c);
+    if (!slots)
+        return;
+    queue *q = c->queue;
+    char reason[DESTINATION_SIZE + 64];
+    snprintf(reason, sizeof reason, "damaged on disk while it waited in %s", q->name);
+    log_error("%s: %d damaged message(s) in segment %" PRId64 " go to " DAMAGED_QUEUE, q->name,
+              __builtin_popcountll(slots), c->segment_id);
+    for (; slots; slots &= slots - 1)
+        bury(flight_begin(c, FIRST_SLOT(slots), NULL),
+             &(dead_letter){DAMAGED_QUEUE, .reason = bytes_of(reason)}, FATE_DAMAGED);
+}
+
+static int64_t back_off_ms(flights *all, const retry_policy *policy, unsigned attempts) {
+    all->random = all->random * UINT64_C(6364136223846793005) + 1;
+    double spread = (double)(all->random >> 11) * 0x1p-52 - 1; // from -1 to 1
+    double longest_ms = fmin((double)policy->max_delay_ms, (double)DELAY_MAX_MS);
+    double delay_ms =
+        (double)policy->delay_ms * fmin(pow(policy->multiplier, attempts - 1), 0x1p60);
+    // Jitter never brings a retry forward past redeliveryDelay, nor back past maxRedeliveryDelay.
+    delay_ms = fmin(delay_ms, longest_ms) * (1 + JITTER * spread);
+    return (int64_t)fmin(fmax(delay_ms, (double)policy->delay_ms), longest_ms);
+}
+
+static void retry(flight *fl, unsigned attempts, int64_t delay_ms, bytes error) {
+    queue *q = fl->claim->queue;
+    fl->attempts = attempts;
+    fl->returning = delay_ms <= 0;
+    // The extra millisecond makes up for the clock's rounding down.
+    if (!fl->returning)
+        fl->due_ms = clock_steady_ms() + 1 + (delay_ms < DELAY_MAX_MS ? delay_ms : DELAY_MAX_MS);
+    fl->error = memory_text(utf8_cut(error, ERROR_BYTES));
+    q->outlet->holdups += fl->returning;
+    cursor_hold(q, fl->group, fl->holder, place_of(fl));
+    flight_finish(fl, FATE_RETRY);
+    if (fl->returning)
+        agenda_hurry(q->broker);
+}
+
+outcome flight_settle(flight *fl, const verdict *v) {
+    if (v->outcome == OUTCOME_RETURNED || flight_stale(fl)) {
+        land(fl);
+        put_back(fl);
+        return OUTCOME_RETURNED;
+    }
+    const consumer *c = fl->consumer;
+    unsigned count = fl->delivery.count;
+    bytes reason = v->reason;
+    if (v->outcome == OUTCOME_ACKNOWLEDGED) {
+        flight_finish(fl, FATE_ACKNOWLEDGE);
+    } else if (v->outcome == OUTCOME_SNOOZED) {
+        retry(fl, count - 1, v->delay_ms, reason.len ? reason : BYTES("snoozed"));
+    } else if (v->outcome == OUTCOME_REJECTED || count >= c->retry.max_deliveries) {
+        bury(fl, &(dead_letter){c->dead_letter_queue, c->name, reason, v->trace}, FATE_DEAD_LETTER);
+        return OUTCOME_REJECTED;
+    } else {
+        bool at_once = v->outcome == OUTCOME_DROPPED;
+        retry(fl, count, at_once ? 0 : back_off_ms(c->broker->flights, &c->retry, count), reason);
+    }
+    return v->outcome;
+}
+
+static void commit_retry(flight *fl) {
+    claim *c = fl->claim;
+    queue *q = c->queue;
+    claim_set_note(c, fl->slot, (retry_note){fl->attempts, fl->due_ms, fl->group, fl->holder});
+    q->tally.failed += fl->attempts == fl->delivery.count;
+    catalog_set_error(q, bytes_of(fl->error));
+    if (claim_resting_state(c, fl->slot) == STATE_RETRYING)
+        agenda_due_by(q->broker, TIMER_RETRY, fl->due_ms);
+    else
+        cursor_release(q, fl->group, fl->holder, place_of(fl));
+    put_back(fl);
+}
+
+static void tell_lender(const flight *fl, const loan_source *source) {
+    const lender *l = &fl->claim->queue->outlet->lender;
+    bool refused = fl->fate == FATE_FORGET;
+    if (refused && fl->delivery.count > 1 && l->spent)
+        l->spent(l->user, source->token, fl->delivery.count - 1);
+    l->done(l->user, source->token, refused ? LOAN_REFUSED : LOAN_FINISHED);
+}
+
+static void commit_finish(flight *fl) {
+    claim *c = fl->claim;
+    queue *q = c->queue;
+    if (claim_resting_state(c, fl->slot) == STATE_RETRYING)
+        cursor_release(q, c->notes[fl->slot].group, c->notes[fl->slot].holder, place_of(fl));
+    unmatched_leave(c, fl->slot, fl->delivery.message);
+    c->noted &= ~BIT(fl->slot);
+    q->tally.acknowledged += fl->fate == FATE_ACKNOWLEDGE;
+    q->tally.dead_lettered += fl->fate == FATE_DEAD_LETTER;
+    q->tally.duplicates += fl->fate == FATE_DUPLICATE;
+    loan_source source;
+    if (flight_lent(q, fl->delivery.message, &source))
+        tell_lender(fl, &source);
+    end(fl, STATE_FINISHING, STATE_ABSENT);
+}
+
+void flight_committed(flight *fl) {
+    fl->claim->changed = true;
+    if (fl->fate == FATE_RETRY)
+        commit_retry(fl);
+    else
+        commit_finish(fl);
+}
+
+void flight_undo(flight *fl) {
+    if (fl->fate == FATE_RETRY)
+        cursor_release(fl->claim->queue, fl->group, fl->holder, place_of(fl));
+    put_back(fl);
+}
+
+void flight_note_undoing(broker *b) {
+    b->flights->undo_count++;
+}
+
+bool flight_next_is_alone(broker *b) {
+    return b->flights->careful_countdown && --b->flights->careful_countdown == 0;
+}
+
+static bool lost(const flight *fl) {
+    return fl && (fl->wrote || fl->follows);
+}
+
+static bool comes_before(const flight *earlier, const flight *fl) {
+    return fl && earlier->claim->queue == fl->claim->queue &&
+           ((fl->group && earlier->group == fl->group) ||
+            (fl->holder && earlier->holder == fl->holder));
+}
+
+static void drop_lost_outputs(settlements *settled) {
+    size_t kept = 0;
+    for (size_t i = 0; i < settled->outputs.count; i++) {
+        if (lost(settled->outputs.items[i].cause))
+            free(settled->outputs.items[i].message);
+        else
+            settled->outputs.items[kept++] = settled->outputs.items[i];
+    }
+    settled->outputs.count = kept;
+}
+
+void flight_undo_lost(broker *b, flight *culprit) {
+    flights *all = b->flights;
+    bool any_wrote = false, preceded = false;
+    for (const flight *fl = all->settled.first; fl && !any_wrote; fl = fl->next)
+        any_wrote = fl->wrote;
+    if (any_wrote) {
+        drop_lost_outputs(&all->settled);
+        // The undone work is committed as soon as it is redone, before anything can lose it again.
+        all->careful_countdown = 1;
+        all->undo_count++;
+    }
+    for (flight **link = &all->settled.first, *fl; any_wrote && (fl = *link);) {
+        if (lost(fl)) {
+            preceded |= comes_before(fl, culprit);
+            *link = fl->next;
+            flight_undo(fl);
+            all->careful_countdown++;
+        } else {
+            all->settled.last = fl;
+            link = &fl->next;
+        }
+    }
+    if (culprit && !preceded)
+        culprit->undo_count = all->undo_count;
+}

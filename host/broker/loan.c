@@ -1,0 +1,77 @@
+#include "broker/loan.h"
+
+#include "broker/delivery/cursor.h"
+#include "broker/delivery/route.h"
+#include "broker/queues/catalog.h"
+#include "broker/walk.h"
+
+#include <assert.h>
+
+struct loan {
+    broker *broker;
+    queue *queue;
+    uint64_t lender;
+};
+
+loan *loan_open(broker *b, const char *queue, void (*done)(void *user, uint64_t token, loan_result),
+                void *user) {
+    loan *l = NEW(loan);
+    l->broker = b;
+    arc4random_buf(&l->lender, sizeof l->lender);
+    l->lender |= 1;
+    broker_lock(b);
+    l->queue = catalog_ensure(b, bytes_of(queue));
+    assert(!outlet_of(l->queue)->lender.id);
+    outlet_of(l->queue)->lender = (lender){l->lender, done, NULL, user};
+    broker_unlock(b);
+    return l;
+}
+
+void loan_report_attempts(loan *l, void (*spent)(void *user, uint64_t token, unsigned attempts)) {
+    broker_lock(l->broker);
+    l->queue->outlet->lender.spent = spent;
+    broker_unlock(l->broker);
+}
+
+void loan_lend(loan *l, message **messages, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        bytes source = message_field(messages[i], FIELD_SOURCE);
+        assert(source.len == sizeof(loan_source));
+        memcpy((char *)source.ptr + offsetof(loan_source, lender), &l->lender, sizeof l->lender);
+    }
+    broker_lock(l->broker);
+    for (size_t i = 0; i < count; i++)
+        route_to(l->queue, messages[i]);
+    broker_unlock(l->broker);
+}
+
+void loan_hand_back(loan *l) {
+    // Between the steps, a consumer could take a message whose predecessor has just been let go.
+    broker_lock(l->broker);
+    l->queue->outlet->holdups++;
+    broker_unlock(l->broker);
+    walk w = {queue_name(l->queue), WALK_HAND_BACK, .limit = SIZE_MAX};
+    fault stalled; // what a failed commit leaves is found by the next call
+    while (walk_step(l->broker, &w, &stalled) && !w.finished) {
+    }
+    broker_lock(l->broker);
+    l->queue->outlet->holdups--;
+    cursor_wake(l->queue);
+    broker_unlock(l->broker);
+}
+
+size_t loan_set_aside(loan *l) {
+    broker_lock(l->broker);
+    size_t count = (size_t)l->queue->saved.retrying;
+    for (const cursor *k = outlet_cursors(l->queue); k && count; k = k->sibling)
+        count += k->parked;
+    broker_unlock(l->broker);
+    return count;
+}
+
+void loan_close(loan *l) {
+    broker_lock(l->broker);
+    l->queue->outlet->lender = (lender){0};
+    broker_unlock(l->broker);
+    free(l);
+}

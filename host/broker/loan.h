@@ -1,0 +1,24 @@
+// A loan gives the broker messages that an outside system still owns. They wait in an inbound queue
+// and are consumed, retried and dead-lettered like any others, but a restart forgets them. Each
+// one's identity is recorded in the commit that finishes it.
+#pragma once
+
+#include "broker/types.h"
+
+typedef struct loan loan;
+
+// `queue` starts with INBOUND_PREFIX. `done` is a broker callback, called once for each message.
+loan *loan_open(broker *b, const char *queue, void (*done)(void *user, uint64_t token, loan_result),
+                void *user);
+// Before the first loan_lend. `spent` is a broker callback, called just before `done` for a message
+// that is let go of after attempts have failed here.
+void loan_report_attempts(loan *l, void (*spent)(void *user, uint64_t token, unsigned attempts));
+// Takes the messages, which have FIELD_SOURCE. Those with a FIELD_IDENTITY that this queue has
+// finished within the dedup window are not delivered again.
+void loan_lend(loan *l, message **messages, size_t count);
+// Lets go of every lent message that is not in flight, with LOAN_REFUSED. Waits for a commit.
+void loan_hand_back(loan *l);
+// About how many lent messages await a retry, or wait in a group behind one.
+size_t loan_set_aside(loan *l);
+// `done` is not called after this returns, and what is still waiting is forgotten.
+void loan_close(loan *l);

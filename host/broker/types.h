@@ -1,0 +1,92 @@
+// What the broker's parts and its users pass to each other.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/fault.h"
+#include "message/message.h"
+
+typedef struct broker broker;
+typedef struct store store;
+
+// Where a message is in its queue. queues/claim.c has the table of moves between them.
+typedef enum {
+    STATE_WAITING,
+    STATE_DELAYED,
+    STATE_RETRYING,  // it waits for a retry to fall due
+    STATE_IN_FLIGHT, // somebody has taken it
+    STATE_SETTLED,   // its fate is decided, and awaits a commit
+    STATE_FINISHING, // the commit in progress removes it
+    STATE_ABSENT,
+} message_state;
+
+// Work on a body that another thread can do ahead of time, so that the consumer need not. It
+// appends its result to `out`, or nothing; `scratch` is its own between calls.
+typedef void body_preparer(bytes body, buffer *scratch, buffer *out);
+
+// A message in flight to a consumer. It and its message live until it is settled.
+typedef struct {
+    const message *message;
+    unsigned count; // which delivery this is, from 1
+    int64_t queue;  // with the message's id, names this delivery across restarts
+    bool alone;     // it may undo its neighbours' work, so call broker_commit before handling it
+    bool decoded;   // the consumer sets it if it has a use for `prepared`
+    void *prepared; // what the body_preparer made of its body, or NULL
+} delivery;
+
+typedef enum {
+    OUTCOME_ACKNOWLEDGED,
+    OUTCOME_FAILED,   // costs an attempt: retried after the back-off, or dead-lettered
+    OUTCOME_REJECTED, // dead-lettered at once
+    OUTCOME_SNOOZED,  // redelivered after `delay_ms`, costing no attempt
+    OUTCOME_RETURNED, // back in its place at once, as if it had never been taken
+    OUTCOME_DROPPED,  // its consumer vanished: costs an attempt, but there is no back-off
+} outcome;
+
+typedef struct {
+    outcome outcome;
+    bytes reason, trace; // copied
+    int64_t delay_ms;
+} verdict;
+
+typedef struct {
+    unsigned max_deliveries;
+    int64_t delay_ms, max_delay_ms;
+    double multiplier;
+} retry_policy;
+
+#define RETRY_DEFAULTS ((retry_policy){15, 1000, 600000, 2})
+
+// Only a commit can make one. Whatever answers a producer says yes only with one in hand, so no
+// empty fault, zeroed struct or forgotten branch can read as success.
+typedef struct commit_proof commit_proof;
+
+// Embed this in whatever waits for a commit. One of the two is called, once.
+typedef struct confirm {
+    void (*committed)(struct confirm *self, const commit_proof *proof);
+    // None of the work happened, and its settled deliveries will come again.
+    void (*refused)(struct confirm *self, const fault *why);
+    struct confirm *next; // the broker's
+} confirm;
+
+typedef struct {
+    bytes key, value; // an absent value deletes the key
+} keyed_value;
+
+typedef struct {
+    const char *destination;  // canonical. A topic's policy applies to its subscriptions
+    uint64_t max_depth;       // 0 for no limit
+    const char *expiry_queue; // canonical, or NULL
+} destination_policy;
+
+// The bytes of a lent message's FIELD_SOURCE.
+typedef struct {
+    uint64_t token;     // the adapter's, handed back when the message is finished
+    uint64_t attempts;  // deliveries that were used up elsewhere
+    uint64_t defective; // nonzero to dead-letter it, for the reason in its deadLetterReason
+    uint64_t lender;    // loan_lend fills this in
+} loan_source;
+
+typedef enum {
+    LOAN_FINISHED, // committed, dead-lettered or a known duplicate: acknowledge it outside
+    LOAN_REFUSED,  // the broker has let go of it: have the outside system send it again
+} loan_result;

@@ -1,0 +1,55 @@
+// A handler's transaction: SQL on the writer, sends and the end of one delivery, which commit
+// together. It is a savepoint in the group's transaction. One thread uses it at a time.
+#pragma once
+
+#include "base/memory.h"
+#include "broker/broker.h"
+#include "transaction/footprint.h"
+
+typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
+
+// What a failed statement took with it.
+typedef enum {
+    LOST_STATEMENT,
+    LOST_TRANSACTION, // the whole group's, by this transaction's own doing
+    LOST_DATABASE,    // the same, but any other work would have failed too
+} transaction_loss;
+
+// Zero-initialise, set `broker`, and reuse it for one delivery after another.
+typedef struct {
+    broker *broker;
+    delivery *delivery; // NULL for work that answers to no message
+    bool writing;       // it holds the writer
+    // Private.
+    ARRAY(message *) sends;
+    size_t send_bytes;
+    footprint footprint; // while it holds the writer
+    fault ruin;          // why a failed statement has spoilt the group's transaction, if one has
+} transaction;
+
+// Takes the writer and opens the savepoint, unless that is done. If this fails the delivery is not
+// to blame: settle it as OUTCOME_RETURNED.
+bool transaction_write(transaction *t, fault *f);
+// Call this right after each failed statement. After more than LOST_STATEMENT, run no more: settle
+// the transaction or roll it back. `why` is filled in where there is more to say than SQLite's
+// error.
+transaction_loss transaction_assess(transaction *t, statement_owner owner, fault *why);
+// Takes the message, and holds it until the transaction ends. Fails past the batch limit.
+bool transaction_send(transaction *t, message *m, fault *f);
+// Ends the transaction and its delivery, and frees the writer; the commit follows with the group's.
+// Only an acknowledgement keeps the work. Returns what became of the delivery, with the reason in
+// `f` where that differs from the verdict: FAILED for a broken deferred foreign key, a lost
+// transaction or work too large for the disk, RETURNED if earlier
+// work that it follows was undone or the disk is full, and REJECTED for a failure on the last
+// attempt.
+outcome transaction_settle(transaction *t, const verdict *v, fault *f);
+// Commits the work so far and frees the writer, returning once it is on disk. The delivery stays in
+// flight. On failure the work is undone: FAULT_INVALID for the transaction's own error, FAULT_FULL
+// if it has no delivery and a destination is full, and any other code when it is not to blame.
+bool transaction_commit(transaction *t, fault *f);
+// Undoes the work so far and frees the writer. The delivery stays in flight.
+void transaction_rollback(transaction *t);
+// Waits until the delivery's message, and the work that it must follow, is on disk. Call this,
+// without the writer, before any effect outside the database. On failure, return the delivery.
+bool transaction_await_durable(transaction *t, fault *f);
+void transaction_free(transaction *t);
