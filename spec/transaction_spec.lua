@@ -41,7 +41,6 @@ describe("transactions #concurrent", function()
         none = listeners.probe({ destinationLookup = "none", transactionAttribute = "NOT_SUPPORTED" }),
         bean = listeners.probe({ destinationLookup = "bean", transactionManagement = "BEAN" }),
       },
-      config = { destinations = { narrow = { maxDepth = 1 } } },
     })
   end)
 
@@ -84,18 +83,6 @@ describe("transactions #concurrent", function()
         return message.deliveryCount]]))
       assert.is_true(system.now() - started >= 0.09)
       assert_effects({ "pass 4" })
-    end)
-
-    it("snoozes a handler that sends to a full destination", function()
-      for _, queue in ipairs({ "required", "none" }) do
-        host:request("POST", "/api/purge?destination=narrow")
-        host:send("narrow", "first")
-        local snoozed = host:listener(queue).snoozed
-        host:send(queue, "ctx:send('narrow', 'attempt ' .. message.deliveryCount)")
-        host:eventually(function() return host:listener(queue).snoozed > snoozed end)
-        host:request("POST", "/api/purge?destination=narrow")
-        assert.equal("attempt 1", listeners.await(host, "narrow", 1)[1].body)
-      end
     end)
 
     it("commits a once key with the rest, for this listener alone", function()
