@@ -4,11 +4,15 @@
 #include "base/dynamic.h"
 #include "base/limit.h"
 #include "base/memory.h"
+#include "modules/http_slot.h"
 
 // Its type-checking macros would hide the functions from the table.
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
+#include <errno.h>
 #include <strings.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 #undef curl_easy_getinfo
 #undef curl_easy_setopt
 
@@ -20,12 +24,13 @@
 // clang-format on
 DYNAMIC_LIBRARY(curl, "libcurl.so.4", CURL_FUNCTIONS);
 
-#define SET(c, option, value) curl.curl_easy_setopt((c)->handle, CURLOPT_##option, value)
+#define SET(c, option, value) curl.curl_easy_setopt((c)->slot->handle, CURLOPT_##option, value)
 // A larger reply's memory is not kept for the next one.
 #define KEPT_BODY_BYTES ((size_t)256 << 10)
 
 struct http_client {
-    CURL *handle; // it holds the open connections
+    http_slot *slot; // from http_client_await_turn until the request ends
+    bool has_sent, connected, lacked_descriptor;
     buffer body;
     buffer head; // the reply's header lines, each ending in a newline
     bool head_ended;
@@ -43,8 +48,8 @@ http_client *http_client_open(void) {
 void http_client_close(http_client *c) {
     if (!c)
         return;
-    if (c->handle)
-        curl.curl_easy_cleanup(c->handle);
+    if (c->has_sent)
+        http_slot_close_oldest();
     buffer_free(&c->body);
     buffer_free(&c->head);
     buffer_free(&c->joined);
@@ -233,8 +238,66 @@ static void set_method_and_body(http_client *c, const http_client_request *r) {
     free(method);
 }
 
+static bool is_shortage(int error) {
+    return error == EMFILE || error == ENFILE;
+}
+
+static curl_socket_t open_socket(void *client, curlsocktype purpose, struct curl_sockaddr *to) {
+    (void)purpose;
+    http_client *c = client;
+    int fd = socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+    c->slot->sockets += fd >= 0;
+    c->lacked_descriptor |= fd < 0 && is_shortage(errno);
+    return fd;
+}
+
+static int close_socket(void *slot, curl_socket_t fd) {
+    ((http_slot *)slot)->sockets--;
+    return close(fd);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): libcurl gives the type
+static int note_connected(void *client, char *to, char *from, int to_port, int from_port) {
+    (void)to, (void)from, (void)to_port, (void)from_port;
+    http_client *c = client;
+    c->connected = true;
+    http_slot_connected(c->slot);
+    return CURL_PREREQFUNC_OK;
+}
+
+static void count_sockets(http_client *c) {
+    SET(c, OPENSOCKETFUNCTION, open_socket);
+    SET(c, OPENSOCKETDATA, c);
+    SET(c, CLOSESOCKETFUNCTION, close_socket);
+    SET(c, CLOSESOCKETDATA, c->slot);
+    SET(c, PREREQFUNCTION, note_connected);
+    SET(c, PREREQDATA, c);
+}
+
+// Listeners' own files, or the system's limits, can leave less than was counted on. libcurl then
+// blames the name, the address or the certificates.
+static bool lacked_resources(const http_client *c) {
+    if (c->connected)
+        return false;
+    if (c->lacked_descriptor || strstr(c->error, "thread failed to start"))
+        return true;
+    int probes[3];
+    bool lacking = false;
+    for (size_t i = 0; i < COUNT_OF(probes); i++)
+        lacking |= (probes[i] = eventfd(0, EFD_CLOEXEC)) < 0 && is_shortage(errno);
+    for (size_t i = 0; i < COUNT_OF(probes); i++)
+        if (probes[i] >= 0)
+            close(probes[i]);
+    return lacking;
+}
+
+static bool report_shortage(fault *f) {
+    return fault_set(f, FAULT_FULL, "the host has no descriptor or thread left for a request");
+}
+
 static CURLcode perform(http_client *c, const http_client_request *r) {
-    curl.curl_easy_reset(c->handle);
+    curl.curl_easy_reset(c->slot->handle);
+    count_sockets(c);
     char *url = memory_text(r->url);
     CURLcode code = SET(c, URL, url);
     free(url);
@@ -256,34 +319,40 @@ static CURLcode perform(http_client *c, const http_client_request *r) {
     set_method_and_body(c, r);
     struct curl_slist *lines = header_lines(r);
     SET(c, HTTPHEADER, lines);
-    code = curl.curl_easy_perform(c->handle);
+    code = curl.curl_easy_perform(c->slot->handle);
     SET(c, HTTPHEADER, NULL);
     curl.curl_slist_free_all(lines);
     return code;
 }
 
-bool http_client_send(http_client *c, const http_client_request *request, http_client_reply *reply,
-                      fault *f) {
-    if (!check_request(request, f) || !dynamic_load(&curl_library, f))
+static bool exchange(http_client *c, const http_client_request *request, http_client_reply *reply,
+                     fault *f) {
+    if (!check_request(request, f))
         return false;
-    if (!c->handle && !(c->handle = curl.curl_easy_init()))
+    c->connected = c->lacked_descriptor = false;
+    c->error[0] = '\0';
+    if (!dynamic_load(&curl_library, f))
+        return lacked_resources(c) && report_shortage(f);
+    c->slot->close_handle = curl.curl_easy_cleanup;
+    if (!c->slot->handle && !(c->slot->handle = curl.curl_easy_init()))
         return fault_set(f, FAULT_SYSTEM, "libcurl could not start");
     if (c->body.capacity > KEPT_BODY_BYTES)
         buffer_free(&c->body);
     c->body.len = c->head.len = 0;
     c->head_ended = false;
     c->overflow = NULL;
-    c->error[0] = '\0';
 
     CURLcode code = perform(c, request);
     if (c->overflow)
         return fault_set(f, FAULT_TOO_LARGE, "the reply's %s over the limit of %zu bytes",
                          c->overflow, c->overflow_limit);
+    if (code != CURLE_OK && code != CURLE_URL_MALFORMAT && lacked_resources(c))
+        return report_shortage(f);
     if (code != CURLE_OK)
         return fault_set(f, code == CURLE_URL_MALFORMAT ? FAULT_INVALID : FAULT_UNAVAILABLE, "%s",
                          c->error[0] ? c->error : curl.curl_easy_strerror(code));
     long status = 0;
-    curl.curl_easy_getinfo(c->handle, CURLINFO_RESPONSE_CODE, &status);
+    curl.curl_easy_getinfo(c->slot->handle, CURLINFO_RESPONSE_CODE, &status);
     // libcurl takes a hang-up among the headers for the end of an empty body.
     if (!c->head_ended || status < 200)
         return fault_set(f, FAULT_UNAVAILABLE, "the reply ended before its headers did");
@@ -292,4 +361,19 @@ bool http_client_send(http_client *c, const http_client_request *request, http_c
     *reply = (http_client_reply){(int)status, c->headers.items, c->headers.count,
                                  buffer_bytes(&c->body)};
     return true;
+}
+
+void http_client_await_turn(http_client *c) {
+    if (!c->slot)
+        c->slot = http_slot_take();
+}
+
+bool http_client_send(http_client *c, const http_client_request *request, http_client_reply *reply,
+                      fault *f) {
+    http_client_await_turn(c);
+    bool replied = exchange(c, request, reply, f);
+    http_slot_return(c->slot);
+    c->slot = NULL;
+    c->has_sent = true;
+    return replied;
 }

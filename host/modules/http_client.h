@@ -1,5 +1,5 @@
 // Blocking HTTP and HTTPS requests, on libcurl. Certificates are verified, redirects are not
-// followed, and a client keeps its connections open. One thread at a time uses a client.
+// followed, and connections stay open for any client to use. One thread at a time uses a client.
 #pragma once
 
 #include "base/bytes.h"
@@ -36,9 +36,12 @@ typedef struct {
 
 // Cheap: libcurl is loaded by the first request.
 http_client *http_client_open(void);
+// Waits until descriptors can be spared for a request. http_client_send must follow, and otherwise
+// does this itself.
+void http_client_await_turn(http_client *c);
 // True for a reply of any status. FAULT_INVALID is a malformed request, FAULT_TOO_LARGE a reply
-// past the limits, and FAULT_UNAVAILABLE no reply. No fault quotes the URL's credentials, path or
-// query.
+// past the limits, FAULT_UNAVAILABLE no reply, and FAULT_FULL a request that the host lacked the
+// means to send. No fault quotes the URL's credentials, path or query.
 bool http_client_send(http_client *c, const http_client_request *request, http_client_reply *reply,
                       fault *f);
 // Accepts NULL.

@@ -10,6 +10,7 @@
 // The share of the call's remaining time that a request gets by default, so that the handler can
 // still catch its failure.
 #define DEFAULT_TIMEOUT_PERCENT 90
+#define SHORTAGE_DELAY_MS 250
 
 enum { REQUEST = 2 };
 
@@ -126,9 +127,15 @@ static int http_request(lua_State *L) {
         r->http = http_client_open();
     fault f;
     http_client_reply reply;
-    watch_mark(&r->watch, WATCH_IN_HOST, 0);
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    http_client_await_turn(r->http);
+    watch_mark(&r->watch, WATCH_IN_HOST, WATCH_QUEUED);
     bool replied = http_client_send(r->http, &p.request, &reply, &f);
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
+    if (!replied && f.code == FAULT_FULL)
+        return api_end_call(
+            L, r,
+            (verdict){OUTCOME_SNOOZED, .reason = bytes_of(f.text), .delay_ms = SHORTAGE_DELAY_MS});
     if (!replied)
         return luaL_error(L, "ctx.http:request: %s", f.text);
     lua_createtable(L, 0, 3);
