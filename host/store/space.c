@@ -7,11 +7,13 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 uint64_t space_used(const guard *g, guarded_file file) {
     struct stat status;
@@ -80,4 +82,12 @@ void space_explain_wal(const guard *g, int64_t held_ns, const char *failure, fau
         "the WAL has reached %" PRIu64 " MiB, and for %" PRId64 " s it could not be emptied: %.*s",
         space_used(g, FILE_WAL) >> 20, held_ns / (1000 * NS_PER_MS), (int)cause.len, cause.ptr);
     buffer_free(&cause);
+}
+
+void space_delete_copy(const char *database) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s" COPY_SUFFIX, database);
+    unlink(path);
+    snprintf(path, sizeof path, "%s" COPY_SUFFIX "-journal", database);
+    unlink(path);
 }

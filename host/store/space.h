@@ -14,3 +14,8 @@ uint64_t space_left(const guard *g, uint64_t committed_bytes, sqlite3 *reader);
 int64_t space_file_bytes(sqlite3 *db);
 // Says what has kept the WAL from being emptied. `failure` is the last checkpoint's, or NULL.
 void space_explain_wal(const guard *g, int64_t held_ns, const char *failure, fault *why);
+
+// What the database's name gains for the copy that compacting makes.
+#define COPY_SUFFIX "-compact"
+// A host that is killed leaves that behind.
+void space_delete_copy(const char *database);

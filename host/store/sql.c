@@ -4,7 +4,9 @@
 #include "base/limit.h"
 #include "base/memory.h"
 #include "store/sql_fence.h"
+#include "store/sql_memory.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <xxhash.h>
 
@@ -13,7 +15,11 @@
 
 // Room for some thousands of ordinary statements.
 #define CACHE_BYTES (8 << 20)
-// SQL's strings are outside the instance's memoryLimit, so they get a bound of their own.
+#define READERS_CACHE_BYTES (1 << 20)
+// What the page cache, and a few sorts before they spill to files, add to a statement's memory.
+#define WORKSPACE_BYTES (32 << 20)
+#define READERS_WORKSPACE_BYTES (8 << 20)
+#define NO_MEMORY_LIMIT (INT64_MAX / 2)
 #define VALUE_BYTES (128 << 20)
 #define STEPS_BETWEEN_CHECKS 1000
 
@@ -32,12 +38,14 @@ struct sql {
     size_t cache_bytes;
     cached *last;
     int value_bytes, host_value_bytes;
-    int64_t deadline_ns;
+    bool only_reads;
+    int64_t deadline_ns, memory_limit_bytes;
     // The rest describes the statement in use.
     sqlite3_stmt *statement;
     fence_mode mode; // open except inside prepare and step, so that the host's statements pass
     const atomic_bool *stop;
     const sql_observer *observer; // of a migration
+    sql_budget budget;
     sql_error refusal;
 };
 
@@ -54,12 +62,14 @@ static int should_stop(void *user) {
     const sql *s = user;
     if (s->deadline_ns)
         return clock_monotonic_ns() > s->deadline_ns;
-    return s->mode == FENCE_HANDLER && s->stop && atomic_load(s->stop);
+    return s->mode == FENCE_HANDLER && (s->budget.exceeded || (s->stop && atomic_load(s->stop)));
 }
 
 sql *sql_attach(sqlite3 *db) {
     sql *s = NEW(sql);
     s->db = db;
+    s->only_reads = sqlite3_db_readonly(db, "main");
+    s->memory_limit_bytes = NO_MEMORY_LIMIT;
     s->host_value_bytes = sqlite3_limit(db, SQLITE_LIMIT_LENGTH, -1);
     size_t wanted = limits.body_bytes * 4 > VALUE_BYTES ? limits.body_bytes * 4 : VALUE_BYTES;
     s->value_bytes = wanted < INT_MAX ? (int)wanted : INT_MAX;
@@ -67,6 +77,14 @@ sql *sql_attach(sqlite3 *db) {
     sqlite3_set_authorizer(db, authorize, s);
     sqlite3_progress_handler(db, STEPS_BETWEEN_CHECKS, should_stop, s);
     return s;
+}
+
+sqlite3 *sql_db(sql *s) {
+    return s->db;
+}
+
+void sql_limit_memory(sql *s, size_t limit_bytes) {
+    s->memory_limit_bytes = limit_bytes < NO_MEMORY_LIMIT ? (int64_t)limit_bytes : NO_MEMORY_LIMIT;
 }
 
 static void shrink_cache(sql *s, size_t to_bytes) {
@@ -99,16 +117,29 @@ static void raise_fence(sql *s, fence_mode mode) {
     s->mode = mode;
     s->refusal.code = SQLITE_OK;
     sqlite3_limit(s->db, SQLITE_LIMIT_LENGTH, s->value_bytes);
+    if (mode == FENCE_HANDLER)
+        sql_memory_charge(&s->budget);
 }
 
 // Returns the result of the call that ran inside the fence, and explains it if it is an error.
 static int lower_fence(sql *s, int result, sql_error *error) {
+    bool too_large = s->mode == FENCE_HANDLER && s->budget.exceeded;
     s->mode = FENCE_OPEN;
+    sql_memory_charge(NULL);
     sqlite3_limit(s->db, SQLITE_LIMIT_LENGTH, s->host_value_bytes);
     if (result == SQLITE_OK || result == SQLITE_ROW || result == SQLITE_DONE)
         return result;
     if (s->refusal.code != SQLITE_OK)
         return (*error = s->refusal).code;
+    if (too_large)
+        return sql_error_set(error, SQLITE_NOMEM,
+                             "the statement needs more memory than the listener's memoryLimit of "
+                             "%" PRId64 " bytes",
+                             s->memory_limit_bytes);
+    if (result == SQLITE_FULL && s->only_reads)
+        return sql_error_set(error, result,
+                             "the statement's temporary files need more room than the database's "
+                             "disk can spare");
     if (result == SQLITE_TOOBIG)
         return sql_error_set(error, result, "a string, blob or row is longer than %d bytes",
                              s->value_bytes);
@@ -172,7 +203,7 @@ static cached *add_to_cache(sql *s, bytes text, sql_error *error) {
     c->writes = !sqlite3_stmt_readonly(c->statement);
     c->cost_bytes = sizeof *c + text.len +
                     (size_t)sqlite3_stmt_status(c->statement, SQLITE_STMTSTATUS_MEMUSED, 0);
-    shrink_cache(s, CACHE_BYTES);
+    shrink_cache(s, s->only_reads ? READERS_CACHE_BYTES : CACHE_BYTES);
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash's links
     HASH_ADD_KEYPTR(hh, s->cache, c->text, text.len, c);
     s->cache_bytes += c->cost_bytes;
@@ -182,6 +213,9 @@ static cached *add_to_cache(sql *s, bytes text, sql_error *error) {
 sqlite3_stmt *sql_start(sql *s, bytes text, const atomic_bool *stop, sql_error *error) {
     sql_finish(s);
     s->stop = stop;
+    s->budget =
+        (sql_budget){.left_bytes = s->memory_limit_bytes +
+                                   (s->only_reads ? READERS_WORKSPACE_BYTES : WORKSPACE_BYTES)};
     cached *c = s->last;
     if (!c || !bytes_equal(text, (bytes){c->text, c->hh.keylen}))
         HASH_FIND(hh, s->cache, text.ptr, text.len, c);

@@ -28,6 +28,9 @@ typedef struct {
 // The connection stays the caller's. Detach before closing it.
 sql *sql_attach(sqlite3 *db);
 void sql_detach(sql *s);
+sqlite3 *sql_db(sql *s);
+// What each later statement may allocate, beyond the caches of the connection. At first, no limit.
+void sql_limit_memory(sql *s, size_t limit_bytes);
 // The one statement in `text`, ready for binding, or NULL. One is in use at a time, until
 // sql_finish. It is interrupted once `*stop` is true; `stop` may be NULL. Outside a transaction,
 // as on a connection for peeking, a statement that writes is refused.
