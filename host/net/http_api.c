@@ -7,7 +7,9 @@
 #include "net/loop.h"
 #include "runtime/runtime.h"
 
+#include <sched.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <utlist.h>
 
 #define IDLE_NS (30000 * NS_PER_MS)
@@ -31,6 +33,7 @@ typedef struct job {
     fault failure;
     char *allow, *content_type;
     buffer body;
+    int64_t rested_at_ns; // on the thread's processor clock; 0 before the first rest
     struct job *prev, *next;
 } job;
 
@@ -43,6 +46,7 @@ typedef struct {
 static broker *host_broker;
 static void *host_pool;
 static atomic_bool stopping;
+static atomic_int long_jobs; // those that take rests
 
 static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // guards what follows
 static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
@@ -70,6 +74,36 @@ static int is_stopping(lua_State *L) {
     return 1;
 }
 
+static int write_body(lua_State *L) {
+    job *j = lua_touserdata(L, lua_upvalueindex(1));
+    for (int index = 1; index <= lua_gettop(L); index++)
+        buffer_append(&j->body, runtime_check_bytes(L, index));
+    return 0;
+}
+
+// A lower priority would not do: these threads take locks that the committing thread needs.
+static int rest(lua_State *L) {
+    job *j = lua_touserdata(L, lua_upvalueindex(1));
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    int64_t used_ns = used.tv_sec * 1000 * NS_PER_MS + used.tv_nsec + 1;
+    if (!j->rested_at_ns)
+        long_jobs++;
+    int others = long_jobs - 1;
+    if (j->rested_at_ns && others)
+        clock_sleep_ns((used_ns - j->rested_at_ns) * others);
+    else
+        sched_yield();
+    j->rested_at_ns = used_ns;
+    return 0;
+}
+
+static void set_closure(lua_State *L, const char *name, lua_CFunction function, void *upvalue) {
+    lua_pushlightuserdata(L, upvalue);
+    lua_pushcclosure(L, function, 1);
+    lua_setfield(L, -2, name);
+}
+
 // A moonbean.ApiRequest.
 static void push_request(lua_State *L, job *j) {
     http_request *r = j->request;
@@ -91,9 +125,9 @@ static void push_request(lua_State *L, job *j) {
     lua_setfield(L, -2, "broker");
     lua_pushlightuserdata(L, host_pool);
     lua_setfield(L, -2, "pool");
-    lua_pushlightuserdata(L, r);
-    lua_pushcclosure(L, allows, 1);
-    lua_setfield(L, -2, "allows");
+    set_closure(L, "allows", allows, r);
+    set_closure(L, "write", write_body, j);
+    set_closure(L, "rest", rest, j);
     lua_pushcfunction(L, is_stopping);
     lua_setfield(L, -2, "stopping");
 }
@@ -137,6 +171,7 @@ static lua_State *run(lua_State *L, job *j) {
         log_error("%.*s failed: %s", BYTES_QUOTE(j->request->path), lua_tostring(L, -1));
         fault_set(&j->failure, FAULT_SYSTEM, "the request failed; the host's log says why");
     }
+    long_jobs -= j->rested_at_ns != 0;
     loop_post(&j->answer);
     if (served && lua_gc(L, LUA_GCCOUNT, 0) <= STATE_KEPT_KIB)
         return L;
@@ -189,8 +224,10 @@ static void answer(loop_task *task) {
     else if (j->allow)
         http_refuse_method(j->request, j->allow);
     else
-        http_respond(j->request, &(http_response){HTTP_STATUS_OK, bytes_of(j->content_type),
-                                                  BYTES(PAGE_HEADERS), buffer_bytes(&j->body)});
+        http_respond_taking(j->request,
+                            &(http_response){HTTP_STATUS_OK, bytes_of(j->content_type),
+                                             BYTES(PAGE_HEADERS), buffer_bytes(&j->body)},
+                            &j->body);
     buffer_free(&j->scratch);
     buffer_free(&j->body);
     free(j->allow);

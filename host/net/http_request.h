@@ -55,6 +55,8 @@ bool http_next_parameter(bytes *query, buffer *scratch, http_pair *parameter);
 void http_on_abandon(http_request *r, void (*abandon)(http_request *r));
 // Answers the request, which is gone afterwards. The response is copied.
 void http_respond(http_request *r, const http_response *response);
+// The same, but it takes `body`, which the response points to, instead of copying it.
+void http_respond_taking(http_request *r, const http_response *response, buffer *body);
 // Answers with {"error": text, "code": code}. `headers` is as in http_response.
 void http_refuse(http_request *r, enum http_status status, const char *code, const char *text,
                  bytes headers);

@@ -44,6 +44,7 @@ typedef struct connection {
     http_parser parser;
     http_head head;
     buffer input, output;
+    buffer next_output; // a large body, which follows its head
     size_t input_used, output_sent;
     phase phase;
     bool keep_alive;
@@ -123,7 +124,8 @@ static void report_memory(connection *c) {
     size_t body_bytes = r->body.capacity + c->uncommitted;
     c->stranger.busy = c->phase == PHASE_HANDLING && !c->abandon;
     stranger_hold(&c->stranger, c->stream.tls_bytes + c->input.capacity + c->output.capacity +
-                                    http_head_bytes(&c->head, r) + body_bytes);
+                                    c->next_output.capacity + http_head_bytes(&c->head, r) +
+                                    body_bytes);
 }
 
 static void charge(connection *c) {
@@ -158,17 +160,26 @@ static void empty(buffer *b) {
     b->len = 0;
 }
 
-void http_respond(http_request *r, const http_response *response) {
+void http_respond_taking(http_request *r, const http_response *response, buffer *body) {
     connection *c = CONTAINER_OF(r, connection, request);
     buffer *out = &c->output;
     c->keep_alive = c->keep_alive && c->whole && !c->server->closed;
     bytes kept = c->parser.http_minor == 0 ? BYTES("keep-alive") : NO_BYTES;
     http_response_write_head(out, response, c->keep_alive ? kept : BYTES("close"));
-    if (r->method != HTTP_HEAD)
+    if (r->method != HTTP_HEAD && body->len > KEPT_BYTES) {
+        c->next_output = *body;
+        *body = (buffer){0};
+    } else if (r->method != HTTP_HEAD) {
         buffer_append(out, response->body);
+    }
+    buffer_free(body);
     c->phase = PHASE_ANSWERED;
     c->abandon = NULL;
     drive(c);
+}
+
+void http_respond(http_request *r, const http_response *response) {
+    http_respond_taking(r, response, &(buffer){0});
 }
 
 void http_on_abandon(http_request *r, void (*abandon)(http_request *r)) {
@@ -337,6 +348,12 @@ static void flush(connection *c) {
     } else if ((c->output_sent += (size_t)sent) == c->output.len) {
         c->output_sent = 0;
         empty(&c->output);
+        if (c->next_output.len) {
+            buffer_free(&c->output);
+            c->output = c->next_output;
+            c->next_output = (buffer){0};
+            allow_stalls(c, 1);
+        }
     } else if (sent || !event_pending(c->writable, EV_WRITE, NULL)) {
         allow_stalls(c, 1);
     }
@@ -376,6 +393,7 @@ static void destroy(connection *c) {
     buffer_free(&c->request.body);
     buffer_free(&c->input);
     buffer_free(&c->output);
+    buffer_free(&c->next_output);
     DL_DELETE(s->connections, c);
     free(c);
     port_forget(s->port);

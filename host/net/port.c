@@ -1,6 +1,7 @@
 #include "net/port.h"
 
 #include "base/decimal.h"
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "net/access.h"
@@ -16,14 +17,13 @@
 #include <poll.h>
 #include <stdio.h>
 #include <strings.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-// What the database, listeners and adapters may need, however many peers connect.
-#define RESERVED_DESCRIPTORS 256
-// STOMP, NNG, HTTP and webhooks, each of which gets an equal share of the rest.
+// STOMP, NNG, HTTP and webhooks, each of which may have an equal part of the shared descriptors.
 #define PORT_KINDS 4
+// A port has this many connections even while other ports and handlers' calls have all the rest.
+#define ASSURED_CONNECTIONS 8
 #define BACK_OFF_MS 100
 
 struct port {
@@ -154,11 +154,13 @@ static bool admit(port_address *address, bool anonymous, fault *f) {
 
 // `wanted`, or less if descriptors would run out first.
 static size_t connection_cap(size_t wanted) {
-    struct rlimit limit;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    size_t half = limit.rlim_cur / 2;
-    size_t spare = half > RESERVED_DESCRIPTORS ? limit.rlim_cur - RESERVED_DESCRIPTORS : half;
-    return wanted < spare / PORT_KINDS ? wanted : spare / PORT_KINDS;
+    size_t part = descriptors_shared() / PORT_KINDS;
+    return wanted < part ? wanted : part;
+}
+
+static bool has_room(const port *p) {
+    return p->connections < p->cap &&
+           (p->connections < ASSURED_CONNECTIONS || descriptors_spare() > 0);
 }
 
 static bool has_backlog(const port *p) {
@@ -170,7 +172,7 @@ static void resume(evutil_socket_t fd, short what, void *argument) {
     port *p = argument;
     if (!p->listener)
         return;
-    if (p->connections < p->cap)
+    if (has_room(p))
         evconnlistener_enable(p->listener);
     else if (!has_backlog(p) || !stranger_evict_from(p))
         loop_arm(p->retry, BACK_OFF_MS);
@@ -187,8 +189,10 @@ static void accepted(struct evconnlistener *listener, evutil_socket_t socket, st
                      int peer_len, void *argument) {
     (void)peer, (void)peer_len;
     port *p = argument;
-    if (++p->connections == p->cap) {
+    descriptors_count_connections(1);
+    if (++p->connections == p->cap)
         log_warn("%s has reached its limit of %zu connections, so more must wait", p->url, p->cap);
+    if (!has_room(p)) {
         evconnlistener_disable(listener);
         loop_arm(p->retry, 0);
     }
@@ -288,7 +292,10 @@ bool port_uses_ipc(const port *p) {
 }
 
 void port_forget(port *p) {
-    if (p->connections-- == p->cap)
+    bool was_full = !has_room(p);
+    descriptors_count_connections(-1);
+    p->connections--;
+    if (was_full)
         resume(-1, 0, p);
 }
 

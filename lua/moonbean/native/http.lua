@@ -19,8 +19,10 @@
 ---@field pool moonbean.Pool
 ---@field allows fun(action: "consume"|"administer", destination: string?): true?, string?, moonbean.FaultCode?
 ---@field stopping fun(): boolean
+---@field write fun(...: string) adds to the body of the answer
+---@field rest fun() comes between the steps of long work, so that together such requests use one core
 
---- What it returns: a type and a body, an error and its code, or the methods that a 405 allows.
+--- What it returns: a type and the rest of the body, an error and its code, or the methods that a 405 allows.
 ---@class moonbean.ApiResponse
 ---@field type string?
 ---@field body string?
