@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/fault.h"
-#include "message/frame.h"
+#include "frame/frame.h"
 
 typedef struct adapter_link adapter_link;
 

@@ -3,7 +3,7 @@
 
 #include "adapters/inbound.h"
 #include "message/destination.h"
-#include "net/stomp_client.h"
+#include "protocols/stomp/stomp_client.h"
 
 typedef struct stomp_dialect stomp_dialect;
 

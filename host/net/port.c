@@ -1,10 +1,10 @@
 #include "net/port.h"
 
+#include "access/access.h"
 #include "base/decimal.h"
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "net/access.h"
 #include "net/loop.h"
 #include "net/stranger.h"
 #include "net/tls.h"

@@ -1,6 +1,6 @@
 // Seeded properties of the frame codec. Usage: frame-properties round-trip|damage|trickle SEED
 #include "base/limit.h"
-#include "message/frame.h"
+#include "frame/frame.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 // again.
 #include "fuzz.h"
 
-#include "message/frame.h"
+#include "frame/frame.h"
 
 static void send_again(const message *m) {
     static draft d;

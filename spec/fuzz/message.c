@@ -1,7 +1,7 @@
 // A stored message that passes message_valid must be safe to read and to write as a frame.
 #include "fuzz.h"
 
-#include "message/frame.h"
+#include "frame/frame.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     message *m = memory_alloc(size);

@@ -1,0 +1,121 @@
+// Writing frames.
+#include "frame/frame.h"
+
+#include "base/decimal.h"
+
+#define NAME(literal)                                                                              \
+    { literal, sizeof(literal) - 1 }
+
+static const bytes field_names[] = {
+    [FIELD_DESTINATION] = NAME("destination"),
+    [FIELD_CONTENT_TYPE] = NAME("content-type"),
+    [FIELD_CORRELATION_ID] = NAME("correlation-id"),
+    [FIELD_REPLY_TO] = NAME("reply-to"),
+    [FIELD_TYPE] = NAME("type"),
+    [FIELD_GROUP_ID] = NAME("JMSXGroupID"),
+    [FIELD_DEDUP_ID] = NAME("dedup-id"),
+};
+
+// As headers, properties with these names would steer the frame's reader.
+static const bytes reserved_names[] = {
+    NAME("destination"),       NAME("content-length"), NAME("receipt"), NAME("transaction"),
+    NAME("message-id"),        NAME("subscription"),   NAME("ack"),     NAME("redelivered"),
+    NAME("persistent"),        NAME("priority"),       NAME("expires"), NAME("reply-to"),
+    NAME("JMSXDeliveryCount"),
+};
+
+frame_writer frame_begin(buffer *out, frame_version version, bytes command) {
+    buffer_append(out, command);
+    buffer_put(out, '\n');
+    return (frame_writer){out, frame_escapes(version, command) ? version : STOMP_1_0};
+}
+
+static char *write_text(char *out, bytes text, frame_version version, bool is_name) {
+    static const char escapes[256] = {
+        ['\0'] = ' ', ['\n'] = 'n', ['\r'] = 'r', [':'] = 'c', ['\\'] = '\\'};
+    for (size_t i = 0; i < text.len; i++) {
+        char byte = text.ptr[i], escape = escapes[(unsigned char)byte];
+        if (!escape || (version == STOMP_1_0 && (byte == '\\' || (byte == ':' && !is_name)))) {
+            *out++ = byte;
+        } else if (version == STOMP_1_0 || !byte || (version == STOMP_1_1 && byte == '\r')) {
+            *out++ = ' ';
+        } else {
+            *out++ = '\\';
+            *out++ = escape;
+        }
+    }
+    return out;
+}
+
+void frame_put(frame_writer w, bytes name, bytes text) {
+    if (!text.ptr || name.len == 0)
+        return;
+    char *out = buffer_extend(w.out, 2 * (name.len + text.len + 1));
+    out = write_text(out, name, w.version, true);
+    *out++ = ':';
+    out = write_text(out, text, w.version, false);
+    *out++ = '\n';
+    w.out->len = (size_t)(out - w.out->ptr);
+}
+
+void frame_put_number(frame_writer w, bytes name, uint64_t number) {
+    char scratch[DECIMAL_SIZE];
+    frame_put(w, name, decimal_write_digits(number, scratch));
+}
+
+static bool is_taken(const message *m, bytes name) {
+    for (size_t i = 0; i < COUNT_OF(reserved_names); i++)
+        if (bytes_equal(name, reserved_names[i]))
+            return true;
+    for (field id = 0; id < COUNT_OF(field_names); id++)
+        if (message_has(m, id) && bytes_equal(name, field_names[id]))
+            return true;
+    return false;
+}
+
+void frame_put_message(frame_writer w, const message *m, unsigned omitted) {
+    for (field id = 0; id < COUNT_OF(field_names); id++)
+        if (message_has(m, id) && !(omitted >> id & 1))
+            frame_put(w, field_names[id], message_field(m, id));
+    frame_put(w, BYTES("persistent"), m->persistent ? BYTES("true") : BYTES("false"));
+    frame_put_number(w, BYTES("priority"), m->priority);
+    if (m->expiration_ms)
+        frame_put_number(w, BYTES("expires"), (uint64_t)m->expiration_ms);
+    bytes name;
+    value v;
+    char scratch[VALUE_TEXT_SIZE];
+    for (size_t cursor = 0; message_next_property(m, &cursor, &name, &v);)
+        if (!is_taken(m, name))
+            frame_put(w, name, value_text(v, scratch));
+}
+
+void frame_end(frame_writer w) {
+    buffer_append(w.out, BYTES("\n\0"));
+}
+
+void frame_end_with(frame_writer w, bytes body) {
+    frame_put_number(w, BYTES("content-length"), body.len);
+    buffer_put(w.out, '\n');
+    buffer_append(w.out, body);
+    buffer_put(w.out, '\0');
+}
+
+void frame_write_receipt(buffer *out, frame_version version, bytes receipt) {
+    frame_writer w = {out, version};
+    buffer_append(out, BYTES("RECEIPT\n"));
+    frame_put(w, BYTES("receipt-id"), receipt);
+    frame_end(w);
+}
+
+void frame_end_error(frame_writer w, const fault *f) {
+    frame_put(w, BYTES("code"), bytes_of(fault_name(f->code)));
+    frame_put(w, BYTES("message"), bytes_of(f->text));
+    frame_put(w, BYTES("content-type"), BYTES("text/plain"));
+    frame_end_with(w, bytes_of(f->text));
+}
+
+void frame_write_error(buffer *out, frame_version version, bytes receipt, const fault *f) {
+    frame_writer w = frame_begin(out, version, BYTES("ERROR"));
+    frame_put(w, BYTES("receipt-id"), receipt);
+    frame_end_error(w, f);
+}
