@@ -181,7 +181,7 @@ static bool prepare_file(store *s, fault *f) {
 
 static bool start_upkeep(store *s, fault *f) {
     s->file = vfs_file_of(s->db);
-    s->pin = (wal_pin){.guard = &s->guard, .lock = PTHREAD_MUTEX_INITIALIZER};
+    s->pin = (wal_pin){.guard = &s->guard, .lock = RANKED_LOCK(LOCK_LEAF)};
     vfs_set_pin(s->file, &s->pin);
     if (!sync_what_was_left(s, f))
         return false;

@@ -40,16 +40,16 @@ static void take(wal_pin *p) {
 void wal_pin_take(wal_pin *p) {
     if (p->held)
         return;
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     p->wanted = true;
     take(p);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
 }
 
 void wal_pin_drop(wal_pin *p) {
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     drop(p);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
 }
 
 // Whether one other program has the locks of a checkpoint that has copied all and waits to restart.
@@ -63,7 +63,7 @@ static bool restart_waits(const wal_pin *p, uint32_t frames) {
 
 static void yield_to_restart(wal_pin *p, uint32_t frames) {
     clock_sleep_ns(WAITING_NS);
-    pthread_mutex_lock(&p->lock);
+    lock_take(&p->lock);
     for (int waited_ms = 0; waited_ms < YIELD_MS && restart_waits(p, frames); waited_ms++) {
         drop(p);
         clock_sleep_ns(NS_PER_MS);
@@ -71,7 +71,7 @@ static void yield_to_restart(wal_pin *p, uint32_t frames) {
     // A checkpoint that truncates has the lock until it has done so.
     for (int waited_ms = 0; waited_ms < YIELD_MS && (take(p), !p->held); waited_ms++)
         clock_sleep_ns(NS_PER_MS);
-    pthread_mutex_unlock(&p->lock);
+    lock_drop(&p->lock);
 }
 
 void wal_pin_tend(wal_pin *p) {

@@ -3,15 +3,15 @@
 // pass it, and a commit that meets it appends instead. Any thread may call these.
 #pragma once
 
+#include "base/lock.h"
 #include "store/guard.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 // Set `guard` and `lock`, and zero the rest.
 typedef struct {
     const guard *guard;
-    pthread_mutex_t lock; // for changing `held`
+    ranked_lock lock; // for changing `held`
     atomic_bool wanted, held;
 } wal_pin;
 
