@@ -110,7 +110,7 @@ describe("message:json() in bulk #concurrent", function()
     await_agreement(host, COUNT)
     assert.equal(0, host:value(
       ("SELECT count(*) FROM seen WHERE number != (n - 1 + %d) %% %d + 1"):format(COUNT / 2, COUNT)))
-    assert.equal(uv.available_parallelism() > 1, has_thread(host, "scout"))
+    assert.equal(uv.available_parallelism() > 1, has_thread(host, "read-ahead"))
   end)
 
   it("delivers nothing that is purged after it has been read ahead", function()

@@ -53,7 +53,8 @@ describe("a read that fails while a backlog drains", function()
       host:send_all(messages)
       host:restart() -- empties the cache
       disk.plan(host, "read", math.random(100, 1000))
-      host:json({ "resume", "a" })
+      -- The read may strike the commit that records this, which is then stored later.
+      host:command({ "resume", "a" })
       host:eventually(function() return host:depth("q") == 0 end)
       assert.matches("faulty disk: read", host.process:stderr())
     end
