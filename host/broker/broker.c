@@ -12,6 +12,7 @@
 #include "store/reader.h"
 #include "store/repair.h"
 #include "store/scratch.h"
+#include "store/spill_vfs.h"
 
 static broker *broker_new(const broker_options *options) {
     broker *b = NEW(broker);
@@ -31,6 +32,7 @@ static bool load(broker *b, const broker_options *options, fault *f) {
     int64_t last_segment_id;
     if (!repair_prepare(b->store, &beyond_repair, f))
         return false;
+    spill_vfs_set_reserve(options->disk_reserve_bytes);
     b->health = health_open(options->disk_reserve_bytes, beyond_repair);
     b->tables = queue_tables_open(store_db(b->store));
     b->scratch = scratch_open(store_path(b->store));
@@ -120,10 +122,12 @@ bool broker_delete(broker *b, bytes name, int64_t *discarded, fault *f) {
     broker_lock(b);
     queue *q = catalog_find(b, name);
     bool deleted = may_delete(q, name, f);
-    if (deleted) {
+    if (deleted && discarded)
         *discarded = queue_depth(q);
+    else if (deleted && queue_depth(q))
+        deleted = fault_set(f, FAULT_CONFLICT, "%s holds messages", q->name);
+    if (deleted)
         catalog_drop(q);
-    }
     broker_unlock(b);
     return deleted;
 }

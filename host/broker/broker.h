@@ -21,7 +21,7 @@ void broker_close(broker *b);
 store *broker_store(broker *b);
 // Deletes a queue, a topic or a durable subscription that has no consumer, with its messages.
 // `name` is canonical. It does not wait: the deletion is on disk once a later submission is
-// confirmed.
+// confirmed. With no `discarded` to fill in, one that holds messages is refused.
 bool broker_delete(broker *b, bytes name, int64_t *discarded, fault *f);
 // Replaces the declared destinations.
 void broker_declare(broker *b, const destination_policy *policies, size_t count);

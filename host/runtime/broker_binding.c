@@ -356,9 +356,9 @@ static int walk_queue(lua_State *L) {
 
 static int delete_destination(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
-    int64_t discarded;
+    int64_t discarded = 0;
     fault f;
-    if (!broker_delete(b, runtime_check_bytes(L, 2), &discarded, &f))
+    if (!broker_delete(b, runtime_check_bytes(L, 2), lua_toboolean(L, 3) ? NULL : &discarded, &f))
         return runtime_push_fault(L, &f);
     lua_pushnumber(L, (double)discarded);
     return 1;

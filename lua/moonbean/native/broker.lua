@@ -141,8 +141,9 @@ function broker.scan(handle, scan) end
 --- messages it held. That is on disk once a later `commit`, which may be empty, has succeeded.
 ---@param handle moonbean.Broker
 ---@param name string canonical
+---@param onlyIfEmpty boolean?
 ---@return number?, string?, moonbean.FaultCode?
-function broker.delete(handle, name) end
+function broker.delete(handle, name, onlyIfEmpty) end
 
 --- Moves the clocks forwards and acts on whatever falls due, for users' tests.
 ---@param handle moonbean.Broker
