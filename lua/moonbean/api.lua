@@ -3,6 +3,7 @@ local arguments = require("moonbean.api.arguments")
 local control = require("moonbean.native.control")
 local database = require("moonbean.native.database")
 local dead_letters = require("moonbean.api.dead_letters")
+local deletion = require("moonbean.api.deletion")
 local embedded = require("moonbean.native.embedded")
 local http = require("moonbean.native.http")
 local json = require("moonbean.json")
@@ -14,7 +15,7 @@ local status = require("moonbean.api.status")
 local api = {}
 
 ---@class moonbean.Route
----@field run fun(request: moonbean.ApiRequest, args: table): table
+---@field run fun(request: moonbean.ApiRequest, args: table): table? nothing, if it has written its answer
 ---@field takes string[]? the names of its arguments
 ---@field needs string? the one that is required
 ---@field reads boolean? it changes nothing, so GET is allowed
@@ -69,7 +70,7 @@ end
 
 local function report(request)
   reply.check(request.allows("administer"))
-  return status.collect(request)
+  status.write(request)
 end
 
 local SELECTION = { "queue", "selector", "ids", "all", "limit", "dryRun" }
@@ -102,6 +103,7 @@ local ROUTES = {
   ["/api/forget"] = { run = forget, takes = { "listener" }, needs = "listener" },
   ["/api/reload"] = { run = reload },
   ["/api/unsubscribe"] = { run = queues.unsubscribe, takes = { "name" }, needs = "name" },
+  ["/api/delete"] = { run = deletion.run, takes = { "destinations", "unused", "purge", "dryRun" } },
   ["/api/backup"] = { run = backup, takes = { "path" }, needs = "path" },
 }
 
@@ -127,10 +129,12 @@ local function answer(request)
   if route then
     check_method(request, route.reads and "GET, HEAD, POST" or "POST")
     local result = route.run(request, arguments.read(request, route.takes or {}, route.needs))
-    return { type = "application/json", body = json.encode(result, { lossy = true }) .. "\n" }
+    if result then request.write(json.encode(result, { lossy = true }), "\n") end
+    return { type = "application/json" }
   elseif request.path == "/metrics" then
     check_method(request, "GET, HEAD")
-    return { type = metrics.CONTENT_TYPE, body = metrics.render(status.collect(request)) }
+    metrics.write(request)
+    return { type = metrics.CONTENT_TYPE }
   end
   local path = request.path == "/" and "/index.html" or request.path
   local content = embedded.read("console" .. path)

@@ -3,6 +3,7 @@ local adapters = require("moonbean.adapters")
 local broker = require("moonbean.native.broker")
 local config = require("moonbean.config")
 local control = require("moonbean.native.control")
+local dead_letter_queues = require("moonbean.dead_letter_queues")
 local deploy = require("moonbean.deploy")
 local events = require("moonbean.native.events")
 local failure = require("moonbean.failure")
@@ -90,7 +91,7 @@ end
 function Host:deploy(found)
   broker.declare(self.broker, self.config.destinations)
   local results, warnings = self.deployer:stage(found, self.config)
-  local load_errors, dead_letter_queues, names = {}, {}, {}
+  local load_errors, names = {}, {}
   for _, result in ipairs(results) do
     self:log_result(result)
     if result.error then
@@ -99,10 +100,10 @@ function Host:deploy(found)
   end
   local listeners = self.deployer:listeners()
   for _, each in ipairs(listeners) do
-    dead_letter_queues[#dead_letter_queues + 1] = each.deployment.deadLetterQueue
     names[each.identity] = each.name
   end
-  self:publish({ loadErrors = load_errors, deadLetterQueues = dead_letter_queues, listenerNames = names })
+  local letter_queues = dead_letter_queues.update(self.broker, listeners, self.config)
+  self:publish({ loadErrors = load_errors, deadLetterQueues = letter_queues, listenerNames = names })
   self:warn(tables.joined(found.warnings, listener.review(listeners, self.config, self:failed()), warnings))
   return results
 end

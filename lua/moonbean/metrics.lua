@@ -1,5 +1,6 @@
 -- The host's status in Prometheus' text format.
 local json = require("moonbean.json")
+local status = require("moonbean.api.status")
 
 local metrics = { CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8" }
 
@@ -15,6 +16,8 @@ local metrics = { CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8" }
 local function state_is(wanted)
   return function(subject) return subject.state == wanted end
 end
+
+local SUBJECTS_PER_STEP = 2048
 
 -- The outcomes whose label is not spelled as their field.
 local OUTCOME_LABELS = { deadLettered = "dead_lettered", duplicates = "duplicate" }
@@ -83,79 +86,112 @@ local function label(name, value)
   return name .. '="' .. text:gsub('[\\"\n]', ESCAPES) .. '"'
 end
 
-local function sample(lines, name, labels, extra, value)
-  if value == nil then return end
-  if type(value) == "boolean" then value = value and 1 or 0 end
-  local all = labels and extra and labels .. "," .. extra or labels or extra
-  lines[#lines + 1] = (all and name .. "{" .. all .. "}" or name) .. (" %.16g\n"):format(value)
+--- One metric's values, for each subject in turn. The text groups samples by metric, and numbers
+--- take far less room than the subjects or the text would.
+---@class moonbean.MetricColumn
+---@field metric moonbean.Metric
+---@field from string|fun(subject: any): any
+---@field outcome string? a label
+---@field values (number|moonbean.Histogram|false)[]
+
+---@class moonbean.MetricFamily
+---@field prefix string
+---@field columns moonbean.MetricColumn[]
+---@field labels string[] each subject's
+local Family = {}
+Family.__index = Family
+
+---@param list moonbean.Metric[]
+---@return moonbean.MetricFamily
+local function new_family(prefix, list)
+  local columns = {}
+  for _, metric in ipairs(list) do
+    for _, from in ipairs(metric.outcomes or { metric.from }) do
+      local outcome = metric.outcomes and label("outcome", OUTCOME_LABELS[from] or from)
+      columns[#columns + 1] = { metric = metric, from = from, outcome = outcome, values = {} }
+    end
+  end
+  return setmetatable({ prefix = prefix, columns = columns, labels = {} }, Family)
+end
+
+---@param labels string
+function Family:add(subject, labels)
+  local index = #self.labels + 1
+  self.labels[index] = labels
+  for _, column in ipairs(self.columns) do
+    local value
+    if type(column.from) == "function" then value = column.from(subject) else value = subject[column.from] end
+    if type(value) == "boolean" then value = value and 1 or 0 end
+    column.values[index] = value or false
+  end
+  return self
+end
+
+---@param extra string?
+local function sample(write, name, labels, extra, value)
+  local text = (" %.16g\n"):format(value)
+  if labels == "" and not extra then return write(name, text) end
+  write(name, "{", labels, extra and labels ~= "" and "," or "", extra or "", "}", text)
 end
 
 ---@param histogram moonbean.Histogram
-local function buckets(lines, name, labels, histogram)
+local function buckets(write, name, labels, histogram)
   local total = 0
   for index, count in ipairs(histogram.counts) do
     total = total + count
     local bound = histogram.bounds[index]
-    sample(lines, name .. "_bucket", labels, bound and ('le="%.12g"'):format(bound) or 'le="+Inf"', total)
+    sample(write, name .. "_bucket", labels, bound and ('le="%.12g"'):format(bound) or 'le="+Inf"', total)
   end
-  sample(lines, name .. "_sum", labels, nil, histogram.sumSeconds)
-  sample(lines, name .. "_count", labels, nil, total)
+  sample(write, name .. "_sum", labels, nil, histogram.sumSeconds)
+  sample(write, name .. "_count", labels, nil, total)
 end
 
----@param metric moonbean.Metric
-local function samples(lines, name, metric, subject, labels)
-  local from = metric.from
-  if metric.outcomes then
-    for _, field in ipairs(metric.outcomes) do
-      sample(lines, name, labels, 'outcome="' .. (OUTCOME_LABELS[field] or field) .. '"', subject[field])
-    end
-  elseif metric[2] == "histogram" then
-    if subject[from] then buckets(lines, name, labels, subject[from]) end
-  elseif type(from) == "function" then
-    sample(lines, name, labels, nil, from(subject))
-  else
-    sample(lines, name, labels, nil, subject[from])
-  end
-end
-
----@param family moonbean.Metric[]
----@param labelled fun(subject: any): string?
-local function render_family(lines, prefix, family, subjects, labelled)
-  local labels = {}
-  for index, subject in ipairs(subjects) do
-    labels[index] = labelled(subject)
-  end
-  for _, metric in ipairs(family) do
-    local name = prefix .. metric[1]
-    lines[#lines + 1] = ("# HELP %s %s\n# TYPE %s %s\n"):format(name, metric[3], name, metric[2])
-    for index, subject in ipairs(subjects) do
-      samples(lines, name, metric, subject, labels[index])
+---@param request moonbean.ApiRequest
+function Family:write(request)
+  local write, previous = request.write, nil
+  for _, column in ipairs(self.columns) do
+    local metric = column.metric
+    local name = self.prefix .. metric[1]
+    if metric ~= previous then write(("# HELP %s %s\n# TYPE %s %s\n"):format(name, metric[3], name, metric[2])) end
+    previous = metric
+    for index, labels in ipairs(self.labels) do
+      local value = column.values[index]
+      if type(value) == "table" then
+        buckets(write, name, labels, value)
+      elseif value then
+        sample(write, name, labels, column.outcome, value)
+      end
+      if index % SUBJECTS_PER_STEP == 0 then request.rest() end
     end
   end
 end
 
----@param status moonbean.HostStatus
----@return string
-function metrics.render(status)
-  -- Temporary queues come and go with single requests, and each name would be a new series.
-  local lines, lasting = {}, {}
-  for _, destination in ipairs(status.destinations) do
-    if destination.kind ~= "temporary" then lasting[#lasting + 1] = destination end
+---@param request moonbean.ApiRequest
+function metrics.write(request)
+  local destinations, seen = new_family("moonbean_destination_", DESTINATION), {}
+  local host = status.collect(request, function(destination)
+    -- Temporary queues come and go with single requests, and each name would be a new series.
+    if destination.kind == "temporary" then return end
+    -- One that is deleted and made again meanwhile comes twice.
+    local labels = label("destination", destination.name)
+    if not seen[labels] then destinations:add(destination, labels) end
+    seen[labels] = true
+  end)
+  local listeners = new_family("moonbean_listener_", LISTENER)
+  for _, listener in ipairs(host.listeners) do
+    listeners:add(listener, label("listener", listener.name))
+  end
+  local connections = new_family("moonbean_connection_", CONNECTION)
+  for _, link in ipairs(host.connections) do
+    connections:add(link, label("connection", link.connection) .. "," .. label("direction", link.direction) .. ","
+      .. label("listener", link.listener or ""))
   end
   local build = { { "build_info", "gauge", "The version, as a label.", from = function() return 1 end } }
-  render_family(lines, "moonbean_", build, { status }, function() return label("version", status.version) end)
-  render_family(lines, "moonbean_", HOST, { status }, function() end)
-  render_family(lines, "moonbean_destination_", DESTINATION, lasting, function(destination)
-    return label("destination", destination.name)
-  end)
-  render_family(lines, "moonbean_listener_", LISTENER, status.listeners, function(listener)
-    return label("listener", listener.name)
-  end)
-  render_family(lines, "moonbean_connection_", CONNECTION, status.connections, function(link)
-    return label("connection", link.connection) .. "," .. label("direction", link.direction) .. ","
-      .. label("listener", link.listener or "")
-  end)
-  return table.concat(lines)
+  new_family("moonbean_", build):add(host, label("version", host.version)):write(request)
+  new_family("moonbean_", HOST):add(host, ""):write(request)
+  destinations:write(request)
+  listeners:write(request)
+  connections:write(request)
 end
 
 return metrics

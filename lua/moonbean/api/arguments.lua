@@ -34,6 +34,9 @@ local BOOLEAN = { read = boolean, expected = "true or false" }
 local KINDS = {
   all = BOOLEAN,
   dryRun = BOOLEAN,
+  purge = BOOLEAN,
+  unused = BOOLEAN,
+  destinations = { read = texts, expected = "a list of one or more queues or topics" },
   ids = { read = texts, expected = "a list of one or more message ids or letter ids" },
   limit = { read = whole_number(1), expected = "a whole number above 0" },
   bodyLimit = { read = whole_number(0), expected = "a whole number" },

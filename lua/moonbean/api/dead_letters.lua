@@ -1,4 +1,5 @@
 -- The /api/dlq routes.
+local dead_letter_queues = require("moonbean.dead_letter_queues")
 local queues = require("moonbean.api.queues")
 local reply = require("moonbean.api.reply")
 local scan = require("moonbean.api.scan")
@@ -7,7 +8,7 @@ local status = require("moonbean.api.status")
 
 local dead_letters = {}
 
-local IS_DEAD = "deadLetterReason IS NOT NULL"
+local IS_DEAD = dead_letter_queues.IS_DEAD
 local GROUPS_SHOWN = 100
 -- Reasons may all differ, so only this many are told apart.
 local GROUPS_KEPT = 10000
@@ -18,9 +19,10 @@ local IDS_SHOWN = 5
 local function every_queue(request)
   reply.check(request.allows("administer"))
   local names = {}
-  for _, destination in ipairs(status.collect(request).destinations) do
-    if destination.deadLetterQueue then names[#names + 1] = destination.name end
-  end
+  status.each_destination(request, function(destination)
+    if destination.deadLetterQueue and destination.depth > 0 then names[#names + 1] = destination.name end
+  end)
+  table.sort(names)
   return names
 end
 

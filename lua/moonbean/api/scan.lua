@@ -52,6 +52,7 @@ function scan.walk(request, selection, walk, visit)
       count, cursor = count + step.count, step.cursor
       enough = visit(step.messages or {}, queue) or count == walk.limit
       more = cursor ~= nil
+      request.rest()
     end
   end
   return count, nil

@@ -2,11 +2,15 @@
 local adapters = require("moonbean.native.adapters")
 local broker = require("moonbean.native.broker")
 local control = require("moonbean.native.control")
+local json = require("moonbean.json")
 local pool = require("moonbean.native.pool")
 local process = require("moonbean.native.process")
 local reply = require("moonbean.api.reply")
 
 local status = {}
+
+local PAGE_DESTINATIONS = 256
+local LOSSY = { lossy = true }
 
 --- A listener that never loaded has only `name`, `path`, `state` and `loadError`.
 ---@class moonbean.ListenerReport: moonbean.ListenerStatus
@@ -25,7 +29,6 @@ local status = {}
 ---@field startedAt number
 ---@field time number
 ---@field uptimeMs number
----@field destinations moonbean.DestinationReport[]
 ---@field listeners moonbean.ListenerReport[]
 ---@field connections moonbean.LinkStatus[]
 
@@ -53,20 +56,36 @@ local function listeners(request, snapshot)
   return by_name(list)
 end
 
+--- Calls `visit` with each destination. There may be very many, so only a page is held at a time.
+--- Returns the rest of the broker's status.
 ---@param request moonbean.ApiRequest
----@return moonbean.HostStatus
-function status.collect(request)
-  local snapshot = control.snapshot()
-  local report = broker.status(request.broker) --[[@as moonbean.HostStatus]]
-  local chosen = {}
-  for _, name in ipairs(snapshot.deadLetterQueues) do
+---@param visit fun(destination: moonbean.DestinationReport)
+---@return moonbean.BrokerStatus
+function status.each_destination(request, visit)
+  local chosen, page = {}, nil
+  for _, name in ipairs(control.snapshot().deadLetterQueues) do
     chosen[name] = true
   end
-  for _, destination in ipairs(report.destinations) do
-    destination.consumers = reply.list(destination.consumers)
-    destination.deadLetterQueue = chosen[destination.name] or destination.name:find("^/queue/DLQ%.") ~= nil
-  end
-  report.destinations = by_name(report.destinations)
+  repeat
+    page = broker.status(request.broker, { after = page and page.nextPage, limit = PAGE_DESTINATIONS })
+    for _, destination in ipairs(page.destinations --[=[@as moonbean.DestinationReport[]]=]) do
+      destination.consumers = reply.list(destination.consumers)
+      destination.deadLetterQueue = chosen[destination.name] or destination.name:find("^/queue/DLQ%.") ~= nil
+      visit(destination)
+    end
+    page.destinations = nil
+    if page.nextPage then request.rest() end
+  until not page.nextPage
+  return page
+end
+
+--- All but the destinations, which go to `visit`.
+---@param request moonbean.ApiRequest
+---@param visit fun(destination: moonbean.DestinationReport)
+---@return moonbean.HostStatus
+function status.collect(request, visit)
+  local report = status.each_destination(request, visit) --[[@as moonbean.HostStatus]]
+  local snapshot = control.snapshot()
   report.listeners = listeners(request, snapshot)
   report.connections = reply.list(adapters.status())
   for _, link in ipairs(report.connections) do
@@ -79,6 +98,23 @@ function status.collect(request)
   report.startedAt, report.time = snapshot.startedAt, process.wall_ms()
   report.uptimeMs = math.max(0, report.time - report.startedAt)
   return report
+end
+
+--- Writes the whole status as JSON.
+---@param request moonbean.ApiRequest
+function status.write(request)
+  local names, texts = {}, {}
+  local report = status.collect(request, function(destination)
+    -- One that is deleted and made again meanwhile comes twice.
+    if not texts[destination.name] then names[#names + 1] = destination.name end
+    texts[destination.name] = json.encode(destination, LOSSY)
+  end)
+  table.sort(names)
+  request.write(json.encode(report, LOSSY):sub(1, -2), ',"destinations":[')
+  for index, name in ipairs(names) do
+    request.write(index > 1 and "," or "", texts[name])
+  end
+  request.write("]}\n")
 end
 
 return status

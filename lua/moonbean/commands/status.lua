@@ -76,6 +76,7 @@ local function concerns(status)
     add(name == DAMAGED_QUEUE and queue.depth > 0, "%s found damaged on disk; moonbean dlq list --queue %s says where",
       terminal.count(queue.depth, "message"), name)
     add(queue.maxDepth and queue.depth >= queue.maxDepth, "%s is full", name)
+    add(queue.waitingForRoomIn, "%s waits for room in %s, which its listener has filled", name, queue.waitingForRoomIn)
     add(queue.orphan, "%s is an orphan that goes on collecting messages; moonbean unsubscribe deletes it", name)
   end
   return list

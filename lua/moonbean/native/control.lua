@@ -24,7 +24,7 @@
 ---@field reloading boolean
 ---@field loadErrors { name: string, file: string, error: string }[] scripts whose last load failed
 ---@field errors string[] of the last reload's configuration or directory
----@field deadLetterQueues string[] those that listeners name with deadLetterQueue
+---@field deadLetterQueues string[] those whose names need not start with DLQ.
 ---@field listenerNames table<string, string> by identity
 
 local control = {}
