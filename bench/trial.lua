@@ -4,7 +4,7 @@ local Host = require("spec.support.host")
 local json = require("dkjson")
 local pretty = require("pl.pretty")
 local system = require("spec.support.system")
-local tables = require("lua.moonbean.tables")
+local tables = require("lua.moonbean.common.tables")
 local uv = require("luv")
 
 local trial = { scale = 1, merged = tables.merged }

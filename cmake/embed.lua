@@ -1,4 +1,4 @@
--- Writes the C file that carries lua/ and the list of C bindings inside the executable.
+-- Writes the C file that carries lua/, console/ and the list of C bindings inside the executable.
 -- Usage: luajit embed.lua OUTPUT FILE...
 local out = assert(io.open(arg[1], "w"))
 local files, bindings = {}, {}
@@ -17,7 +17,7 @@ for index = 2, #arg do
     local escaped = content:gsub('[%c"\\?\128-\255]', function(byte)
       return ("\\%03o"):format(byte:byte())
     end)
-    files[#files + 1] = ('{"%s", {"%s", %d}},\n'):format(path:sub(#"lua/" + 1), escaped, #content)
+    files[#files + 1] = ('{"%s", {"%s", %d}},\n'):format((path:gsub("^lua/", "")), escaped, #content)
   end
 end
 out:write("const embedded_file embedded_files[] = {\n", table.concat(files), "{0}};\n")

@@ -122,7 +122,7 @@ static double parse_duration(lua_State *L, int index, const char *what) {
                    "%s: '%s' has no unit: write a number of milliseconds, or text such as \"5s\"",
                    what, lua_tostring(L, index));
     lua_pushvalue(L, index);
-    plain_push_function(L, "moonbean.units", "duration");
+    plain_push_function(L, "moonbean.common.units", "duration");
     lua_insert(L, -2);
     lua_call(L, 1, 2);
     if (!lua_isnumber(L, -2))

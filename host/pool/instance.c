@@ -46,7 +46,7 @@ static void prepare_state(instance *in, bool describe) {
     lua_setfield(L, -2, "gsub");
     lua_pop(L, 1);
     lua_pushcfunction(L, runner_catch);
-    plain_push_function(L, "moonbean.instance", "load");
+    plain_push_function(L, "moonbean.host.instance", "load");
     runtime_push_bytes(L, in->script->main.text);
     lua_pushstring(L, in->script->main.path);
     lua_pushcfunction(L, find_lib);

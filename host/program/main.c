@@ -13,7 +13,7 @@ static int run(lua_State *L) {
     invocation *call = lua_touserdata(L, 1);
     runtime_open(L);
     lua_pushcfunction(L, runtime_traceback);
-    if (luaL_loadstring(L, "return require('moonbean.cli').main(...)") != 0)
+    if (luaL_loadstring(L, "return require('moonbean.cli.main').main(...)") != 0)
         return lua_error(L);
     lua_newtable(L);
     for (int i = 0; call->arguments[i]; i++) {

@@ -6,7 +6,7 @@
 #include <lauxlib.h>
 
 typedef struct {
-    const char *path; // below lua/
+    const char *path; // below lua/, or console/NAME
     bytes content;
 } embedded_file;
 

@@ -5,7 +5,7 @@ local database = require("moonbean.native.database")
 local engine = require("moonbean.testing.engine")
 local json = require("moonbean.json")
 local pool = require("moonbean.native.pool")
-local sources = require("moonbean.sources")
+local sources = require("moonbean.host.sources")
 
 local testing = {}
 

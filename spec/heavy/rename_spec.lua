@@ -1,4 +1,4 @@
--- A renamed listener on a real outside broker. spec/rename_spec.lua has the rest.
+-- A renamed listener on a real outside broker. spec/host/rename_spec.lua has the rest.
 local Host = require("spec.support.host")
 local Nats = require("spec.brokers.nats")
 local common = require("spec.brokers.common")

@@ -1,7 +1,7 @@
 local program = require("spec.support.program")
 local recorder = require("spec.support.recorder")
 local scale = require("spec.torture.scale")
-local shop = require("spec.upgrade.shop")
+local shop = require("spec.store.upgrade.shop")
 local system = require("spec.support.system")
 
 local FORMAT_1 = "558c3bf"
@@ -21,7 +21,7 @@ describe("a database that 0.1.0 wrote", function()
   local released
 
   setup(function()
-    released = program.output(system.run({ "spec/upgrade/build-release", FORMAT_1 }, { seconds = 600 })):match("[^\n]+")
+    released = program.output(system.run({ "spec/store/upgrade/build-release", FORMAT_1 }, { seconds = 600 })):match("[^\n]+")
   end)
 
   local function filled_by_release(waiting)

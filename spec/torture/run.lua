@@ -7,7 +7,7 @@ local PROOFS = {
   { "power_loss", "first" },
   { "full_disk", "first" },
   { "outside_writer", "second" },
-  { "dedup_store", "second" },
+  { "dedup_store", "second", "store/" },
   { "mixture", "second" },
   { "adapter_proofs", "second", "heavy/" },
   { "upgrade", "second", "heavy/" },
@@ -19,7 +19,7 @@ local function chosen_files(name)
   for index, proof in ipairs(PROOFS) do
     names[index] = proof[1]
     if not name or name == proof[1] or name == proof[2] then
-      files[#files + 1] = ("spec/%s%s_spec.lua"):format(proof[3] or "", proof[1])
+      files[#files + 1] = ("spec/%s%s_spec.lua"):format(proof[3] or "torture/", proof[1])
     end
   end
   if files[1] then return files end

@@ -153,7 +153,7 @@ static int serve(lua_State *L) {
         runtime_open(L);
         lua_getglobal(L, "require");
     }
-    lua_pushliteral(L, "moonbean.api");
+    lua_pushliteral(L, "moonbean.host.api");
     lua_call(L, 1, 1);
     lua_getfield(L, -1, "serve");
     push_request(L, j);

@@ -1,4 +1,4 @@
-// Runs moonbean.api on threads of its own, which start on demand and end when they are idle.
+// Runs moonbean.host.api on threads of its own, which start on demand and end when they are idle.
 #pragma once
 
 #include "broker/broker.h"

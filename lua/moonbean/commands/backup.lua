@@ -1,9 +1,9 @@
 local database = require("moonbean.native.database")
-local failure = require("moonbean.failure")
+local failure = require("moonbean.common.failure")
 local files = require("moonbean.native.files")
-local remote = require("moonbean.remote")
-local terminal = require("moonbean.terminal")
-local units = require("moonbean.units")
+local remote = require("moonbean.cli.remote")
+local terminal = require("moonbean.cli.terminal")
+local units = require("moonbean.common.units")
 
 ---@type moonbean.Command
 return {

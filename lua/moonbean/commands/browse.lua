@@ -1,10 +1,10 @@
 local json = require("moonbean.json")
-local messages = require("moonbean.messages")
+local messages = require("moonbean.cli.messages")
 local process = require("moonbean.native.process")
-local remote = require("moonbean.remote")
-local tables = require("moonbean.tables")
-local terminal = require("moonbean.terminal")
-local units = require("moonbean.units")
+local remote = require("moonbean.cli.remote")
+local tables = require("moonbean.common.tables")
+local terminal = require("moonbean.cli.terminal")
+local units = require("moonbean.common.units")
 
 local PREVIEW_BYTES = 256
 

@@ -1,14 +1,14 @@
-local config = require("moonbean.config")
+local config = require("moonbean.host.config")
 local database = require("moonbean.native.database")
-local failure = require("moonbean.failure")
+local failure = require("moonbean.common.failure")
 local json = require("moonbean.json")
-local listener = require("moonbean.listener")
+local listener = require("moonbean.host.listener")
 local net = require("moonbean.native.net")
-local planner = require("moonbean.deploy.plan")
+local planner = require("moonbean.host.deploy.plan")
 local pool = require("moonbean.native.pool")
-local sources = require("moonbean.sources")
-local tables = require("moonbean.tables")
-local terminal = require("moonbean.terminal")
+local sources = require("moonbean.host.sources")
+local tables = require("moonbean.common.tables")
+local terminal = require("moonbean.cli.terminal")
 
 local must = failure.must
 

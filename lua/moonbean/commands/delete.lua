@@ -1,6 +1,6 @@
-local failure = require("moonbean.failure")
-local remote = require("moonbean.remote")
-local terminal = require("moonbean.terminal")
+local failure = require("moonbean.common.failure")
+local remote = require("moonbean.cli.remote")
+local terminal = require("moonbean.cli.terminal")
 
 local NAMES_SHOWN = 20
 

@@ -1,9 +1,9 @@
-local failure = require("moonbean.failure")
+local failure = require("moonbean.common.failure")
 local json = require("moonbean.json")
-local messages = require("moonbean.messages")
-local remote = require("moonbean.remote")
-local tables = require("moonbean.tables")
-local terminal = require("moonbean.terminal")
+local messages = require("moonbean.cli.messages")
+local remote = require("moonbean.cli.remote")
+local tables = require("moonbean.common.tables")
+local terminal = require("moonbean.cli.terminal")
 
 local function list(reply)
   if not reply.groups[1] then return terminal.print("no dead letters") end

@@ -1,5 +1,5 @@
-local readiness = require("moonbean.readiness")
-local remote = require("moonbean.remote")
+local readiness = require("moonbean.host.readiness")
+local remote = require("moonbean.cli.remote")
 
 ---@type moonbean.Command
 return {

@@ -1,7 +1,7 @@
-local failure = require("moonbean.failure")
-local help = require("moonbean.help")
-local spelling = require("moonbean.spelling")
-local terminal = require("moonbean.terminal")
+local failure = require("moonbean.common.failure")
+local help = require("moonbean.cli.help")
+local spelling = require("moonbean.common.spelling")
+local terminal = require("moonbean.cli.terminal")
 
 ---@type moonbean.Command
 return {

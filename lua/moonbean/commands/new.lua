@@ -1,10 +1,10 @@
-local config = require("moonbean.config")
+local config = require("moonbean.host.config")
 local embedded = require("moonbean.native.embedded")
-local failure = require("moonbean.failure")
+local failure = require("moonbean.common.failure")
 local files = require("moonbean.native.files")
 local json = require("moonbean.json")
-local sources = require("moonbean.sources")
-local terminal = require("moonbean.terminal")
+local sources = require("moonbean.host.sources")
+local terminal = require("moonbean.cli.terminal")
 
 local must = failure.must
 

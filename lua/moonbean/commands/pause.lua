@@ -1,4 +1,4 @@
-local remote = require("moonbean.remote")
+local remote = require("moonbean.cli.remote")
 
 ---@type moonbean.Command
 return {

@@ -1,6 +1,6 @@
-local messages = require("moonbean.messages")
-local remote = require("moonbean.remote")
-local terminal = require("moonbean.terminal")
+local messages = require("moonbean.cli.messages")
+local remote = require("moonbean.cli.remote")
+local terminal = require("moonbean.cli.terminal")
 
 ---@type moonbean.Command
 return {

@@ -1,12 +1,12 @@
-local arguments = require("moonbean.arguments")
+local arguments = require("moonbean.cli.arguments")
 local events = require("moonbean.native.events")
-local failure = require("moonbean.failure")
-local messages = require("moonbean.messages")
+local failure = require("moonbean.common.failure")
+local messages = require("moonbean.cli.messages")
 local process = require("moonbean.native.process")
-local remote = require("moonbean.remote")
-local rules = require("moonbean.rules")
-local terminal = require("moonbean.terminal")
-local units = require("moonbean.units")
+local remote = require("moonbean.cli.remote")
+local rules = require("moonbean.common.rules")
+local terminal = require("moonbean.cli.terminal")
+local units = require("moonbean.common.units")
 
 local must = failure.must
 

@@ -1,5 +1,5 @@
-local remote = require("moonbean.remote")
-local terminal = require("moonbean.terminal")
+local remote = require("moonbean.cli.remote")
+local terminal = require("moonbean.cli.terminal")
 
 ---@type moonbean.Command
 return {

@@ -1,10 +1,10 @@
-local arguments = require("moonbean.arguments")
-local failure = require("moonbean.failure")
-local input = require("moonbean.input")
-local messages = require("moonbean.messages")
-local remote = require("moonbean.remote")
-local tables = require("moonbean.tables")
-local units = require("moonbean.units")
+local arguments = require("moonbean.cli.arguments")
+local failure = require("moonbean.common.failure")
+local input = require("moonbean.cli.input")
+local messages = require("moonbean.cli.messages")
+local remote = require("moonbean.cli.remote")
+local tables = require("moonbean.common.tables")
+local units = require("moonbean.common.units")
 
 ---@type moonbean.Command
 return {

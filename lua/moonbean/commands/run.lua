@@ -1,4 +1,4 @@
-local config = require("moonbean.config")
+local config = require("moonbean.host.config")
 
 ---@type moonbean.Command
 return {
@@ -9,5 +9,5 @@ handlers finish, and exits. The log goes to standard error.]],
   options = config.options(
     "conf", "listeners", "db", "nng", "stomp", "http", "webhook-url", "watch", "token-file", "log-level", "log-format"
   ),
-  run = function(options) return require("moonbean.host").run(options) end,
+  run = function(options) return require("moonbean.host.main").run(options) end,
 }

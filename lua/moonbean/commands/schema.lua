@@ -1,5 +1,5 @@
 local outbox = require("moonbean.native.outbox")
-local terminal = require("moonbean.terminal")
+local terminal = require("moonbean.cli.terminal")
 
 ---@type moonbean.Command
 return {

@@ -1,10 +1,10 @@
-local failure = require("moonbean.failure")
-local input = require("moonbean.input")
-local messages = require("moonbean.messages")
+local failure = require("moonbean.common.failure")
+local input = require("moonbean.cli.input")
+local messages = require("moonbean.cli.messages")
 local process = require("moonbean.native.process")
-local remote = require("moonbean.remote")
-local tables = require("moonbean.tables")
-local terminal = require("moonbean.terminal")
+local remote = require("moonbean.cli.remote")
+local tables = require("moonbean.common.tables")
+local terminal = require("moonbean.cli.terminal")
 
 local must = failure.must
 

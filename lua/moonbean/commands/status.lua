@@ -1,6 +1,6 @@
-local remote = require("moonbean.remote")
-local terminal = require("moonbean.terminal")
-local units = require("moonbean.units")
+local remote = require("moonbean.cli.remote")
+local terminal = require("moonbean.cli.terminal")
+local units = require("moonbean.common.units")
 
 local DAMAGED_QUEUE = "/queue/DLQ.moonbean_damaged"
 

@@ -1,9 +1,9 @@
-local config = require("moonbean.config")
-local failure = require("moonbean.failure")
+local config = require("moonbean.host.config")
+local failure = require("moonbean.common.failure")
 local files = require("moonbean.native.files")
 local process = require("moonbean.native.process")
-local tables = require("moonbean.tables")
-local terminal = require("moonbean.terminal")
+local tables = require("moonbean.common.tables")
+local terminal = require("moonbean.cli.terminal")
 
 -- Loaded before busted, which would otherwise give each spec file a copy of its own.
 local function load_kit()

@@ -1,7 +1,7 @@
 ---@meta moonbean.native.adapters
 -- The process's links to outside systems. A link is one direction of a connection: what one
 -- listener consumes, or what handlers send. `status` and `pause` work from any thread and Lua state;
--- the rest belongs to moonbean.adapters.
+-- the rest belongs to moonbean.host.adapters.
 
 ---@alias moonbean.Link lightuserdata
 

@@ -3,7 +3,7 @@
 
 local embedded = {}
 
----@param path string below lua/
+---@param path string below lua/, or console/NAME
 ---@return string?
 function embedded.read(path) end
 

@@ -9,7 +9,7 @@
 ---@field maxConnections number? 10,000 by default
 ---@field stallTimeoutMs number? 30 s by default
 
---- What moonbean.api is given, on one of the API's threads.
+--- What moonbean.host.api is given, on one of the API's threads.
 ---@class moonbean.ApiRequest
 ---@field method string
 ---@field path string

@@ -1,16 +1,16 @@
 -- A broker and a pool with no way in but this one, under moonbean.testing. Failures return nil and text.
 local broker = require("moonbean.native.broker")
-local config = require("moonbean.config")
-local failure = require("moonbean.failure")
+local config = require("moonbean.host.config")
+local failure = require("moonbean.common.failure")
 local ffi = require("ffi")
 local files = require("moonbean.native.files")
 local json = require("moonbean.json")
-local listener = require("moonbean.listener")
+local listener = require("moonbean.host.listener")
 local pool = require("moonbean.native.pool")
-local rules = require("moonbean.rules")
-local sources = require("moonbean.sources")
-local spelling = require("moonbean.spelling")
-local tables = require("moonbean.tables")
+local rules = require("moonbean.common.rules")
+local sources = require("moonbean.host.sources")
+local spelling = require("moonbean.common.spelling")
+local tables = require("moonbean.common.tables")
 
 ffi.cdef("char *mkdtemp(char *);")
 

@@ -1,0 +1,102 @@
+-- A listener's activationConfig.
+local broker = require("moonbean.native.broker")
+local rules = require("moonbean.common.rules")
+local selector = require("moonbean.native.selector")
+local tables = require("moonbean.common.tables")
+
+local activation = {}
+
+local function message_selector(value, key)
+  rules.checked(key, selector.check(rules.string(value, key)))
+  return value
+end
+
+local DESTINATION_TYPES = {
+  ["jakarta.jms.Queue"] = "queue",
+  ["jakarta.jms.Topic"] = "topic",
+  ["javax.jms.Queue"] = "queue",
+  ["javax.jms.Topic"] = "topic",
+}
+
+local FIELDS = {
+  destinationLookup = { rules.text },
+  destinationType = { rules.enum({ "queue", "topic" }, DESTINATION_TYPES) },
+  messageSelector = { message_selector },
+  subscriptionDurability = { rules.enum({ "Durable", "NonDurable" }) },
+  subscriptionName = { rules.text },
+  clientId = { rules.text },
+  shareSubscriptions = { rules.boolean },
+  connectionFactoryLookup = { rules.text },
+  transactionAttribute = { rules.enum({ "REQUIRED", "NOT_SUPPORTED" }) },
+  transactionManagement = { rules.enum({ "CONTAINER", "BEAN" }) },
+  acknowledgeMode = { rules.enum({ "Auto-acknowledge", "Dups-ok-acknowledge" }) },
+  maxSession = { rules.integer(1, 1000) },
+  maxDeliveries = { rules.integer(1, 2 ^ 31 - 1) },
+  redeliveryDelay = { rules.duration(0, "3650d") },
+  redeliveryMultiplier = { rules.number(1, 1000) },
+  maxRedeliveryDelay = { rules.duration(0, "3650d") },
+  deadLetterQueue = { rules.queue },
+  timeout = { rules.duration("1ms", "3650d") },
+  writerTimeout = { rules.duration("1ms", "3650d") },
+  memoryLimit = { rules.size("1MiB") },
+  deliveryActive = { rules.boolean },
+  jit = { rules.boolean },
+}
+
+local DEFAULTS = {
+  subscriptionDurability = "Durable",
+  shareSubscriptions = false,
+  transactionAttribute = "REQUIRED",
+  transactionManagement = "CONTAINER",
+  acknowledgeMode = "Auto-acknowledge",
+  maxSession = 4,
+  maxDeliveries = 15,
+  redeliveryDelay = 1000,
+  redeliveryMultiplier = 2,
+  maxRedeliveryDelay = 10 * 60 * 1000,
+  timeout = 30 * 1000,
+  writerTimeout = 2 * 1000,
+  memoryLimit = 128 * 2 ^ 20,
+  deliveryActive = true,
+  jit = false,
+}
+
+--- The rule for the keys that one script or one override gives.
+activation.partial = rules.record(FIELDS)
+
+-- A name with no prefix is a queue, unless destinationType says otherwise.
+local function resolve(lookup, wanted)
+  local name, problem = broker.destination(lookup, true)
+  local prefixed = ("/" .. lookup:lower()):find("[/:]queue[/:]") or (name and not name:find("^/queue/"))
+  if wanted == "topic" and not prefixed then
+    name, problem = broker.destination("/topic/" .. (name and name:sub(#"/queue/" + 1) or lookup), true)
+  end
+  local kind = rules.checked("activationConfig.destinationLookup", name, problem):match("^/([^/]+)/")
+  if kind == "temp-queue" then
+    rules.refuse("activationConfig.destinationLookup", "a listener cannot consume from a temporary queue")
+  elseif wanted and wanted ~= kind then
+    rules.refuse("activationConfig.destinationType", "says %s, but %s is a %s", wanted, lookup, kind)
+  end
+  return name, kind
+end
+
+--- Fills in the defaults, and refuses settings that contradict each other.
+---@param name string the listener's
+---@param given table what `partial` returned
+---@return moonbean.Activation
+function activation.complete(name, given)
+  local all = tables.merged(DEFAULTS, { subscriptionName = name }, given)
+  if not all.destinationLookup then rules.refuse("activationConfig.destinationLookup", "is required") end
+  if not (all.messageSelector or ""):find("%S") then all.messageSelector = nil end
+  if not given.maxRedeliveryDelay then
+    all.maxRedeliveryDelay = math.max(all.maxRedeliveryDelay, all.redeliveryDelay)
+  end
+  if all.connectionFactoryLookup then return all end
+  all.destinationLookup, all.destinationType = resolve(all.destinationLookup, all.destinationType)
+  if all.deadLetterQueue == all.destinationLookup then
+    rules.refuse("activationConfig.deadLetterQueue", "is the listener's own queue, so failures would never end")
+  end
+  return all
+end
+
+return activation

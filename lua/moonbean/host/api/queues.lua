@@ -1,0 +1,52 @@
+-- The routes that act on one queue or subscription.
+local broker = require("moonbean.native.broker")
+local reply = require("moonbean.host.api.reply")
+local scan = require("moonbean.host.api.scan")
+
+local queues = {}
+
+local HOSTS_OWN = { subscription = true, inbound = true, outbound = true }
+
+--- The canonical name of a queue that the request may use. Temporary queues and the host's own
+--- belong to other users, so they are for an admin of the whole host.
+---@param request moonbean.ApiRequest
+---@param name string
+---@param action "consume"|"administer"
+---@return string
+function queues.resolve(request, name, action)
+  local canonical = HOSTS_OWN[name:match("^/(%a+)/.")] and name or reply.check(broker.destination(name))
+  if canonical:find("^/topic/") then
+    reply.refuse("invalid", "%s is a topic, which holds no messages: name one of its subscriptions", canonical)
+  elseif canonical:find("^/queue/") then
+    reply.check(request.allows(action, canonical))
+  else
+    reply.check(request.allows("administer"))
+  end
+  return canonical
+end
+
+---@return moonbean.Selection
+local function selection(request, args, action)
+  return { queues = { queues.resolve(request, args.destination, action) }, selector = args.selector, ids = args.ids }
+end
+
+---@param request moonbean.ApiRequest
+function queues.browse(request, args)
+  return scan.page(request, selection(request, args, "consume"), args)
+end
+
+---@param request moonbean.ApiRequest
+function queues.purge(request, args)
+  return scan.apply(request, selection(request, args, "administer"), "remove", args)
+end
+
+---@param request moonbean.ApiRequest
+function queues.unsubscribe(request, args)
+  reply.check(request.allows("administer"))
+  local name = args.name:gsub("^/subscription/", "")
+  local count = reply.check(broker.delete(request.broker, "/subscription/" .. name))
+  reply.check(broker.commit(request.broker, {}))
+  return { name = name, count = count }
+end
+
+return queues

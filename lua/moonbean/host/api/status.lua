@@ -1,0 +1,120 @@
+-- Gathers the host's state, for /api/status and /metrics.
+local adapters = require("moonbean.native.adapters")
+local broker = require("moonbean.native.broker")
+local control = require("moonbean.native.control")
+local json = require("moonbean.json")
+local pool = require("moonbean.native.pool")
+local process = require("moonbean.native.process")
+local reply = require("moonbean.host.api.reply")
+
+local status = {}
+
+local PAGE_DESTINATIONS = 256
+local LOSSY = { lossy = true }
+
+--- A listener that never loaded has only `name`, `path`, `state` and `loadError`.
+---@class moonbean.ListenerReport: moonbean.ListenerStatus
+---@field state "running"|"paused"|"draining"|"failed"
+---@field loadError string?
+
+---@class moonbean.DestinationReport: moonbean.QueueStatus
+---@field deadLetterQueue boolean
+
+---@class moonbean.HostStatus: moonbean.BrokerStatus
+---@field version string
+---@field urls table<string, string>
+---@field ready boolean
+---@field reloading boolean
+---@field errors string[]
+---@field startedAt number
+---@field time number
+---@field uptimeMs number
+---@field listeners moonbean.ListenerReport[]
+---@field connections moonbean.LinkStatus[]
+
+local function by_name(list)
+  table.sort(list, function(a, b) return a.name < b.name end)
+  return reply.list(list)
+end
+
+---@param request moonbean.ApiRequest
+---@param snapshot moonbean.Snapshot
+---@return moonbean.ListenerReport[]
+local function listeners(request, snapshot)
+  local list, named = pool.status(request.pool), {}
+  for _, listener in ipairs(list) do
+    named[listener.name] = listener
+  end
+  for _, failure in ipairs(snapshot.loadErrors) do
+    local listener = named[failure.name]
+    if not listener then
+      listener = { name = failure.name, path = failure.file, state = "failed" }
+      named[failure.name], list[#list + 1] = listener, listener
+    end
+    listener.loadError = failure.error
+  end
+  return by_name(list)
+end
+
+--- Calls `visit` with each destination. There may be very many, so only a page is held at a time.
+--- Returns the rest of the broker's status.
+---@param request moonbean.ApiRequest
+---@param visit fun(destination: moonbean.DestinationReport)
+---@return moonbean.BrokerStatus
+function status.each_destination(request, visit)
+  local chosen, page = {}, nil
+  for _, name in ipairs(control.snapshot().deadLetterQueues) do
+    chosen[name] = true
+  end
+  repeat
+    page = broker.status(request.broker, { after = page and page.nextPage, limit = PAGE_DESTINATIONS })
+    for _, destination in ipairs(page.destinations --[=[@as moonbean.DestinationReport[]]=]) do
+      destination.consumers = reply.list(destination.consumers)
+      destination.deadLetterQueue = chosen[destination.name] or destination.name:find("^/queue/DLQ%.") ~= nil
+      visit(destination)
+    end
+    page.destinations = nil
+    if page.nextPage then request.rest() end
+  until not page.nextPage
+  return page
+end
+
+--- All but the destinations, which go to `visit`.
+---@param request moonbean.ApiRequest
+---@param visit fun(destination: moonbean.DestinationReport)
+---@return moonbean.HostStatus
+function status.collect(request, visit)
+  local report = status.each_destination(request, visit) --[[@as moonbean.HostStatus]]
+  local snapshot = control.snapshot()
+  report.listeners = listeners(request, snapshot)
+  report.connections = reply.list(adapters.status())
+  for _, link in ipairs(report.connections) do
+    link.listener = snapshot.listenerNames[link.listener] or link.listener
+  end
+  report.refusing = report.refusing or snapshot.refusing or nil
+  report.ready = snapshot.ready and not report.refusing
+  report.version, report.urls = snapshot.version, snapshot.urls
+  report.reloading, report.errors = snapshot.reloading, reply.list(snapshot.errors)
+  report.startedAt, report.time = snapshot.startedAt, process.wall_ms()
+  report.uptimeMs = math.max(0, report.time - report.startedAt)
+  return report
+end
+
+--- Writes the whole status as JSON.
+---@param request moonbean.ApiRequest
+function status.write(request)
+  local names, texts = {}, {}
+  local report = status.collect(request, function(destination)
+    -- One that is deleted and made again meanwhile comes twice.
+    if not texts[destination.name] then names[#names + 1] = destination.name end
+    texts[destination.name] = json.encode(destination, LOSSY)
+  end)
+  table.sort(names)
+  request.write(json.encode(report, LOSSY):sub(1, -2), ',"destinations":[')
+  for index, name in ipairs(names) do
+    request.write(index > 1 and "," or "", texts[name])
+  end
+  request.write("]}\n")
+end
+
+return status

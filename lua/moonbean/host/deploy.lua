@@ -1,0 +1,268 @@
+-- Keeps the pool in step with the listeners directory.
+local adapters = require("moonbean.host.adapters")
+local broker = require("moonbean.native.broker")
+local identities = require("moonbean.host.identities")
+local links = require("moonbean.native.adapters")
+local listener = require("moonbean.host.listener")
+local native_identity = require("moonbean.native.identity")
+local planner = require("moonbean.host.deploy.plan")
+local pool = require("moonbean.native.pool")
+local spelling = require("moonbean.common.spelling")
+local tables = require("moonbean.common.tables")
+
+local deploy = {}
+
+---@class moonbean.Deployer
+---@field broker moonbean.Broker
+---@field pool moonbean.Pool
+---@field running table<string, moonbean.Listener> by name
+---@field inputs table<string, table> by name: all that the running version was made from
+---@field held string[] deployed, and waiting for `release`
+---@field records string? of moonbean.host.identities, as of the last deployment
+---@field unsaved table<string, string|false> values that are in force, and that the database has yet to take
+local Deployer = {}
+Deployer.__index = Deployer
+
+---@param broker_handle moonbean.Broker
+---@param pool_handle moonbean.Pool
+---@return moonbean.Deployer
+function deploy.new(broker_handle, pool_handle)
+  local self = { broker = broker_handle, pool = pool_handle, running = {}, inputs = {}, held = {}, unsaved = {} }
+  return setmetatable(self, Deployer)
+end
+
+--- Stores the pauses and identities that are not stored yet. After a failure, call it again later.
+---@return true?, string?, moonbean.FaultCode?
+function Deployer:save()
+  if not next(self.unsaved) then return true end
+  local ok, problem, code = broker.commit(self.broker, {}, self.unsaved)
+  if ok then self.unsaved = {} end
+  return ok, problem, code
+end
+
+-- Whether the listener is to start paused, or nil and why that is not known.
+local function recall_pause(self, each)
+  local key, read = identities.pause_key(each.identity), true
+  local stored = self.unsaved[key]
+  if stored == nil then read, stored = pcall(broker.recall, self.broker, key) end
+  if not read then return nil, "cannot read whether it is paused: " .. tostring(stored) end
+  if stored then return stored == "true" end
+  return not each.activation.deliveryActive
+end
+
+--- Pauses or resumes a listener, in a way that lasts through reloads and restarts.
+---@param name string
+---@param paused boolean
+---@return true?, string?, moonbean.FaultCode?
+function Deployer:set_paused(name, paused)
+  local each = self.running[name]
+  if not each then
+    return nil, ("no listener named %s is deployed%s"):format(name, spelling.hint(name, tables.keys(self.running))),
+      "not_found"
+  end
+  -- Resuming an active listener leaves no record, so that a later deliveryActive = false counts.
+  local record = (paused or not each.activation.deliveryActive) and tostring(paused)
+  -- It takes effect first, as a slow or full disk may be the very reason for it.
+  local switch = paused and pool.pause or pool.resume
+  each.paused = paused
+  assert(switch(self.pool, name))
+  links.pause(each.identity, paused)
+  self.unsaved[identities.pause_key(each.identity)] = record
+  local ok, problem, code = self:save()
+  return ok, problem and "done, but until the database works again a restart would undo it: " .. problem, code
+end
+
+--- The running listeners, in the order of their names.
+---@return moonbean.Listener[]
+function Deployer:listeners()
+  local list = {}
+  for _, each in tables.sorted(self.running) do
+    list[#list + 1] = each
+  end
+  return list
+end
+
+--- Drops the once keys, the pause and the record of a listener that is gone. Messages stay.
+---@param name string its identity, or its last name
+---@param failed table<string, string> see identities.awaits
+---@return { listener: string, onceKeys: number, subscription: string? }?, string?, moonbean.FaultCode?
+function Deployer:forget(name, failed)
+  local known, record, names = identities.read(self.broker, {}, self.records), nil, {}
+  for _, each in ipairs(known:absent(self:listeners(), failed)) do
+    if each.identity == name or each.name == name and not known.records[name] then record = each end
+    names[#names + 1] = each.identity
+  end
+  if not record and (self.running[name] or failed[name] or known.records[name]) then
+    return nil, ("the listener %s is not gone: remove its file and reload first"):format(name), "conflict"
+  elseif not record then
+    return nil, ("nothing is kept for a listener named %s%s"):format(name, spelling.hint(name, names)), "not_found"
+  end
+  local count = 0
+  repeat
+    local dropped, problem, code = native_identity.drop_once_keys(self.broker, record.identity)
+    if not dropped then return nil, problem, code end
+    count = count + dropped
+  until dropped == 0
+  known.records[record.identity] = nil
+  self.records = known:encode()
+  self.unsaved[identities.KEY], self.unsaved[identities.pause_key(record.identity)] = self.records, false
+  local ok, problem, code = self:save()
+  local subscription = record.subscription and known.state.queues["/subscription/" .. record.subscription]
+  if not ok then return nil, problem, code end
+  return { listener = name, onceKeys = count, subscription = subscription and record.subscription }
+end
+
+local function inputs_of(name, script, libs, config)
+  return { script, libs, config.listeners[name] or false, adapters.senders(config.connections) }
+end
+
+-- A connection's settings concern only its link, for as long as the listener can use them.
+local function is_current(self, old, script, libs, config)
+  local inbound = listener.inbound(old)
+  return tables.equal(self.inputs[old.name], inputs_of(old.name, script, libs, config))
+    and (not inbound or adapters.check(config.connections, inbound))
+end
+
+local function result_of(each, result)
+  local warnings = result ~= "removed" and each.warnings[1] and each.warnings or nil
+  local formerly = (result == "added" or result == "replaced") and each.formerly or nil
+  return { name = each.name, file = each.script.path, result = result, warnings = warnings, formerly = formerly }
+end
+
+local function running_as(self, identity)
+  for _, each in pairs(self.running) do
+    if each.identity == identity then return each end
+  end
+  return nil
+end
+
+local function start(self, each, hold)
+  local loaded, ok = assert(each.loaded), nil
+  local paused, problem = recall_pause(self, each)
+  each.loaded, each.paused = nil, paused
+  if problem then
+    pool.discard(loaded)
+  else
+    ok, problem = pool.deploy(self.pool, loaded, tables.merged(each.deployment, { paused = paused or hold }))
+  end
+  if not ok then return nil, listener.blame(each, assert(problem)) end
+  local replaced = running_as(self, each.identity)
+  if replaced then self.running[replaced.name] = nil end
+  self.running[each.name] = each
+  if hold and not paused then table.insert(self.held, each.name) end
+  return true
+end
+
+-- Brings back a listener that was removed to make way for a version that then failed.
+local function restore(self, old)
+  if listener.clash(old, self:listeners()) then return false end
+  local script = old.script
+  old.loaded = pool.load({ path = script.path, source = script.source, libs = old.libs })
+  return old.loaded and start(self, old, true)
+end
+
+-- Removes the listeners that the pool cannot simply replace: those with no successor, and those whose
+-- name goes to another identity or whose identity goes to a name in use. Returns them by identity.
+local function remove_departed(self, plan)
+  local identity_of, name_of, removed = {}, {}, {}
+  for _, each in ipairs(tables.joined(plan.staying, plan.changed)) do
+    identity_of[each.name], name_of[each.identity] = each.identity, each.name
+  end
+  for name, old in tables.sorted(plan.running) do
+    local next_name = name_of[old.identity]
+    if next_name ~= name and (not next_name or identity_of[name] or plan.running[next_name]) then
+      assert(pool.undeploy(self.pool, name))
+      removed[old.identity], self.running[name] = old, nil
+    end
+  end
+  return removed
+end
+
+-- Returns the results, and the listeners that failed with their problems.
+local function start_changed(self, plan, libs, config)
+  local results, failures, hold = {}, {}, false
+  for _, new in ipairs(plan.changed) do
+    hold = hold or not self.running[new.name]
+  end
+  for _, new in ipairs(plan.changed) do
+    local ok, problem = start(self, new, hold)
+    if ok then
+      self.inputs[new.name] = inputs_of(new.name, new.script, libs, config)
+      table.insert(results, result_of(new, plan.running[new.name] and "replaced" or "added"))
+    else
+      table.insert(failures, { listener = new, problem = problem })
+    end
+  end
+  return results, failures
+end
+
+local function record_identities(self, plan)
+  local known, listeners = plan.known, self:listeners()
+  known:record(listeners)
+  local lately = tables.joined(listeners)
+  for _, old in pairs(plan.running) do
+    lately[#lately + 1] = old
+  end
+  known:prune(lately, plan.failed)
+  self.records = known:encode()
+  self.unsaved[identities.KEY] = self.records ~= known.stored and self.records or nil
+  return known:warnings(listeners, plan.failed)
+end
+
+--- Adds, replaces and removes listeners. If any is added, those that were deployed take no message
+--- until `release`: one may publish to a topic, or use a table, that the next has yet to set up.
+--- Call `save` before that.
+---@param found moonbean.Sources
+---@param config moonbean.Config
+---@return moonbean.DeployResult[] in the order of their names
+---@return string[] warnings about listeners that are gone
+function Deployer:stage(found, config)
+  local plan = planner.make(found, config, {
+    database = self.broker,
+    records = self.records,
+    running = self.running,
+    is_current = function(old, script) return is_current(self, old, script, found.libs, config) end,
+  })
+  local removed = remove_departed(self, plan)
+  local results, failures = start_changed(self, plan, found.libs, config)
+  for _, failure in ipairs(failures) do
+    local new = failure.listener
+    local old = removed[new.identity] or plan.before[new.script.path]
+    local kept = running_as(self, new.identity) or old and removed[old.identity] and restore(self, old) and old
+    local name = (kept or new).name
+    plan.failed[name] = new.script.path
+    table.insert(results, { name = name, file = new.script.path, result = "failed", error = failure.problem,
+      kept = kept and true or false })
+  end
+  for _, each in ipairs(plan.unchanged) do
+    table.insert(results, result_of(each, "unchanged"))
+  end
+  for _, old in pairs(plan.running) do
+    if not self.running[old.name] then
+      self.inputs[old.name] = nil
+      table.insert(results, result_of(old, "removed"))
+    end
+  end
+  results = tables.joined(results, plan.failures)
+  table.sort(results, function(a, b) return a.name .. "\0" .. a.file < b.name .. "\0" .. b.file end)
+  return results, record_identities(self, plan)
+end
+
+function Deployer:release()
+  for _, name in ipairs(self.held) do
+    assert(pool.resume(self.pool, name))
+  end
+  self.held = {}
+end
+
+--- The listeners on outside connections, as moonbean.host.adapters takes them.
+---@return table[]
+function Deployer:inbound()
+  local list = {}
+  for _, each in ipairs(self:listeners()) do
+    if each.activation.connectionFactoryLookup then list[#list + 1] = listener.inbound(each, each.paused) end
+  end
+  return list
+end
+
+return deploy
