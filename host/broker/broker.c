@@ -170,6 +170,12 @@ void broker_store_first(broker *b, int64_t duration_ms) {
 
 void broker_advance(broker *b, int64_t by_ms) {
     clock_advance(by_ms);
+    // Sweeps for expired messages are spaced out, and this one must not wait its turn.
+    store_acquire(b->store);
+    broker_lock(b);
+    agenda_set_due(b, TIMER_EXPIRY, 0);
+    broker_unlock(b);
+    store_release(b->store);
     for (bool due = true; due;) {
         commit_upkeep(b);
         broker_lock(b);

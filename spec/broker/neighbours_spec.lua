@@ -27,7 +27,8 @@ describe("a sender whose destination is full #concurrent", function()
   for mode, activation in pairs({ REQUIRED = "", NOT_SUPPORTED = 'transactionAttribute = "NOT_SUPPORTED"' }) do
     it("commits under " .. mode .. ", waits for room, and runs each call once", function()
       local host = Host.start({ config = bounded, listeners = {
-        a = listener("a", "maxSession = 1," .. activation, 'print("called"); ctx:sleep(1); ctx:send("b", message.body)'),
+        a = listener("a", "maxSession = 1," .. activation,
+          'print("called"); ctx:sleep(1); ctx:send("b", message.body)'),
       } })
       send_many(host, "a", 100)
       await_status(host, "a", { depth = 89, inFlight = 0, waitingForRoomIn = "/queue/b" })
@@ -143,7 +144,7 @@ describe("messages that poll and snooze #concurrent", function()
 
   it("leave other retries their turn", function()
     local host = Host.start({ listeners = {
-      a = listener("a", "redeliveryDelay = 1", 'if message.body == "new" then assert(message.redelivered) end ' .. POLL),
+      a = listener("a", "redeliveryDelay = 1", 'assert(message.body == "wait" or message.redelivered)' .. POLL),
     } })
     send_many(host, "a", 300, "wait")
     send_many(host, "a", 10, "new")

@@ -8,7 +8,7 @@ typedef struct read_ahead read_ahead;
 
 read_ahead *read_ahead_open(store *s, body_preparer *prepare);
 // Accepts NULL.
-void read_ahead_close(read_ahead *r);
+void read_ahead_close(read_ahead *s);
 
 // The claims that a cursor is about to read: those of one lane from `first` up to but not including
 // `end`.
@@ -17,6 +17,6 @@ typedef struct {
 } claim_range;
 
 // These two never wait for the disk, and may be called with the lock or without.
-void read_ahead_follow(read_ahead *r, claim_range ahead);
+void read_ahead_follow(read_ahead *s, claim_range ahead);
 // The claim's segment if it is ready, or else NULL.
-segment *read_ahead_take(read_ahead *r, const claim_row *row);
+segment *read_ahead_take(read_ahead *s, const claim_row *row);

@@ -1,0 +1,17 @@
+local Host = require("spec.support.host")
+local program = require("spec.support.program")
+local scale = require("spec.torture.scale")
+local system = require("spec.support.system")
+
+local TOOL = Host.executable:match("^(.*)/") .. "/spec/record/record-properties"
+
+describe("the stored record", function()
+  for property, meaning in pairs({
+    copies = "keeps every field, type and byte through a dead letter and its retry",
+    damage = "loses one message to any flipped bit, and all to being read in another place",
+  }) do
+    it(meaning, function()
+      assert.equal("ok\n", program.output(system.run({ TOOL, property, tostring(scale.seed) })))
+    end)
+  end
+end)
