@@ -25,6 +25,22 @@ local function objection(destination, purge)
   return nil
 end
 
+--- Calls `visit` with each queue and topic. A topic's consumers are the subscriptions that name it.
+---@param request moonbean.ApiRequest
+---@param visit fun(destination: moonbean.DestinationReport)
+local function each_candidate(request, visit)
+  local topics, subscribers = {}, {}
+  status.each_destination(request, function(destination)
+    if destination.kind == "queue" then visit(destination) end
+    if destination.kind == "topic" then topics[#topics + 1] = destination end
+    if destination.topic then subscribers[destination.topic] = destination.name end
+  end)
+  for _, topic in ipairs(topics) do
+    topic.consumers = { subscribers[topic.name] }
+    visit(topic)
+  end
+end
+
 --- All are looked at before any is deleted, so that a mistake in one name changes nothing.
 ---@param request moonbean.ApiRequest
 ---@return moonbean.Doomed[]
@@ -40,7 +56,7 @@ local function named(request, args)
     if not wanted[name] then list[#list + 1] = { name = name } end
     wanted[name] = wanted[name] or list[#list]
   end
-  status.each_destination(request, function(destination)
+  each_candidate(request, function(destination)
     if not wanted[destination.name] then return end
     local problem = objection(destination, args.purge)
     if problem then reply.refuse("conflict", "%s", problem) end
@@ -57,10 +73,8 @@ end
 local function unused(request)
   reply.check(request.allows("administer"))
   local list = {}
-  status.each_destination(request, function(destination)
-    if (destination.kind == "queue" or destination.kind == "topic") and not objection(destination) then
-      list[#list + 1] = { name = destination.name, count = 0 }
-    end
+  each_candidate(request, function(destination)
+    if not objection(destination) then list[#list + 1] = { name = destination.name, count = 0 } end
   end)
   return list
 end
