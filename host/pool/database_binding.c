@@ -1,5 +1,5 @@
 // moonbean.native.database
-#include "pool/statement.h"
+#include "pool/lua_api/statement.h"
 #include "runtime/runtime.h"
 #include "store/backup.h"
 #include "store/migration.h"

@@ -1,13 +1,14 @@
 // Loading, adding, replacing and removing listeners. All of it runs on the deploying thread.
 #include "base/clock.h"
-#include "pool/scheduler.h"
+#include "pool/pool.h"
+#include "pool/scheduling/scheduler.h"
 
 bool pool_load(script *s, buffer *description, fault *f) {
-    char reason[BACKSTOP_REASON_SIZE];
+    char reason[CRASH_REASON_SIZE];
     s->digest = script_digest(s);
     s->consumer.name = s->main.path;
     s->writer_timeout_ms = INT64_MAX;
-    if (backstop_bans(s->digest, reason))
+    if (crash_file_bans(s->digest, reason))
         return fault_set(
             f, FAULT_INVALID,
             "%s: %s; it is left out until it changes, or the host is stopped and started",

@@ -1,5 +1,7 @@
+#include "pool/pool.h"
+
 #include "base/clock.h"
-#include "pool/scheduler.h"
+#include "pool/scheduling/scheduler.h"
 
 // After an unclean end, a message that kills the host must be stored before it runs: one that was
 // never confirmed comes back under a new id, and would never be recognised.
@@ -8,7 +10,7 @@
 static void ask_test(runner *r, bytes request, buffer *answer) {
     pool *p = CONTAINER_OF(r->services, pool, services);
     if (pthread_equal(pthread_self(), p->deployer)) {
-        p->options.answer_http(p->options.user, request, answer);
+        p->answer_http(p->user, request, answer);
         return;
     }
     question q = {.request = request, .answer = answer};
@@ -28,7 +30,7 @@ void pool_wait(pool *p, int64_t deadline_ns) {
     }
     p->questions = q->next;
     lock_drop(&p->lock);
-    p->options.answer_http(p->options.user, q->request, q->answer);
+    p->answer_http(p->user, q->request, q->answer);
     lock_take(&p->lock);
     q->answered = true;
     pthread_cond_broadcast(&p->changed);
@@ -38,12 +40,13 @@ pool *pool_open(broker *b, const pool_options *options) {
     pool *p = NEW(pool);
     *p = (pool){
         .services = {b, once_open(broker_store(b)), options->answer_http ? ask_test : NULL},
-        .options = *options,
+        .answer_http = options->answer_http,
+        .user = options->user,
         .deployer = pthread_self(),
         .lock = RANKED_LOCK(LOCK_POOL),
         .changed = PTHREAD_COND_INITIALIZER,
     };
-    if (options->crash_file && backstop_open(options->crash_file))
+    if (options->crash_file && crash_file_open(options->crash_file))
         broker_store_first(b, STORE_FIRST_MS);
     return p;
 }
@@ -53,7 +56,7 @@ static bool is_idle(const pool *p) {
 }
 
 void pool_stop(pool *p) {
-    backstop_begin_shutdown();
+    crash_file_begin_shutdown();
     // No timeout would end a handler's wait for another program's lock.
     store_stop_waiting(broker_store(p->services.broker));
     lock_take(&p->lock);
@@ -75,7 +78,7 @@ void pool_close(pool *p) {
     lock_take(&p->lock);
     scheduler_stop(p);
     lock_drop(&p->lock);
-    backstop_close();
+    crash_file_close();
     store *s = broker_store(p->services.broker);
     store_acquire(s);
     once_close(p->services.once);

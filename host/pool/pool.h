@@ -4,24 +4,18 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/histogram.h"
-#include "pool/script.h"
+#include "pool/call/script.h"
+#include "pool/scheduling/tally.h"
 
 typedef struct pool pool;
 
 typedef struct {
-    const char *crash_file; // see backstop.h; NULL for none
+    const char *crash_file; // see crash_file.h; NULL for none
     // Makes it a test pool. It answers ctx.http on the deploying thread, while that waits in here.
-    // The request and the answer are plain.h's encodings.
+    // The request and the answer are marshal.h's encodings.
     void (*answer_http)(void *user, bytes request, buffer *answer);
     void *user;
 } pool_options;
-
-// What has become of a listener's messages.
-typedef struct {
-    uint64_t acknowledged, failed, dead_lettered, snoozed;
-    histogram handler_time;
-} tally;
 
 typedef struct {
     bytes name, path, destination, last_error;

@@ -1,8 +1,8 @@
 // moonbean.native.pool
 #include "modules/json.h"
 #include "modules/scratch.h"
-#include "pool/plain.h"
 #include "pool/pool.h"
+#include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
 #include <math.h>
@@ -20,14 +20,14 @@ static int push_result(lua_State *L, bool ok, const fault *f) {
 }
 
 static int ask_function(lua_State *L) {
-    plain_decode(L, *(const bytes *)lua_touserdata(L, 2));
+    marshal_decode(L, *(const bytes *)lua_touserdata(L, 2));
     lua_replace(L, 2);
     lua_call(L, 1, 2);
     if (lua_istable(L, 1))
         lua_pop(L, 1);
     else if (!lua_isstring(L, 2))
         lua_pushliteral(L, "the test gave no reply");
-    plain_encode(L);
+    marshal_encode(L);
     return 1;
 }
 
@@ -39,7 +39,7 @@ static void answer_http(void *user, bytes request, buffer *answer) {
     lua_pushlightuserdata(L, &request);
     if (lua_pcall(L, 2, 1, 0) != 0) {
         lua_pushfstring(L, "the test's HTTP function failed: %s", lua_tostring(L, -1));
-        plain_encode(L);
+        marshal_encode(L);
     }
     buffer_append(answer, runtime_check_bytes(L, -1));
     lua_settop(L, 1);
@@ -140,7 +140,7 @@ static int native_load(lua_State *L) {
         return runtime_push_fault(L, &f);
     }
     lua_pushlightuserdata(L, s);
-    plain_decode(L, buffer_bytes(description));
+    marshal_decode(L, buffer_bytes(description));
     buffer_free(description);
     return 2;
 }
@@ -190,7 +190,7 @@ static void read_deployment(lua_State *L, int index, script *s) {
         ARRAY_PUSH(s->connections, keep_top(L, s).ptr);
     lua_getfield(L, index, "settings");
     if (!lua_isnil(L, -1))
-        s->settings = script_keep(s, plain_encode(L));
+        s->settings = script_keep(s, marshal_encode(L));
 }
 
 static int native_deploy(lua_State *L) {

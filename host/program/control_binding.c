@@ -1,7 +1,7 @@
 // Carries requests to the main thread.
 #include "base/lock.h"
 #include "modules/scratch.h"
-#include "pool/plain.h"
+#include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
 #include <sys/eventfd.h>
@@ -21,7 +21,7 @@ static int doorbell = -1;
 static buffer snapshot;
 
 static int push_decoded(lua_State *L, buffer *scratch) {
-    plain_decode(L, buffer_bytes(scratch));
+    marshal_decode(L, buffer_bytes(scratch));
     buffer_free(scratch);
     return 1;
 }
@@ -29,7 +29,7 @@ static int push_decoded(lua_State *L, buffer *scratch) {
 static int control_call(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 1);
-    call mine = {.request = plain_encode(L)};
+    call mine = {.request = marshal_encode(L)};
     mine.reply = scratch_push(L);
     lock_take(&mutex);
     while (current && !closed)
@@ -62,9 +62,9 @@ static int control_serve(lua_State *L) {
     if (!waiting)
         return 0;
     // Its caller stays until this thread answers or closes.
-    plain_decode(L, waiting->request);
+    marshal_decode(L, waiting->request);
     lua_call(L, 1, 1);
-    bytes reply = plain_encode(L);
+    bytes reply = marshal_encode(L);
     lock_take(&mutex);
     buffer_append(waiting->reply, reply);
     waiting->answered = true;
@@ -97,7 +97,7 @@ static int control_close(lua_State *L) {
 static int control_publish(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 1);
-    bytes encoded = plain_encode(L);
+    bytes encoded = marshal_encode(L);
     lock_take(&mutex);
     snapshot.len = 0;
     buffer_append(&snapshot, encoded);

@@ -6,8 +6,8 @@
 #include <lua.h>
 
 // Replaces the value on top of the stack with its encoding, and returns that string.
-bytes plain_encode(lua_State *L);
+bytes marshal_encode(lua_State *L);
 // Pushes the value.
-void plain_decode(lua_State *L, bytes encoding);
+void marshal_decode(lua_State *L, bytes encoding);
 // Pushes require(module)[name].
-void plain_push_function(lua_State *L, const char *module, const char *name);
+void marshal_push_function(lua_State *L, const char *module, const char *name);

@@ -1,4 +1,4 @@
-#include "pool/statement.h"
+#include "pool/lua_api/statement.h"
 
 #include "modules/json.h"
 #include "runtime/int64.h"

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "base/lock.h"
-#include "pool/pool.h"
-#include "pool/runner.h"
+#include "pool/lua_api/instance.h"
+#include "pool/scheduling/tally.h"
 
 #include <uthash.h>
 #include <utlist.h>
+
+typedef struct pool pool;
 
 typedef struct listener {
     pool *pool;
@@ -20,6 +22,7 @@ typedef struct listener {
     bool paused, draining;
     atomic_bool halted;          // either of those two
     int64_t mean_ns;             // of a call's time before it asks for the writer
+    int64_t baton_ns;            // how much of the baton's time it has had
     struct listener **run_queue; // the one that it is in, if any
     struct listener *prev, *next;
     tally tally;
@@ -41,7 +44,8 @@ typedef struct worker worker;
 
 struct pool {
     services services;
-    pool_options options;
+    void (*answer_http)(void *user, bytes request, buffer *answer);
+    void *user;
     pthread_t deployer;
     sqlite3 *reader; // the deploying thread's, opened on first use
     ranked_lock lock;
@@ -52,13 +56,17 @@ struct pool {
     // The scheduler's.
     listener *quick, *slow; // the run queues
     unsigned slow_count;
-    worker *baton;      // its holder serves the quick listeners, and has promised to commit
-    bool baton_offered; // the next worker to look takes it
-    worker *idle;       // most recently used first
-    unsigned workers;   // all of them
-    unsigned seeking;   // those that are awake and about to look for work
-    unsigned sleeping;  // those in `idle`
-    uint64_t slices;    // served so far
+    // The baton_ns of the quick listener that was chosen last.
+    int64_t baton_floor_ns;
+    worker *baton;         // its holder serves the quick listeners, and has promised to commit
+    bool baton_offered;    // the next worker to look takes it
+    worker *idle;          // most recently used first
+    unsigned workers;      // all of them
+    unsigned most_workers; // after the system has refused a thread; otherwise 0
+    unsigned surplus;      // how many are to end, so as to come down to that
+    unsigned seeking;      // those that are awake and about to look for work
+    unsigned sleeping;     // those in `idle`
+    uint64_t slices;       // served so far
     bool closing;
 };
 

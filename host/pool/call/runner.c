@@ -1,14 +1,11 @@
-#include "pool/runner.h"
+#include "pool/call/runner.h"
 
 #include "base/utf8.h"
-#include "modules/json.h"
-#include "pool/handle.h"
 #include "runtime/runtime.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#define REASON_BYTES 2048
 #define TRACE_BYTES 8192
 #define CLOSE_TIMEOUT_MS 5000
 // A buffer that one large message has grown is not kept for ever.
@@ -37,7 +34,7 @@ static void describe_overrun(const call_state *call, overrun cause, buffer *text
                       timeout_ms_of(call));
 }
 
-static bool is_stopped(runner *r) {
+bool runner_is_stopped(const runner *r) {
     return r->call.exhausted || r->call.too_deep || r->watch.stop;
 }
 
@@ -45,7 +42,7 @@ static bool is_stopped(runner *r) {
 static void on_hook(lua_State *L, lua_Debug *where) {
     (void)where;
     runner *r = instance_of(L)->runner;
-    if (!is_stopped(r)) {
+    if (!runner_is_stopped(r)) {
         lua_sethook(L, NULL, 0, 0);
         lua_gc(L, LUA_GCCOLLECT, 0);
         heap_collected(&instance_of(L)->heap);
@@ -83,7 +80,7 @@ static void on_stuck(watch *w, overrun cause) {
     describe_overrun(&r->call, cause, &reason);
     buffer_printf(&reason, " and could not be stopped");
     buffer_put(&reason, '\0');
-    backstop_give_up(&r->witness, reason.ptr);
+    crash_file_give_up(&r->crash_thread, reason.ptr);
 }
 
 void runner_open(runner *r, services *s) {
@@ -92,13 +89,13 @@ void runner_open(runner *r, services *s) {
     r->watch.interrupt = on_interrupt;
     r->watch.stuck = on_stuck;
     heap_note_stack();
-    backstop_enter(&r->witness);
+    crash_file_add_thread(&r->crash_thread);
     watchdog_add(&r->watch);
 }
 
 void runner_close(runner *r) {
     watchdog_remove(&r->watch);
-    backstop_leave(&r->witness);
+    crash_file_remove_thread(&r->crash_thread);
     transaction_free(&r->transaction);
     draft_free(&r->draft);
     buffer_free(&r->reason);
@@ -118,13 +115,13 @@ void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial) {
     r->transaction.delivery = d;
     in->runner = r;
     in->heap.alarm = on_alarm;
-    r->witness.listener = s->consumer.name;
-    r->witness.activity = activities[t];
+    r->crash_thread.listener = s->consumer.name;
+    r->crash_thread.activity = activities[t];
     // What goes wrong in stopping a version that has served would not recur in starting it.
     if (d)
-        backstop_note_delivery(&r->witness, d, on_trial);
+        crash_file_enter_delivery(&r->crash_thread, d, on_trial);
     else
-        backstop_note_script(&r->witness, t >= TASK_STOP && in->deployed ? 0 : s->digest);
+        crash_file_enter_script(&r->crash_thread, t >= TASK_STOP && in->deployed ? 0 : s->digest);
     watch_begin(&r->watch, timeout_ms_of(&r->call), s->writer_timeout_ms);
 }
 
@@ -138,33 +135,6 @@ void runner_trace(lua_State *L, runner *r, int level) {
     r->trace.len = 0;
     buffer_append(&r->trace, utf8_cut(runtime_check_bytes(L, -1), TRACE_BYTES));
     lua_pop(L, 1);
-}
-
-static void explain_error(lua_State *L, runner *r) {
-    fault f;
-    r->reason.len = 0;
-    if (lua_isstring(L, 1))
-        runner_set_reason(r, runtime_check_bytes(L, 1));
-    else if (luaL_callmeta(L, 1, "__tostring") && lua_isstring(L, -1))
-        runner_set_reason(r, runtime_check_bytes(L, -1));
-    else if (!lua_istable(L, 1) || !json_encode(L, 1, &r->reason, REASON_BYTES, &f))
-        buffer_printf(&r->reason, "an error of type %s was raised", luaL_typename(L, 1));
-    if (r->reason.len == 0)
-        buffer_printf(&r->reason, "an error with no text was raised");
-}
-
-int runner_catch(lua_State *L) {
-    runner *r = instance_of(L)->runner;
-    if (!r->call.ended && !is_stopped(r)) {
-        if (!handle_is_cached(L, r, CACHE_RETHROWN, 1))
-            runner_trace(L, r, 1);
-        explain_error(L, r);
-        r->call.verdict.outcome = handle_is_error(L, 1, JSON_ERROR_CODE) && r->transaction.delivery
-                                      ? OUTCOME_REJECTED
-                                      : OUTCOME_FAILED;
-    }
-    lua_settop(L, 1);
-    return 1;
 }
 
 // Being stopped overrides whatever the code made of it, and nothing more runs in that state.
@@ -185,7 +155,7 @@ static void judge_stopped(runner *r, overrun cause) {
 static void judge_unended(runner *r, int status) {
     call_state *call = &r->call;
     if (status == LUA_ERRRUN && r->reason.len)
-        return; // runner_catch has judged it
+        return; // the message handler has judged it
     call->verdict.outcome = OUTCOME_FAILED;
     if (status != 0) {
         // There was no stack or no memory left to run the message handler in.
@@ -203,7 +173,7 @@ static void judge_unended(runner *r, int status) {
 const verdict *runner_end(runner *r, int status) {
     call_state *call = &r->call;
     overrun cause = watch_end(&r->watch);
-    backstop_note_nothing(&r->witness);
+    crash_file_enter_nothing(&r->crash_thread);
     call->instance->heap.alarm = NULL;
     call->instance->call_number++;
     if (call->statement)

@@ -1,4 +1,4 @@
-#include "pool/backstop.h"
+#include "pool/containment/crash_file.h"
 
 #include "base/lock.h"
 #include "base/log.h"
@@ -12,20 +12,20 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#define NOTE_COUNT 1023
+#define ENTRY_COUNT 1023
 // A mark on a message that never comes back is dropped after this many starts.
 #define MARK_LIFE_STARTS 16
 #define FILTER_SIZE 4096
 #define SIGNAL_STACK_BYTES (64 << 10)
 
 typedef enum {
-    NOTE_FREE,
-    // A live thread's note says what it is running.
-    NOTE_IDLE,
-    NOTE_MESSAGE,
-    NOTE_TRIAL,
-    NOTE_SCRIPT,
-    // A mark is what a dead thread's note has become.
+    ENTRY_FREE,
+    // A live thread's entry says what it is running.
+    ENTRY_IDLE,
+    ENTRY_MESSAGE,
+    ENTRY_TRIAL,
+    ENTRY_SCRIPT,
+    // A mark is what a dead thread's entry has become.
     MARK_SUSPECT,
     MARK_KILLER,
     MARK_CONDEMNED,
@@ -37,11 +37,11 @@ typedef struct {
     int64_t queue;
 } subject;
 
-struct note {
+struct crash_entry {
     _Atomic uint32_t state;
     uint32_t starts; // that a mark has outlived
     subject subject;
-    char listener[64], reason[BACKSTOP_REASON_SIZE];
+    char listener[64], reason[CRASH_REASON_SIZE];
 };
 
 // Unlikely numbers, so that a file of anything else reads as a clean end.
@@ -49,21 +49,21 @@ enum { RUN_LIVE = 0x4d425231, RUN_BLAMED = 0x4d425232 };
 
 typedef struct {
     _Atomic uint32_t run;
-    uint32_t used;     // notes past this many are free
+    uint32_t used;     // entries past this many are free
     char padding[248]; // no two threads write to one cache line
-    note notes[NOTE_COUNT];
-} flight_file;
+    crash_entry entries[ENTRY_COUNT];
+} mapped_file;
 
 static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL};
 static struct sigaction previous_actions[COUNT_OF(crash_signals)];
 
-static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // for marks, free notes and `on_trial`
-static flight_file *file;
+static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // for marks, free entries and `on_trial`
+static mapped_file *file;
 static bool on_trial;
 static bool marked[FILTER_SIZE], any_marked; // by subject.low; fixed once the file is open
 static atomic_bool may_restart;
-static _Thread_local witness *this_thread;
-static _Thread_local note unrecorded; // serves when the file is missing or full
+static _Thread_local crash_thread *this_thread;
+static _Thread_local crash_entry unrecorded; // serves when the file is missing or full
 
 static void append_text(char *text, size_t size, const char *more) {
     size_t length = strlen(text), added = strnlen(more, size - 1 - length);
@@ -71,14 +71,14 @@ static void append_text(char *text, size_t size, const char *more) {
 }
 
 // Safe in a signal handler. The next run does the logging, since the log's lock may be held.
-static _Noreturn void blame(witness *w, note_state mark, const char *const *reason) {
-    note *n = w->note;
+static _Noreturn void blame(crash_thread *w, note_state mark, const char *const *reason) {
+    crash_entry *n = w->entry;
     n->listener[0] = n->reason[0] = '\0';
     append_text(n->listener, sizeof n->listener, w->listener);
     for (; *reason; reason++)
         append_text(n->reason, sizeof n->reason, *reason);
     n->starts = 0;
-    n->state = n->state == NOTE_SCRIPT ? MARK_SCRIPT : mark;
+    n->state = n->state == ENTRY_SCRIPT ? MARK_SCRIPT : mark;
     if (file)
         file->run = RUN_BLAMED;
     if (may_restart)
@@ -91,15 +91,15 @@ static _Noreturn void blame(witness *w, note_state mark, const char *const *reas
     _exit(EX_SOFTWARE);
 }
 
-void backstop_give_up(witness *w, const char *reason) {
+void crash_file_give_up(crash_thread *w, const char *reason) {
     blame(w, MARK_CONDEMNED, (const char *[]){reason, NULL});
 }
 
 static void on_crash(int number, siginfo_t *info, void *context) {
     (void)context;
-    witness *w = this_thread;
+    crash_thread *w = this_thread;
     bool from_outside = info->si_code <= 0 && info->si_pid != getpid();
-    if (w && w->note->state != NOTE_IDLE && !from_outside)
+    if (w && w->entry->state != ENTRY_IDLE && !from_outside)
         blame(w, MARK_KILLER,
               (const char *[]){w->activity, " crashed the host with SIG", sigabbrev_np(number),
                                NULL});
@@ -116,13 +116,13 @@ static void catch_crashes(void) {
         sigaction(crash_signals[i], &action, &previous_actions[i]);
 }
 
-static flight_file *map_file(const char *path) {
+static mapped_file *map_file(const char *path) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     // Writing to a hole on a full disk would raise SIGBUS.
-    int error = descriptor < 0 ? errno : posix_fallocate(descriptor, 0, sizeof(flight_file));
+    int error = descriptor < 0 ? errno : posix_fallocate(descriptor, 0, sizeof(mapped_file));
     void *mapped = MAP_FAILED;
     if (!error)
-        mapped = mmap(NULL, sizeof(flight_file), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+        mapped = mmap(NULL, sizeof(mapped_file), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (mapped == MAP_FAILED)
         log_warn("cannot use %s (%s): a handler that crashes or hangs will end the host", path,
                  strerror(error ? error : errno));
@@ -131,145 +131,145 @@ static flight_file *map_file(const char *path) {
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 
-static bool marks_message(const note *n) {
+static bool marks_message(const crash_entry *n) {
     return n->state >= MARK_SUSPECT && n->state <= MARK_CONDEMNED;
 }
 
 // Turns what the last run left into a mark, or frees it.
-static void judge(note *n, bool explained) {
+static void judge(crash_entry *n, bool explained) {
     n->listener[sizeof n->listener - 1] = n->reason[sizeof n->reason - 1] = '\0';
-    if (n->state == NOTE_TRIAL && !explained) {
+    if (n->state == ENTRY_TRIAL && !explained) {
         n->state = MARK_KILLER;
         n->starts = 1;
         strcpy(n->reason, "the host died twice while this message was being handled");
-    } else if (n->state == NOTE_TRIAL || (n->state == NOTE_MESSAGE && !explained)) {
+    } else if (n->state == ENTRY_TRIAL || (n->state == ENTRY_MESSAGE && !explained)) {
         n->state = MARK_SUSPECT;
         n->starts = 1;
     } else if (n->state < MARK_SUSPECT || n->state > MARK_SCRIPT) {
-        n->state = NOTE_FREE;
+        n->state = ENTRY_FREE;
         return;
     }
     if (n->starts++ == 0)
         log_error("the host was brought down by listener %s: %s", n->listener, n->reason);
     if (marks_message(n) ? n->starts > MARK_LIFE_STARTS : n->subject.low == 0)
-        n->state = NOTE_FREE;
+        n->state = ENTRY_FREE;
     if (marks_message(n))
         any_marked = marked[n->subject.low % FILTER_SIZE] = true;
 }
 
-bool backstop_open(const char *path) {
+bool crash_file_open(const char *path) {
     file = map_file(path);
     if (!file)
         return false;
     uint32_t last_run = file->run;
-    if (file->used > NOTE_COUNT)
+    if (file->used > ENTRY_COUNT)
         file->used = 0;
     for (uint32_t i = 0; i < file->used; i++)
-        judge(&file->notes[i], last_run != RUN_LIVE);
+        judge(&file->entries[i], last_run != RUN_LIVE);
     file->run = RUN_LIVE;
     may_restart = true;
     return last_run == RUN_LIVE || last_run == RUN_BLAMED;
 }
 
-void backstop_begin_shutdown(void) {
+void crash_file_begin_shutdown(void) {
     may_restart = false;
 }
 
-void backstop_close(void) {
+void crash_file_close(void) {
     if (!file)
         return;
     for (uint32_t i = 0; i < file->used; i++)
-        if (!marks_message(&file->notes[i]))
-            file->notes[i].state = NOTE_FREE;
+        if (!marks_message(&file->entries[i]))
+            file->entries[i].state = ENTRY_FREE;
     file->run = 0;
     munmap(file, sizeof *file);
     file = NULL;
     any_marked = false;
 }
 
-static note *claim_note(void) {
+static crash_entry *claim_entry(void) {
     for (uint32_t i = 0; file && i < file->used; i++)
-        if (file->notes[i].state == NOTE_FREE)
-            return &file->notes[i];
-    return file && file->used < NOTE_COUNT ? &file->notes[file->used++] : &unrecorded;
+        if (file->entries[i].state == ENTRY_FREE)
+            return &file->entries[i];
+    return file && file->used < ENTRY_COUNT ? &file->entries[file->used++] : &unrecorded;
 }
 
-void backstop_enter(witness *w) {
+void crash_file_add_thread(crash_thread *w) {
     static pthread_once_t caught = PTHREAD_ONCE_INIT;
     pthread_once(&caught, catch_crashes);
     lock_take(&lock);
-    w->note = claim_note();
-    w->note->state = NOTE_IDLE;
+    w->entry = claim_entry();
+    w->entry->state = ENTRY_IDLE;
     lock_drop(&lock);
     w->signal_stack = (stack_t){memory_alloc(SIGNAL_STACK_BYTES), 0, SIGNAL_STACK_BYTES};
     sigaltstack(&w->signal_stack, &w->previous_signal_stack);
     this_thread = w;
 }
 
-void backstop_leave(witness *w) {
+void crash_file_remove_thread(crash_thread *w) {
     this_thread = NULL;
     sigaltstack(&w->previous_signal_stack, NULL);
     free(w->signal_stack.ss_sp);
-    w->note->state = NOTE_FREE;
+    w->entry->state = ENTRY_FREE;
 }
 
 static subject subject_of(const delivery *d) {
     return (subject){d->message->id.process, d->message->id.serial, d->queue};
 }
 
-static note *find_mark(subject wanted) {
+static crash_entry *find_mark(subject wanted) {
     for (uint32_t i = 0; i < file->used; i++) {
-        note *n = &file->notes[i];
+        crash_entry *n = &file->entries[i];
         if (marks_message(n) && memcmp(&n->subject, &wanted, sizeof wanted) == 0)
             return n;
     }
     return NULL;
 }
 
-record backstop_record(const delivery *d, char reason[BACKSTOP_REASON_SIZE]) {
+crash_history crash_file_history(const delivery *d, char reason[CRASH_REASON_SIZE]) {
     if (!any_marked)
-        return RECORD_CLEAN;
+        return HISTORY_CLEAN;
     subject wanted = subject_of(d);
     if (!marked[wanted.low % FILTER_SIZE])
-        return RECORD_CLEAN;
+        return HISTORY_CLEAN;
     lock_take(&lock);
-    note *mark = find_mark(wanted);
-    record found = RECORD_CLEAN;
+    crash_entry *mark = find_mark(wanted);
+    crash_history found = HISTORY_CLEAN;
     if (mark && mark->state != MARK_SUSPECT) {
         // A restart forgets the attempts of a message on loan, which would never use them up.
         bool counts = mark->state == MARK_KILLER && !message_has(d->message, FIELD_SOURCE);
-        found = counts ? RECORD_KILLER : RECORD_CONDEMNED;
+        found = counts ? HISTORY_KILLER : HISTORY_CONDEMNED;
         memcpy(reason, mark->reason, sizeof mark->reason);
     } else if (mark && on_trial) {
-        found = RECORD_AWAIT_TRIAL;
+        found = HISTORY_AWAIT_TRIAL;
     } else if (mark) {
-        found = RECORD_ON_TRIAL;
+        found = HISTORY_ON_TRIAL;
         on_trial = true;
-        mark->state = NOTE_FREE;
+        mark->state = ENTRY_FREE;
     }
     lock_drop(&lock);
     return found;
 }
 
-void backstop_pardon(const delivery *d) {
+void crash_file_pardon(const delivery *d) {
     lock_take(&lock);
-    note *mark = find_mark(subject_of(d));
+    crash_entry *mark = find_mark(subject_of(d));
     if (mark)
-        mark->state = NOTE_FREE;
+        mark->state = ENTRY_FREE;
     lock_drop(&lock);
 }
 
-void backstop_end_trial(void) {
+void crash_file_end_trial(void) {
     lock_take(&lock);
     on_trial = false;
     lock_drop(&lock);
 }
 
-bool backstop_bans(uint64_t digest, char reason[BACKSTOP_REASON_SIZE]) {
+bool crash_file_bans(uint64_t digest, char reason[CRASH_REASON_SIZE]) {
     lock_take(&lock);
     bool banned = false;
     for (uint32_t i = 0; file && i < file->used && !banned; i++) {
-        const note *n = &file->notes[i];
+        const crash_entry *n = &file->entries[i];
         banned = n->state == MARK_SCRIPT && n->subject.low == digest;
         if (banned)
             memcpy(reason, n->reason, sizeof n->reason);
@@ -278,16 +278,17 @@ bool backstop_bans(uint64_t digest, char reason[BACKSTOP_REASON_SIZE]) {
     return banned;
 }
 
-void backstop_note_delivery(witness *w, const delivery *d, bool trial) {
-    w->note->subject = subject_of(d);
-    atomic_store_explicit(&w->note->state, trial ? NOTE_TRIAL : NOTE_MESSAGE, memory_order_release);
+void crash_file_enter_delivery(crash_thread *w, const delivery *d, bool trial) {
+    w->entry->subject = subject_of(d);
+    atomic_store_explicit(&w->entry->state, trial ? ENTRY_TRIAL : ENTRY_MESSAGE,
+                          memory_order_release);
 }
 
-void backstop_note_script(witness *w, uint64_t digest) {
-    w->note->subject = (subject){.low = digest};
-    w->note->state = NOTE_SCRIPT;
+void crash_file_enter_script(crash_thread *w, uint64_t digest) {
+    w->entry->subject = (subject){.low = digest};
+    w->entry->state = ENTRY_SCRIPT;
 }
 
-void backstop_note_nothing(witness *w) {
-    atomic_store_explicit(&w->note->state, NOTE_IDLE, memory_order_release);
+void crash_file_enter_nothing(crash_thread *w) {
+    atomic_store_explicit(&w->entry->state, ENTRY_IDLE, memory_order_release);
 }

@@ -1,9 +1,9 @@
-#include "pool/scheduler.h"
+#include "pool/scheduling/scheduler.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "pool/dispatch.h"
+#include "pool/scheduling/dispatch.h"
 
 // A listener is slow once its mean passes this, which is about what it costs to hand over the
 // writer. One call can add only so much to the mean, so that

@@ -1,10 +1,10 @@
-#include "pool/api.h"
+#include "pool/lua_api/api.h"
 
 #include "base/clock.h"
 #include "base/limit.h"
 #include "modules/json.h"
-#include "pool/plain.h"
 #include "runtime/int64.h"
+#include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
 #include <math.h>
@@ -122,7 +122,7 @@ static double parse_duration(lua_State *L, int index, const char *what) {
                    "%s: '%s' has no unit: write a number of milliseconds, or text such as \"5s\"",
                    what, lua_tostring(L, index));
     lua_pushvalue(L, index);
-    plain_push_function(L, "moonbean.common.units", "duration");
+    marshal_push_function(L, "moonbean.common.units", "duration");
     lua_insert(L, -2);
     lua_call(L, 1, 2);
     if (!lua_isnumber(L, -2))

@@ -1,4 +1,4 @@
-#include "pool/script.h"
+#include "pool/call/script.h"
 
 #include <xxhash.h>
 

@@ -1,6 +1,6 @@
 // `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
-#include "pool/api.h"
-#include "pool/statement.h"
+#include "pool/lua_api/api.h"
+#include "pool/lua_api/statement.h"
 #include "runtime/int64.h"
 
 #include <stdio.h>

@@ -6,7 +6,7 @@
 // when there is work and nobody to take it, and end after a while without any.
 #pragma once
 
-#include "pool/state.h"
+#include "pool/scheduling/state.h"
 
 // consumer_options.ready, whose user data is the listener.
 void scheduler_ready(void *user);

@@ -1,7 +1,7 @@
-// Sees one delivery through: the backstop's record, an instance, the call, and the settlement.
+// Sees one delivery through: its history of crashes, an instance, the call, and the settlement.
 #pragma once
 
-#include "pool/state.h"
+#include "pool/scheduling/state.h"
 
 // One worker's turn at one listener.
 typedef struct {

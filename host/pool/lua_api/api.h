@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "pool/handle.h"
+#include "pool/lua_api/handle.h"
 
 extern const handle_member api_message[], api_ctx[], api_db[], api_log[], api_http[];
 

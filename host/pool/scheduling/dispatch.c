@@ -1,7 +1,7 @@
-#include "pool/dispatch.h"
+#include "pool/scheduling/dispatch.h"
 
 #include "base/clock.h"
-#include "pool/api.h"
+#include "pool/lua_api/api.h"
 
 #include <stdio.h>
 
@@ -59,7 +59,7 @@ static void punish(slice *s, delivery *d, outcome penalty, const char *reason) {
     delivery copy = {&heading, .queue = d->queue};
     settle(s, d, &(verdict){penalty, .reason = bytes_of(reason)});
     broker_commit(s->runner->services->broker);
-    backstop_pardon(&copy);
+    crash_file_pardon(&copy);
 }
 
 static bool start_instance(slice *s) {
@@ -106,17 +106,17 @@ static int64_t run(slice *s, delivery *d, bool on_trial) {
 }
 
 int64_t dispatch(slice *s, delivery *d) {
-    char reason[BACKSTOP_REASON_SIZE];
-    record found = backstop_record(d, reason);
+    char reason[CRASH_REASON_SIZE];
+    crash_history found = crash_file_history(d, reason);
     int64_t apart_ns = 0;
-    if (found == RECORD_CLEAN || found == RECORD_ON_TRIAL)
-        apart_ns = run(s, d, found == RECORD_ON_TRIAL);
-    else if (found == RECORD_AWAIT_TRIAL)
+    if (found == HISTORY_CLEAN || found == HISTORY_ON_TRIAL)
+        apart_ns = run(s, d, found == HISTORY_ON_TRIAL);
+    else if (found == HISTORY_AWAIT_TRIAL)
         settle(s, d, &(verdict){OUTCOME_SNOOZED, .delay_ms = AWAIT_TRIAL_MS});
     else
-        punish(s, d, found == RECORD_KILLER ? OUTCOME_FAILED : OUTCOME_REJECTED, reason);
-    if (found == RECORD_ON_TRIAL)
-        backstop_end_trial();
+        punish(s, d, found == HISTORY_KILLER ? OUTCOME_FAILED : OUTCOME_REJECTED, reason);
+    if (found == HISTORY_ON_TRIAL)
+        crash_file_end_trial();
     return apart_ns;
 }
 

@@ -1,15 +1,17 @@
 // A runner is what one thread needs in order to call listeners' code, one call at a time: its
-// watch, its witness, its transaction, and what is known so far about the call's result.
+// watch, its entry in the crash file, its transaction, and what is known so far about the call's
+// result.
 #pragma once
 
 #include "message/draft.h"
 #include "modules/http_client.h"
-#include "pool/backstop.h"
-#include "pool/instance.h"
-#include "pool/watchdog.h"
+#include "pool/call/instance_state.h"
+#include "pool/containment/crash_file.h"
+#include "pool/containment/watchdog.h"
 #include "store/once.h"
 #include "transaction/transaction.h"
 
+#define REASON_BYTES 2048
 #define ROLLBACK_ONLY_REASON "ctx:setRollbackOnly() was called"
 
 typedef struct runner runner;
@@ -18,7 +20,7 @@ typedef struct runner runner;
 typedef struct {
     broker *broker;
     once *once;
-    // Set in a test pool, where time is simulated and the test answers HTTP. Both are plain.h's.
+    // Set in a test pool, where time is simulated and the test answers HTTP. Both are marshal.h's.
     void (*ask_test)(runner *r, bytes request, buffer *answer);
 } services;
 
@@ -47,7 +49,7 @@ struct runner {
     void (*blocks)(runner *r); // optional: the call is about to wait
     bool times_first_write;
     watch watch;
-    witness witness;
+    crash_thread crash_thread;
     transaction transaction;
     call_state call;
     buffer reason, trace;
@@ -69,8 +71,8 @@ void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial);
 // Takes lua_pcall's status and returns the verdict, which lasts until the next call. The unit is
 // left for the caller to settle.
 const verdict *runner_end(runner *r, int status);
-// The message handler for lua_pcall: it records the reason and the trace.
-int runner_catch(lua_State *L);
+// Whether the watchdog or the allocator has stopped the call.
+bool runner_is_stopped(const runner *r);
 // Records a traceback of L, from `level` outwards. It can raise.
 void runner_trace(lua_State *L, runner *r, int level);
 void runner_set_reason(runner *r, bytes reason);

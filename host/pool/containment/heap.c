@@ -1,4 +1,4 @@
-#include "pool/heap.h"
+#include "pool/containment/heap.h"
 
 #include <stdint.h>
 #include <stdlib.h>

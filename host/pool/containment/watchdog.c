@@ -1,4 +1,4 @@
-#include "pool/watchdog.h"
+#include "pool/containment/watchdog.h"
 
 #include "base/clock.h"
 #include "base/lock.h"

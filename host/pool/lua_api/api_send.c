@@ -1,6 +1,6 @@
 // `ctx:send` and `ctx:reply`.
 #include "message/destination.h"
-#include "pool/api.h"
+#include "pool/lua_api/api.h"
 #include "runtime/int64.h"
 #include "runtime/runtime.h"
 

@@ -1,6 +1,6 @@
 // `message`. A field becomes a Lua value only when it is read.
 #include "modules/json.h"
-#include "pool/api.h"
+#include "pool/lua_api/api.h"
 #include "runtime/int64.h"
 #include "runtime/message_value.h"
 #include "runtime/runtime.h"

@@ -1,6 +1,6 @@
 // `ctx.log` and `print`.
 #include "modules/json.h"
-#include "pool/api.h"
+#include "pool/lua_api/api.h"
 #include "runtime/runtime.h"
 
 #define MOST_FIELDS 64

@@ -1,8 +1,8 @@
-#include "pool/plain.h"
+#include "runtime/marshal.h"
 
 #include "runtime/runtime.h"
 
-void plain_push_function(lua_State *L, const char *module, const char *name) {
+void marshal_push_function(lua_State *L, const char *module, const char *name) {
     lua_getglobal(L, "require");
     lua_pushstring(L, module);
     lua_call(L, 1, 1);
@@ -10,15 +10,15 @@ void plain_push_function(lua_State *L, const char *module, const char *name) {
     lua_remove(L, -2);
 }
 
-bytes plain_encode(lua_State *L) {
-    plain_push_function(L, "string.buffer", "encode");
+bytes marshal_encode(lua_State *L) {
+    marshal_push_function(L, "string.buffer", "encode");
     lua_insert(L, -2);
     lua_call(L, 1, 1);
     return runtime_check_bytes(L, -1);
 }
 
-void plain_decode(lua_State *L, bytes encoding) {
-    plain_push_function(L, "string.buffer", "decode");
+void marshal_decode(lua_State *L, bytes encoding) {
+    marshal_push_function(L, "string.buffer", "decode");
     runtime_push_bytes(L, encoding);
     lua_call(L, 1, 1);
 }

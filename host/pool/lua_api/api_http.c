@@ -1,7 +1,7 @@
 // `ctx.http`.
-#include "pool/api.h"
-#include "pool/plain.h"
+#include "pool/lua_api/api.h"
 #include "runtime/int64.h"
+#include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
 #include <strings.h>
@@ -102,12 +102,12 @@ static int ask_test(lua_State *L, runner *r, const http_client_request *request)
     runtime_set_bytes(L, "body", request->body);
     runtime_set_number(L, "timeout", (double)request->timeout_ms);
     set_headers(L, request->headers, request->header_count);
-    bytes question = plain_encode(L);
+    bytes question = marshal_encode(L);
     r->scratch.len = 0;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
     r->services->ask_test(r, question, &r->scratch);
     watch_mark(&r->watch, 0, WATCH_QUEUED);
-    plain_decode(L, buffer_bytes(&r->scratch));
+    marshal_decode(L, buffer_bytes(&r->scratch));
     return lua_istable(L, -1) ? 1 : luaL_error(L, "ctx.http:request: %s", lua_tostring(L, -1));
 }
 

@@ -1,6 +1,6 @@
-#include "pool/handle.h"
+#include "pool/lua_api/handle.h"
 
-#include "pool/api.h"
+#include "pool/lua_api/api.h"
 
 #define KIND_BITS 3
 // Light userdata below 2^39 share one of LuaJIT's address segments, so pushing one never allocates.

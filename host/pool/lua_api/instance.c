@@ -1,9 +1,10 @@
-#include "pool/instance.h"
+#include "pool/lua_api/instance.h"
 
 #include "base/log.h"
-#include "pool/api.h"
-#include "pool/handle.h"
-#include "pool/plain.h"
+#include "modules/json.h"
+#include "pool/lua_api/api.h"
+#include "pool/lua_api/handle.h"
+#include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
 #include <luajit.h>
@@ -33,6 +34,34 @@ static int guarded_gsub(lua_State *L) {
     return lua_tocfunction(L, lua_upvalueindex(1))(L);
 }
 
+static void explain_error(lua_State *L, runner *r) {
+    fault f;
+    r->reason.len = 0;
+    if (lua_isstring(L, 1))
+        runner_set_reason(r, runtime_check_bytes(L, 1));
+    else if (luaL_callmeta(L, 1, "__tostring") && lua_isstring(L, -1))
+        runner_set_reason(r, runtime_check_bytes(L, -1));
+    else if (!lua_istable(L, 1) || !json_encode(L, 1, &r->reason, REASON_BYTES, &f))
+        buffer_printf(&r->reason, "an error of type %s was raised", luaL_typename(L, 1));
+    if (r->reason.len == 0)
+        buffer_printf(&r->reason, "an error with no text was raised");
+}
+
+// The message handler for lua_pcall: it records the reason and the trace.
+static int catch_error(lua_State *L) {
+    runner *r = instance_of(L)->runner;
+    if (!r->call.ended && !runner_is_stopped(r)) {
+        if (!handle_is_cached(L, r, CACHE_RETHROWN, 1))
+            runner_trace(L, r, 1);
+        explain_error(L, r);
+        r->call.verdict.outcome = handle_is_error(L, 1, JSON_ERROR_CODE) && r->transaction.delivery
+                                      ? OUTCOME_REJECTED
+                                      : OUTCOME_FAILED;
+    }
+    lua_settop(L, 1);
+    return 1;
+}
+
 // Leaves the call that loads the script on the stack. No limit applies yet, so nothing raises.
 static void prepare_state(instance *in, bool describe) {
     lua_State *L = in->L;
@@ -45,8 +74,8 @@ static void prepare_state(instance *in, bool describe) {
     lua_pushcclosure(L, guarded_gsub, 1);
     lua_setfield(L, -2, "gsub");
     lua_pop(L, 1);
-    lua_pushcfunction(L, runner_catch);
-    plain_push_function(L, "moonbean.host.instance", "load");
+    lua_pushcfunction(L, catch_error);
+    marshal_push_function(L, "moonbean.host.instance", "load");
     runtime_push_bytes(L, in->script->main.text);
     lua_pushstring(L, in->script->main.path);
     lua_pushcfunction(L, find_lib);

@@ -3,7 +3,7 @@
 // call is recognised. Unless it says otherwise, each function here can raise.
 #pragma once
 
-#include "pool/runner.h"
+#include "pool/call/runner.h"
 
 #include <lauxlib.h>
 

@@ -1,7 +1,7 @@
 // `ctx` itself: its parts, and the calls that decide a message's fate.
 #include "base/clock.h"
-#include "pool/api.h"
-#include "pool/plain.h"
+#include "pool/lua_api/api.h"
+#include "runtime/marshal.h"
 
 #define SETTINGS_KEY "moonbean.settings"
 #define LONGEST_NAP_MS (3600 * 1000)
@@ -17,7 +17,7 @@ static void get_settings(lua_State *L, runner *r, int unused) {
         return;
     bytes settings = r->call.instance->script->settings;
     if (settings.ptr)
-        plain_decode(L, settings);
+        marshal_decode(L, settings);
     else
         lua_newtable(L);
     lua_pushvalue(L, -1);

@@ -30,7 +30,7 @@ typedef struct script {
     ARRAY(migration) migrations;
     ARRAY(const char *) connections;
     const char *reply_connection; // the outside system that its messages come from, or NULL
-    bytes settings;               // see plain.h; absent for none
+    bytes settings;               // see marshal.h; absent for none
     // The pool's.
     struct instance *loaded; // the state that it was first loaded in, until that is started
     uint64_t digest;

@@ -1,0 +1,27 @@
+// What a call needs of the instance that it runs in. lua_api/instance.h makes and closes one.
+#pragma once
+
+#include "pool/call/script.h"
+#include "pool/containment/heap.h"
+
+#include <lua.h>
+
+struct runner;
+
+typedef struct instance {
+    heap heap;
+    lua_State *L;
+    const script *script;
+    struct runner *runner; // of the call in progress
+    uint64_t call_number;  // handles from other calls are refused
+    bool started;
+    bool deployed; // its script has been a listener's running version
+    bool spoiled;  // a call was cut off at an arbitrary point, so close it
+    struct instance *next;
+} instance;
+
+static inline instance *instance_of(lua_State *L) {
+    void *user;
+    lua_getallocf(L, &user);
+    return CONTAINER_OF(user, instance, heap);
+}
