@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/utf8.h"
-#include "message/destination.h"
 
 #include <stdio.h>
 
@@ -51,9 +50,10 @@ static void add_text(draft *d, int which, bytes text) {
 }
 
 static bool set_default_destination(draft *d, bytes source) {
-    bytes name = utf8_cut(destination_name(source), DESTINATION_NAME_MAX - strlen("DLQ."));
+    size_t added = strlen(DEAD_LETTER_PREFIX) - strlen(QUEUE_PREFIX);
+    bytes name = utf8_cut(destination_name(source), DESTINATION_NAME_MAX - added);
     char text[DESTINATION_SIZE];
-    snprintf(text, sizeof text, "/queue/DLQ.%.*s", (int)name.len, name.ptr);
+    snprintf(text, sizeof text, DEAD_LETTER_PREFIX "%.*s", (int)name.len, name.ptr);
     fault invalid;
     return draft_destination(d, bytes_of(text), &invalid);
 }
@@ -65,7 +65,7 @@ message *dead_letter_make(draft *d, bytes origin, const message *m, const dead_l
     if (letter->destination)
         draft_field(d, FIELD_DESTINATION, bytes_of(letter->destination));
     else if (!set_default_destination(d, original) && !set_default_destination(d, origin))
-        draft_field(d, FIELD_DESTINATION, BYTES("/queue/DLQ"));
+        draft_field(d, FIELD_DESTINATION, BYTES(QUEUE_PREFIX "DLQ"));
     draft_field(d, FIELD_ORIGIN, origin);
     draft_letter_id(d);
     add_text(d, REASON, utf8_cut(letter->reason, REASON_BYTES));

@@ -1,10 +1,11 @@
 // Making a dead letter from a message, and the message again from a dead letter.
 #pragma once
 
+#include "message/destination.h"
 #include "message/draft.h"
 
 // Where what is found damaged on disk is set aside.
-#define DAMAGED_QUEUE "/queue/DLQ.moonbean_damaged"
+#define DAMAGED_QUEUE DEAD_LETTER_PREFIX "moonbean_damaged"
 
 typedef struct {
     const char *destination; // canonical; NULL for DLQ.<the message's destination's name>

@@ -9,9 +9,9 @@
     { literal, sizeof(literal) - 1 }
 
 // In the order of destination_kind.
-static const bytes prefixes[] = {PREFIX("/queue/"),      PREFIX("/topic/"),
-                                 PREFIX("/temp-queue/"), PREFIX(SUBSCRIPTION_PREFIX),
-                                 PREFIX(INBOUND_PREFIX), PREFIX(OUTBOUND_PREFIX)};
+static const bytes prefixes[] = {PREFIX(QUEUE_PREFIX),     PREFIX(TOPIC_PREFIX),
+                                 PREFIX(TEMPORARY_PREFIX), PREFIX(SUBSCRIPTION_PREFIX),
+                                 PREFIX(INBOUND_PREFIX),   PREFIX(OUTBOUND_PREFIX)};
 
 static bool skip(bytes *text, const char *prefix) {
     size_t length = strlen(prefix);
@@ -98,6 +98,10 @@ destination_kind destination_kind_of(bytes canonical) {
         if (bytes_start_with(canonical, prefixes[kind]))
             return (destination_kind)kind;
     return DESTINATION_QUEUE;
+}
+
+bytes destination_prefix(destination_kind kind) {
+    return prefixes[kind];
 }
 
 bytes destination_name(bytes canonical) {

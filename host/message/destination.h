@@ -8,6 +8,11 @@
 // Room for any canonical name and its NUL, the host's own included.
 #define DESTINATION_SIZE 320
 
+#define QUEUE_PREFIX "/queue/"
+#define TOPIC_PREFIX "/topic/"
+#define TEMPORARY_PREFIX "/temp-queue/"
+// The default dead-letter queue of a destination is this, and the destination's name.
+#define DEAD_LETTER_PREFIX QUEUE_PREFIX "DLQ."
 // The host's own queues, which no producer can name.
 #define SUBSCRIPTION_PREFIX "/subscription/"
 #define INBOUND_PREFIX "/inbound/"
@@ -29,6 +34,7 @@ bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE],
 // What is wrong with a name that has no prefix, as in "has no name"; or NULL.
 const char *destination_name_error(bytes name, bool wildcards);
 destination_kind destination_kind_of(bytes canonical);
+bytes destination_prefix(destination_kind kind);
 // What follows the prefix.
 bytes destination_name(bytes canonical);
 // The first `#` that is a whole word, and so a wildcard; or NULL.

@@ -4,6 +4,7 @@
 #include "base/limit.h"
 #include "base/memory.h"
 #include "message/destination.h"
+#include "message/header.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -13,41 +14,7 @@
 // Far beyond any real time or duration, and small enough that sums of them cannot overflow.
 #define TIME_MAX_MS (INT64_C(1) << 60)
 
-// A header sets a field, or one of these.
-enum {
-    SETTING_PERSISTENT = FIELD_COUNT,
-    SETTING_PRIORITY,
-    SETTING_EXPIRES,
-    SETTING_TTL,
-    SETTING_DELAY,
-    SETTING_NONE,
-};
-
-#define HEADER(name, target)                                                                       \
-    { {name, sizeof(name) - 1}, target }
-
-static const struct {
-    bytes name;
-    int target;
-} headers[] = {
-    HEADER("destination", FIELD_DESTINATION),
-    HEADER("receipt", SETTING_NONE),
-    HEADER("content-length", SETTING_NONE),
-    HEADER("content-type", FIELD_CONTENT_TYPE),
-    HEADER("persistent", SETTING_PERSISTENT),
-    HEADER("transaction", SETTING_NONE),
-    HEADER("priority", SETTING_PRIORITY),
-    HEADER("expires", SETTING_EXPIRES),
-    HEADER("ttl", SETTING_TTL),
-    HEADER("delay", SETTING_DELAY),
-    HEADER("AMQ_SCHEDULED_DELAY", SETTING_DELAY),
-    HEADER("correlation-id", FIELD_CORRELATION_ID),
-    HEADER("reply-to", FIELD_REPLY_TO),
-    HEADER("type", FIELD_TYPE),
-    HEADER("JMSXGroupID", FIELD_GROUP_ID),
-    HEADER("dedup-id", FIELD_DEDUP_ID),
-    HEADER("_AMQ_DUPL_ID", FIELD_DEDUP_ID),
-};
+_Static_assert(HEADER_DELAY < 32, "headers_seen has a bit for each header that a producer sets");
 
 static uint64_t this_process;
 static _Atomic uint64_t last_serial;
@@ -152,18 +119,18 @@ static bool apply_header(draft *d, int target, bytes name, bytes text, fault *f)
     switch (target) {
     case FIELD_DESTINATION:
         return draft_destination(d, text, f);
-    case SETTING_EXPIRES:
+    case HEADER_EXPIRATION:
         return read_milliseconds(name, text, &d->expiration_ms, f);
-    case SETTING_TTL:
+    case HEADER_TTL:
         return read_milliseconds(name, text, &d->ttl_ms, f);
-    case SETTING_DELAY:
+    case HEADER_DELAY:
         return read_milliseconds(name, text, &d->delay_ms, f);
-    case SETTING_PERSISTENT:
+    case HEADER_PERSISTENT:
         d->persistent = is_word(text, "true");
         return d->persistent || is_word(text, "false") ||
                fault_set(f, FAULT_INVALID, "persistent: expected true or false, got '%.*s'",
                          BYTES_QUOTE(text));
-    case SETTING_PRIORITY:
+    case HEADER_PRIORITY:
         if (text.len != 1 || text.ptr[0] < '0' || text.ptr[0] > '9')
             return fault_set(f, FAULT_INVALID, "priority: expected 0 to 9, got '%.*s'",
                              BYTES_QUOTE(text));
@@ -172,23 +139,21 @@ static bool apply_header(draft *d, int target, bytes name, bytes text, fault *f)
     default:
         draft_field(d, (field)target, text);
     }
-    if (target == SETTING_PRIORITY || target == FIELD_TYPE)
+    if (target == HEADER_PRIORITY || target == FIELD_TYPE)
         draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
     return true;
 }
 
 bool draft_header(draft *d, bytes name, bytes text, fault *f) {
-    for (size_t i = 0; i < COUNT_OF(headers); i++) {
-        if (!bytes_equal(headers[i].name, name))
-            continue;
-        int target = headers[i].target;
-        if (target == SETTING_NONE || d->headers_seen >> target & 1)
-            return true;
-        d->headers_seen |= 1U << target;
-        return apply_header(d, target, name, text, f);
+    int target = header_find(name);
+    if (target == HEADER_NONE) {
+        draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
+        return true;
     }
-    draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
-    return true;
+    if (target >= HEADER_RECEIPT || d->headers_seen >> target & 1)
+        return true;
+    d->headers_seen |= 1U << target;
+    return apply_header(d, target, name, text, f);
 }
 
 static bool check(const draft *d, bytes body, fault *f) {

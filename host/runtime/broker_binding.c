@@ -5,6 +5,7 @@
 #include "broker/status.h"
 #include "broker/walk.h"
 #include "message/draft.h"
+#include "message/header.h"
 #include "runtime/message_value.h"
 #include "runtime/runtime.h"
 
@@ -163,7 +164,7 @@ static int commit(lua_State *L) {
     return 1;
 }
 
-static int recall(lua_State *L) {
+static int read_value(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
     bytes key = runtime_check_bytes(L, 2);
     holdings *h = push_holdings(L);
@@ -277,24 +278,23 @@ static void push_sighting(lua_State *L, const sighting *seen) {
         [STATE_WAITING] = "waiting",   [STATE_DELAYED] = "delayed",
         [STATE_RETRYING] = "retrying", [STATE_IN_FLIGHT] = "in flight",
         [STATE_SETTLED] = "in flight", [STATE_FINISHING] = "in flight"};
-    static const char *const fields[] = {"destination", "contentType", "correlationId",
-                                         "replyTo",     "type",        "groupId"};
     const message *m = seen->message;
     char id[MESSAGE_ID_SIZE];
     lua_createtable(L, 0, 16);
-    for (field i = 0; i < COUNT_OF(fields); i++)
-        runtime_set_bytes(L, fields[i], message_field(m, i));
-    runtime_set_bytes(L, "id", message_id_text(m, id));
-    runtime_set_bytes(L, "letterId", message_letter_id_text(m, id));
+    for (field i = 0; i <= FIELD_GROUP_ID; i++)
+        runtime_set_bytes(L, HEADER_LUA(i), message_field(m, i));
+    runtime_set_bytes(L, HEADER_LUA(HEADER_MESSAGE_ID), message_id_text(m, id));
+    runtime_set_bytes(L, HEADER_LUA(FIELD_LETTER_ID), message_letter_id_text(m, id));
     runtime_set_bytes(L, "body", message_body(m));
     runtime_set_bytes(L, "state", bytes_of(states[seen->state]));
-    runtime_set_bytes(L, "deliveryMode", bytes_of(m->persistent ? "PERSISTENT" : "NON_PERSISTENT"));
+    runtime_set_bytes(L, HEADER_LUA(HEADER_PERSISTENT),
+                      bytes_of(m->persistent ? "PERSISTENT" : "NON_PERSISTENT"));
     runtime_set_number(L, "bodyBytes", (double)seen->body_bytes);
-    runtime_set_number(L, "timestamp", (double)m->timestamp_ms);
-    runtime_set_number(L, "priority", m->priority);
-    runtime_set_number(L, "expiration", (double)m->expiration_ms);
-    runtime_set_number(L, "deliveryTime", (double)m->delivery_time_ms);
-    runtime_set_number(L, "deliveryCount", seen->attempts);
+    runtime_set_number(L, HEADER_LUA(HEADER_TIMESTAMP), (double)m->timestamp_ms);
+    runtime_set_number(L, HEADER_LUA(HEADER_PRIORITY), m->priority);
+    runtime_set_number(L, HEADER_LUA(HEADER_EXPIRATION), (double)m->expiration_ms);
+    runtime_set_number(L, HEADER_LUA(HEADER_DELIVERY_TIME), (double)m->delivery_time_ms);
+    runtime_set_number(L, HEADER_LUA(HEADER_DELIVERY_COUNT), seen->attempts);
     message_push_properties(L, m);
     lua_setfield(L, -2, "properties");
 }
@@ -372,7 +372,7 @@ static int advance(lua_State *L) {
 int luaopen_broker(lua_State *L) {
     static const luaL_Reg functions[] = {{"open", open_broker}, {"close", close_broker},
                                          {"declare", declare},  {"destination", destination},
-                                         {"commit", commit},    {"recall", recall},
+                                         {"commit", commit},    {"recall", read_value},
                                          {"status", status},    {"refusal", refusal},
                                          {"scan", walk_queue},  {"delete", delete_destination},
                                          {"advance", advance},  {NULL, NULL}};

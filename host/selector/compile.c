@@ -32,26 +32,6 @@ typedef struct {
 // What is known of an expression before any message is.
 typedef enum { TYPE_ANY, TYPE_BOOLEAN, TYPE_NUMBER, TYPE_STRING } static_type;
 
-static const struct {
-    const char *name;
-    node_kind kind;
-    int id;
-} jms_names[] = {
-    {"JMSCorrelationID", NODE_FIELD, FIELD_CORRELATION_ID},
-    {"JMSDeliveryMode", NODE_HEADER, HEADER_DELIVERY_MODE},
-    {"JMSDeliveryTime", NODE_HEADER, HEADER_DELIVERY_TIME},
-    {"JMSDestination", NODE_FIELD, FIELD_DESTINATION},
-    {"JMSExpiration", NODE_HEADER, HEADER_EXPIRATION},
-    {"JMSMessageID", NODE_HEADER, HEADER_MESSAGE_ID},
-    {"JMSPriority", NODE_HEADER, HEADER_PRIORITY},
-    {"JMSRedelivered", NODE_HEADER, HEADER_REDELIVERED},
-    {"JMSReplyTo", NODE_FIELD, FIELD_REPLY_TO},
-    {"JMSTimestamp", NODE_HEADER, HEADER_TIMESTAMP},
-    {"JMSType", NODE_FIELD, FIELD_TYPE},
-    {"JMSXDeliveryCount", NODE_HEADER, HEADER_DELIVERY_COUNT},
-    {"JMSXGroupID", NODE_FIELD, FIELD_GROUP_ID},
-};
-
 static void fail(parser *p, const char *place, const char *why) {
     if (p->failed)
         return;
@@ -167,14 +147,13 @@ static bytes parse_string(parser *p) {
 static node *parse_identifier(parser *p) {
     bytes name = p->current.text;
     advance(p);
-    for (size_t i = 0; i < COUNT_OF(jms_names); i++) {
-        if (!bytes_equal(name, bytes_of(jms_names[i].name)))
-            continue;
-        node *n = new_node(p, jms_names[i].kind, name.ptr, NULL);
+    int id = header_find_in_selector(name);
+    if (id != HEADER_NONE) {
+        node *n = new_node(p, id < FIELD_COUNT ? NODE_FIELD : NODE_HEADER, name.ptr, NULL);
         if (n->kind == NODE_FIELD)
-            n->field = jms_names[i].id;
+            n->field = id;
         else
-            n->header = jms_names[i].id;
+            n->header = id;
         return n;
     }
     node *n = new_node(p, NODE_PROPERTY, name.ptr, NULL);

@@ -78,7 +78,7 @@ static value read_header(subject *s, header id) {
     switch (id) {
     case HEADER_DELIVERY_COUNT:
         return integer_value(s->delivery_count);
-    case HEADER_DELIVERY_MODE:
+    case HEADER_PERSISTENT:
         return string_value(s->m->persistent ? BYTES("PERSISTENT") : BYTES("NON_PERSISTENT"));
     case HEADER_DELIVERY_TIME:
         return integer_value(s->m->delivery_time_ms);

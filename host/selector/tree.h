@@ -2,6 +2,7 @@
 // as deep as the text is nested.
 #pragma once
 
+#include "message/header.h"
 #include "selector/lexer.h"
 #include "selector/selector.h"
 
@@ -23,17 +24,6 @@ typedef enum {
     NODE_LIKE,
     NODE_IS_NULL,
 } node_kind;
-
-typedef enum {
-    HEADER_DELIVERY_COUNT,
-    HEADER_DELIVERY_MODE,
-    HEADER_DELIVERY_TIME,
-    HEADER_EXPIRATION,
-    HEADER_MESSAGE_ID,
-    HEADER_PRIORITY,
-    HEADER_REDELIVERED,
-    HEADER_TIMESTAMP,
-} header;
 
 // A member of a set of strings.
 typedef struct {
