@@ -1,5 +1,5 @@
 // moonbean.native.adapters
-#include "adapters/link.h"
+#include "adapters/links.h"
 #include "runtime/runtime.h"
 
 static const driver *const drivers[] = {
@@ -56,7 +56,7 @@ static int start(lua_State *L) {
     bool paused = runtime_field_boolean(L, 2, "paused", false);
     lua_getfield(L, 2, "settings");
     read_settings(L, &options);
-    adapter_link *l = options.driver ? link_start(b, &options, paused, &f) : NULL;
+    adapter_link *l = options.driver ? links_start(b, &options, paused, &f) : NULL;
     if (!l)
         return runtime_push_fault(L, &f);
     lua_pushlightuserdata(L, l);
@@ -64,17 +64,17 @@ static int start(lua_State *L) {
 }
 
 static int quiesce(lua_State *L) {
-    link_quiesce(runtime_check_handle(L, 1));
+    links_quiesce(runtime_check_handle(L, 1));
     return 0;
 }
 
 static int stop(lua_State *L) {
-    link_stop(runtime_check_handle(L, 1));
+    links_stop(runtime_check_handle(L, 1));
     return 0;
 }
 
 static int pause_listener(lua_State *L) {
-    link_pause(luaL_checkstring(L, 1), lua_toboolean(L, 2));
+    links_pause(luaL_checkstring(L, 1), lua_toboolean(L, 2));
     return 0;
 }
 
@@ -126,7 +126,7 @@ static int status(lua_State *L) {
     lua_settop(L, 0);
     lua_pushcfunction(L, append_row);
     lua_newtable(L);
-    link_each(visit, L);
+    links_each(visit, L);
     return lua_gettop(L) > 2 ? lua_error(L) : 1;
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/fault.h"
-#include "frame/frame.h"
+#include "message/header.h"
 
 typedef struct adapter_link adapter_link;
 
@@ -16,14 +16,18 @@ typedef struct {
 
 // A message to forward. It lasts for one call of `send`.
 typedef struct {
-    uint64_t serial;             // for outbound_confirm and outbound_reject
-    bytes destination;           // as the handler wrote it
-    bytes name;                  // the same, less any /queue/ or /topic/
-    bytes dedup_id;              // the same on every attempt
-    const frame_header *headers; // by their frame names, with `dedup-id` first
-    size_t header_count;
+    uint64_t serial;   // for outbound_confirm and outbound_reject
+    bytes destination; // as the handler wrote it
+    bytes name;        // the same, less any /queue/ or /topic/
+    bytes dedup_id;    // the same on every attempt
     const message *message;
 } departure;
+
+// The message's other headers. A driver sends `dedup_id` before these.
+static inline header_cursor departure_headers(const departure *d) {
+    return (header_cursor){.message = d->message,
+                           .omitted = 1U << FIELD_DESTINATION | 1U << FIELD_DEDUP_ID};
+}
 
 typedef struct {
     const char *name;
@@ -37,7 +41,7 @@ typedef struct {
     void *(*open)(adapter_link *l, fault *f);
     // Flushes acknowledgements. The outside system gets back whatever had none.
     void (*close)(void *session);
-    // Does the pending I/O, calling inbound_deliver or outbound_confirm. With nothing to do it
+    // Does the waiting I/O, calling inbound_deliver or outbound_confirm. With nothing to do it
     // waits, until the timeout or a link_wake at the latest. `d` is NULL on an outbound link. A
     // failure ends the session.
     bool (*pump)(void *session, const demand *d, int timeout_ms, fault *f);

@@ -71,7 +71,7 @@ struct inbound {
     orphan *orphans;
     attempts handed_back;
     size_t held, held_bytes;
-    bool recalling; // the driver has asked for the messages back
+    bool handing_back; // the driver has asked for the messages back
     bool winding_down;
     bool warned_of_anonymity;
 
@@ -161,7 +161,7 @@ void inbound_begin(inbound *in, bytes destination, bytes group) {
 
 void inbound_header(inbound *in, bytes name, bytes text) {
     in->header_bytes += name.len + text.len;
-    if (!bytes_equal(name, BYTES("dedup-id"))) {
+    if (!bytes_equal(name, HEADER_TEXT(FIELD_DEDUP_ID))) {
         outside_header_put(&in->draft, name, text, in->grouped);
     } else if (text.len && in->dedup_identity.len == in->destination_len) {
         buffer_put(&in->dedup_identity, '\n');
@@ -372,7 +372,7 @@ static void collect(inbound *in) {
             attempts_put(&in->handed_back, l->key, l->attempts);
         if (finished) {
             acknowledged += apply(in, l, in->driver->acknowledge);
-        } else if (!in->recalling) {
+        } else if (!in->handing_back) {
             // Ending the session is the one way back that every system has, and it keeps order.
             in->winding_down = true;
             apply(in, l, in->driver->release);
@@ -387,12 +387,12 @@ static void collect(inbound *in) {
     in->spare = endings;
 }
 
-bool inbound_recall(inbound *in) {
+bool inbound_hand_back(inbound *in) {
     pass_batch(in);
-    in->recalling = in->held > 0;
-    if (in->recalling)
+    in->handing_back = in->held > 0;
+    if (in->handing_back)
         loan_hand_back(in->loan);
-    return !in->recalling;
+    return !in->handing_back;
 }
 
 bool inbound_abandon(inbound *in) {
@@ -448,10 +448,10 @@ static demand measure_demand(inbound *in, int64_t now_ns) {
     return d;
 }
 
-bool inbound_run(inbound *in, void *session, fault *f) {
+bool inbound_serve(inbound *in, void *session, fault *f) {
     collect(in);
     in->session = session;
-    in->winding_down = in->recalling = false;
+    in->winding_down = in->handing_back = false;
     in->glut_since_ns = clock_monotonic_ns();
     bool ok = true;
     while (ok) {

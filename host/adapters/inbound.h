@@ -12,7 +12,7 @@ inbound *inbound_open(adapter_link *l, fault *f);
 void inbound_close(inbound *in);
 // Drives a session until it fails, or has wound down. Messages that it leaves unfinished stay in
 // the queue, and are matched with their redeliveries.
-bool inbound_run(inbound *in, void *session, fault *f);
+bool inbound_serve(inbound *in, void *session, fault *f);
 // Lets go of messages between sessions. Returns whether none is left.
 bool inbound_abandon(inbound *in);
 
@@ -42,7 +42,7 @@ bool inbound_selects(inbound *in);
 // Says that the outside system takes a message back after this long without `renew`.
 void inbound_lease(inbound *in, int64_t lease_ms);
 // Drops the messages that no handler has. Call it on each pump until it says that none is held.
-bool inbound_recall(inbound *in);
+bool inbound_hand_back(inbound *in);
 // A fingerprint of the destination and the selector, to record on an outside subscription.
 const char *inbound_mark(const inbound *in);
 // Whether this listener may consume from a subscription with that mark. Other text is no mark.

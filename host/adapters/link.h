@@ -1,9 +1,12 @@
-// A link is one direction of a connection: what one listener consumes, or what handlers send. It
-// has a thread of its own, which opens sessions of its driver until the link is stopped.
+// A link is one direction of a connection: what one listener consumes, or what handlers send. This
+// is what its driver and the two directions see of it; links.h runs it.
 #pragma once
 
 #include "adapters/driver.h"
+#include "base/lock.h"
+#include "base/memory.h"
 #include "broker/broker.h"
+#include "message/draft.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -39,28 +42,17 @@ struct adapter_link {
     outbound *out;
     link_counters counters;
     int wake_fd;     // readable from link_wake until link_rearm
-    fault last_loss; // why messages were last lost, if any were; only link_each may read it
+    fault last_loss; // why messages were last lost, if any were; only links_each may read it
     // Private.
     bool hurried; // apart from the atomics, which a read of this and `state` together would span
     pthread_t thread;
     atomic_bool paused, stopping;
-    link_state state; // the registry's lock protects these three
+    link_state state; // link_lock protects these three
     fault trouble;
     adapter_link *next;
 };
 
-adapter_link *link_start(broker *b, const link_options *options, bool paused, fault *f);
-// Begins to stop it, without waiting.
-void link_quiesce(adapter_link *l);
-// Waits for running handlers' messages to be acknowledged, and frees the link.
-void link_stop(adapter_link *l);
-// Any thread may call these two.
-void link_pause(const char *listener, bool paused);
-// `visit` runs under a lock. `trouble` is NULL unless the link is disconnected.
-void link_each(void (*visit)(void *user, const adapter_link *l, link_state, const char *trouble),
-               void *user);
-
-// For drivers and the two directions.
+extern ranked_lock link_lock;
 
 // A setting's text, or NULL.
 const char *link_text(const adapter_link *l, const char *name);
@@ -69,6 +61,8 @@ int64_t link_number(const adapter_link *l, const char *name);
 // Whether the session should wind down, for a pause or a stop.
 bool link_halting(const adapter_link *l);
 bool link_connected(const adapter_link *l);
+// Changes its state, and logs the change. `trouble` may be NULL. Call it on the link's thread.
+void link_enter(adapter_link *l, link_state state, const fault *trouble);
 // Shows the link as connected, or with a fault as disconnected.
 void link_report(adapter_link *l, const fault *trouble);
 // Logs and counts messages that were discarded before the listener got them, and says why.

@@ -21,8 +21,7 @@ struct outbound {
     size_t awaited_bytes, limit;
     size_t confirmed; // in this session
     ARRAY(settlement) settlements;
-    buffer text, dedup_id;
-    frame_parser parser;
+    buffer dedup_id;
 };
 
 static void on_ready(void *user) {
@@ -32,7 +31,7 @@ static void on_ready(void *user) {
 outbound *outbound_open(adapter_link *l, fault *f) {
     char queue[DESTINATION_SIZE], dead_letters[DESTINATION_SIZE];
     snprintf(queue, sizeof queue, OUTBOUND_PREFIX "%s", l->options.connection);
-    snprintf(dead_letters, sizeof dead_letters, "/queue/DLQ.%s", l->options.connection);
+    snprintf(dead_letters, sizeof dead_letters, DEAD_LETTER_PREFIX "%s", l->options.connection);
     consumer_options options = {
         .name = l->options.connection,
         .destination = queue,
@@ -49,14 +48,11 @@ outbound *outbound_open(adapter_link *l, fault *f) {
     out->link = l;
     out->consumer = c;
     out->limit = MOST_UNCONFIRMED;
-    out->parser.trusting = true;
     return out;
 }
 
 void outbound_close(outbound *out) {
     consumer_detach(out->consumer);
-    frame_parser_free(&out->parser);
-    buffer_free(&out->text);
     buffer_free(&out->dedup_id);
     free(out->settlements.items);
     free(out);
@@ -107,8 +103,8 @@ void outbound_reject(outbound *out, uint64_t serial, const char *reason) {
 }
 
 static bytes without_kind(bytes destination) {
-    bool prefixed = bytes_start_with(destination, BYTES("/queue/")) ||
-                    bytes_start_with(destination, BYTES("/topic/"));
+    bool prefixed = bytes_start_with(destination, BYTES(QUEUE_PREFIX)) ||
+                    bytes_start_with(destination, BYTES(TOPIC_PREFIX));
     return prefixed ? destination_name(destination) : destination;
 }
 
@@ -140,18 +136,6 @@ static bool forward(outbound *out, void *session, delivery *taken, fault *f) {
     d.dedup_id = message_has(m, FIELD_DEDUP_ID)
                      ? fit_for_header(out, message_field(m, FIELD_DEDUP_ID))
                      : message_id_text(m, id);
-    // Every system gets the headers that a frame would have.
-    out->text.len = 0;
-    frame_writer w = frame_begin(&out->text, STOMP_1_2, BYTES("SEND"));
-    frame_put(w, BYTES("dedup-id"), d.dedup_id);
-    frame_put_message(w, m, 1U << FIELD_DESTINATION | 1U << FIELD_DEDUP_ID);
-    frame_end(w);
-    bytes text = buffer_bytes(&out->text);
-    frame headers;
-    if (frame_parse(&out->parser, &text, true, &headers, f) != FRAME_READY)
-        return false;
-    d.headers = headers.headers;
-    d.header_count = headers.header_count;
     return out->link->options.driver->send(session, &d, f);
 }
 
@@ -162,7 +146,7 @@ static bool has_room(const outbound *out) {
            out->awaited_bytes < MOST_UNCONFIRMED_BYTES;
 }
 
-bool outbound_run(outbound *out, void *session, fault *f) {
+bool outbound_serve(outbound *out, void *session, fault *f) {
     int64_t give_up_ns = 0;
     bool ok = true;
     out->confirmed = 0;

@@ -7,7 +7,7 @@
 outbound *outbound_open(adapter_link *l, fault *f);
 void outbound_close(outbound *out);
 // Drives a session until it fails or the link stops. What is unconfirmed then returns to the queue.
-bool outbound_run(outbound *out, void *session, fault *f);
+bool outbound_serve(outbound *out, void *session, fault *f);
 
 // For drivers. A serial that is not awaited is ignored.
 

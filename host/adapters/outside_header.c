@@ -1,6 +1,8 @@
 #include "adapters/outside_header.h"
 
 #include "base/decimal.h"
+#include "base/memory.h"
+#include "message/header.h"
 
 // Epoch milliseconds have 13 digits from 2001 to 2286. Seconds, microseconds, times to live and
 // dates such as 20491231 do not.
@@ -18,21 +20,32 @@ static bool is_priority(bytes text) {
 }
 
 // Delays and the like are left out: the outside system has acted on them already.
-static bool is_setting(bytes name, bytes text, bool ordered) {
-    if (bytes_equal(name, BYTES("expires")))
+static bool is_setting(int id, bytes text, bool ordered) {
+    switch (id) {
+    case HEADER_EXPIRATION:
         return is_expiry(text);
-    if (bytes_equal(name, BYTES("priority")))
+    case HEADER_PRIORITY:
         return !ordered && is_priority(text);
-    if (bytes_equal(name, BYTES("JMSXGroupID")))
+    case FIELD_GROUP_ID:
         return !ordered;
-    return bytes_equal(name, BYTES("content-type")) || bytes_equal(name, BYTES("correlation-id")) ||
-           bytes_equal(name, BYTES("type"));
+    default:
+        return id == FIELD_CONTENT_TYPE || id == FIELD_CORRELATION_ID || id == FIELD_TYPE;
+    }
 }
 
 void outside_header_put(draft *d, bytes name, bytes text, bool ordered) {
     fault refusal;
-    if (bytes_equal(name, BYTES("reply-to")))
+    int id = header_find(name);
+    if (id == FIELD_REPLY_TO)
         draft_field(d, FIELD_REPLY_TO, text);
-    else if (!is_setting(name, text, ordered) || !draft_header(d, name, text, &refusal))
+    else if (!is_setting(id, text, ordered) || !draft_header(d, name, text, &refusal))
         draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
+}
+
+char *outside_header_copy(bytes text) {
+    char *copy = memory_text(text);
+    for (size_t i = 0; i < text.len; i++)
+        if (!copy[i])
+            copy[i] = ' ';
+    return copy;
 }

@@ -25,7 +25,7 @@ typedef enum {
     HEADER_ACK,
     HEADER_COUNT,
     HEADER_NONE = -1,
-} header;
+} header_id;
 
 // The fields before this one are those that a producer's header can set.
 #define FIELD_FIRST_OF_HOST FIELD_ROUTE

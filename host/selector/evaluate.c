@@ -74,7 +74,7 @@ static bool as_boolean(value *v) {
     return v->type == VALUE_BOOLEAN;
 }
 
-static value read_header(subject *s, header id) {
+static value read_header(subject *s, header_id id) {
     switch (id) {
     case HEADER_DELIVERY_COUNT:
         return integer_value(s->delivery_count);

@@ -41,7 +41,7 @@ typedef struct node {
         value literal;
         const set_member *property;
         field field;
-        header header;
+        header_id header;
         set_member *choices; // of NODE_IN
         bytes pattern;       // of NODE_LIKE
     };

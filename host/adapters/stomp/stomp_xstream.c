@@ -1,4 +1,4 @@
-#include "adapters/stomp_xstream.h"
+#include "adapters/stomp/stomp_xstream.h"
 
 #include "base/memory.h"
 

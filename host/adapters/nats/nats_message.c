@@ -1,7 +1,8 @@
 #ifdef MOONBEAN_HAS_NATS
-#include "adapters/nats_message.h"
+#include "adapters/nats/nats_message.h"
 
 #include "adapters/inbound.h"
+#include "adapters/outside_header.h"
 #include "base/clock.h"
 #include "base/decimal.h"
 
@@ -93,14 +94,14 @@ static bool is_subject(bytes name) {
 const char *nats_message_defect(const departure *d) {
     if (!is_subject(d->name))
         return "the destination is not a NATS subject";
-    for (size_t i = 0; i < d->header_count; i++)
-        if (!is_plain(d->headers[i].name, ":"))
+    for (header_cursor h = departure_headers(d); header_next(&h);)
+        if (!is_plain(h.name, ":"))
             return "a property's name has a space or a colon, which NATS forbids";
     return NULL;
 }
 
 static natsStatus add_header(natsMsg *m, bytes name, bytes text) {
-    char *name_copy = memory_text(name), *text_copy = memory_text(text);
+    char *name_copy = memory_text(name), *text_copy = outside_header_copy(text);
     // libnats cannot read a blank value back.
     bool blank = !text_copy[strspn(text_copy, " \t\r\n\v\f")];
     natsStatus status = blank ? NATS_OK : libnats.natsMsgHeader_Add(m, name_copy, text_copy);
@@ -117,9 +118,11 @@ natsStatus nats_message_add_headers(natsMsg *m, const departure *d) {
     buffer_append(&id, d->dedup_id);
     natsStatus status = add_header(m, BYTES("Nats-Msg-Id"), buffer_bytes(&id));
     buffer_free(&id);
-    for (size_t i = 0; i < d->header_count && status == NATS_OK; i++)
-        if (!bytes_start_with(d->headers[i].name, BYTES("Nats-")))
-            status = add_header(m, d->headers[i].name, d->headers[i].value);
+    if (status == NATS_OK)
+        status = add_header(m, HEADER_TEXT(FIELD_DEDUP_ID), d->dedup_id);
+    for (header_cursor h = departure_headers(d); status == NATS_OK && header_next(&h);)
+        if (!bytes_start_with(h.name, BYTES("Nats-")))
+            status = add_header(m, h.name, h.text);
     return status;
 }
 #endif

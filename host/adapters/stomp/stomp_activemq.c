@@ -6,8 +6,8 @@
 //   on a topic  nothing can be browsed, but order holds. The first such message that the broken
 //               session did not get is the suspect, and the next session converts. If that one also
 //               breaks without getting it, the suspect is dead-lettered when it comes again.
-#include "adapters/stomp_dialect.h"
-#include "adapters/stomp_xstream.h"
+#include "adapters/stomp/stomp_dialect.h"
+#include "adapters/stomp/stomp_xstream.h"
 #include "base/clock.h"
 
 #include <xxhash.h>

@@ -1,7 +1,7 @@
 // Between NATS messages and ours, in both directions.
 #pragma once
 
-#include "adapters/nats_library.h"
+#include "adapters/nats/nats_library.h"
 
 // What the reply subject of a JetStream delivery says.
 typedef struct {

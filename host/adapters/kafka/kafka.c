@@ -1,8 +1,10 @@
 // Kafka: the driver, and its outbound half, an idempotent producer.
 #ifdef MOONBEAN_HAS_KAFKA
-#include "adapters/kafka_consumer.h"
+#include "adapters/kafka/kafka_consumer.h"
 #include "adapters/outbound.h"
+#include "adapters/outside_header.h"
 
+#define USUAL_HEADERS 8
 #define LONGEST_TOPIC 249
 
 static bool is_hopeless(rd_kafka_resp_err_t error) {
@@ -62,11 +64,18 @@ static bool is_topic(const char *name, size_t len) {
            strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-") == len;
 }
 
+static void add_header(rd_kafka_headers_t *headers, bytes name, bytes text) {
+    char *name_copy = outside_header_copy(name), *text_copy = outside_header_copy(text);
+    rdk.rd_kafka_header_add(headers, name_copy, (ssize_t)name.len, text_copy, (ssize_t)text.len);
+    free(name_copy);
+    free(text_copy);
+}
+
 static rd_kafka_resp_err_t produce(kafka_client *c, const char *topic, const departure *d) {
-    rd_kafka_headers_t *headers = rdk.rd_kafka_headers_new(d->header_count);
-    for (const frame_header *h = d->headers; h < d->headers + d->header_count; h++)
-        rdk.rd_kafka_header_add(headers, h->name.ptr, (ssize_t)h->name.len, h->value.ptr,
-                                (ssize_t)h->value.len);
+    rd_kafka_headers_t *headers = rdk.rd_kafka_headers_new(USUAL_HEADERS);
+    add_header(headers, HEADER_TEXT(FIELD_DEDUP_ID), d->dedup_id);
+    for (header_cursor h = departure_headers(d); header_next(&h);)
+        add_header(headers, h.name, h.text);
     bytes key = message_field(d->message, FIELD_GROUP_ID), body = message_body(d->message);
     rd_kafka_resp_err_t error =
         rdk.rd_kafka_producev(c->handle, RD_KAFKA_V_TOPIC(topic), RD_KAFKA_V_KEY(key.ptr, key.len),

@@ -1,5 +1,5 @@
 #ifdef MOONBEAN_HAS_NATS
-#include "adapters/nats_watch.h"
+#include "adapters/nats/nats_watch.h"
 
 #include "base/clock.h"
 #include "base/log.h"

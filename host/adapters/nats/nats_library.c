@@ -1,5 +1,5 @@
 #ifdef MOONBEAN_HAS_NATS
-#include "adapters/nats_library.h"
+#include "adapters/nats/nats_library.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 // The last comparison is kept in the database, for the time that the link or the host is down.
 #pragma once
 
-#include "adapters/nats_library.h"
+#include "adapters/nats/nats_library.h"
 
 typedef struct nats_watch nats_watch;
 

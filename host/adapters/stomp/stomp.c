@@ -1,6 +1,6 @@
 // ActiveMQ, Artemis, RabbitMQ and other STOMP brokers. A message's lease is the connection itself.
 #include "adapters/outbound.h"
-#include "adapters/stomp_dialect.h"
+#include "adapters/stomp/stomp_dialect.h"
 #include "base/clock.h"
 
 #include <inttypes.h>
@@ -202,7 +202,7 @@ static void pass_headers(const stomp_session *s, const frame *fr) {
     for (size_t i = 0; i < fr->header_count; i++) {
         bytes name = fr->headers[i].name;
         if (group_header && bytes_equal(name, bytes_of(group_header)))
-            name = BYTES("JMSXGroupID");
+            name = HEADER_TEXT(FIELD_GROUP_ID);
         if (!stomp_listed(envelope, name) && !stomp_listed(s->dialect->envelope, name))
             inbound_header(s->link->in, name, fr->headers[i].value);
     }
@@ -336,7 +336,7 @@ static bool translate_reply_to(session *own, bytes *reply_to, fault *f) {
         *reply_to = buffer_bytes(&own->reply_to.text);
         return true;
     }
-    return !d->strict_reply_to || bytes_start_with(*reply_to, BYTES("/temp-queue/")) ||
+    return !d->strict_reply_to || bytes_start_with(*reply_to, BYTES(TEMPORARY_PREFIX)) ||
            fault_set(f, FAULT_INVALID, "replyTo '%.*s' is no destination of %s",
                      BYTES_QUOTE(*reply_to), d->signature);
 }
@@ -359,15 +359,16 @@ static bool send_message(void *self, const departure *d, fault *f) {
     size_t start = w.out->len;
     frame_put(w, BYTES("destination"), buffer_bytes(&s->address.text));
     frame_put_number(w, BYTES("receipt"), d->serial);
-    frame_put(w, BYTES("reply-to"), reply_to);
+    frame_put(w, HEADER_TEXT(FIELD_REPLY_TO), reply_to);
     frame_put(w, bytes_of(dialect->dedup_header), d->dedup_id);
     if (dialect->send)
         dialect->send(s, w, d);
-    for (size_t i = 0; i < d->header_count; i++) {
-        bytes name = d->headers[i].name;
-        if (!bytes_equal(name, BYTES("reply-to")) && !stomp_listed(dialect->steering, name))
-            frame_put(w, name, d->headers[i].value);
-    }
+    if (!stomp_listed(dialect->steering, HEADER_TEXT(FIELD_DEDUP_ID)))
+        frame_put(w, HEADER_TEXT(FIELD_DEDUP_ID), d->dedup_id);
+    for (header_cursor h = departure_headers(d); header_next(&h);)
+        if (!bytes_equal(h.name, HEADER_TEXT(FIELD_REPLY_TO)) &&
+            !stomp_listed(dialect->steering, h.name))
+            frame_put(w, h.name, h.text);
     frame_end_with(w, message_body(d->message));
     own->last_size = w.out->len - start;
     return true;

@@ -1,5 +1,5 @@
 // Chooses a dialect, and translates destinations into it.
-#include "adapters/stomp_dialect.h"
+#include "adapters/stomp/stomp_dialect.h"
 
 static void subscribe_plainly(stomp_session *s, frame_writer w) {
     bytes name = stomp_session_durable_name(s, false);
@@ -86,8 +86,8 @@ static bool spell_pattern(stomp_address *a, const stomp_dialect *d, bytes name, 
 
 // The local store has no pattern for queues, and a shorter limit on names than some brokers.
 static bool is_beyond_local(const stomp_dialect *d, bytes text, bool subscribing) {
-    bool queue = bytes_start_with(text, BYTES("/queue/"));
-    if (!queue && !bytes_start_with(text, BYTES("/topic/")))
+    bool queue = bytes_start_with(text, BYTES(QUEUE_PREFIX));
+    if (!queue && !bytes_start_with(text, BYTES(TOPIC_PREFIX)))
         return false;
     bytes name = destination_name(text);
     if (name.len > DESTINATION_NAME_MAX)
@@ -111,7 +111,7 @@ bool stomp_address_set(stomp_address *a, const stomp_dialect *d, bytes text, boo
         bool as_written =
             bytes_start_with(text, BYTES("/")) && (!parsed || a->kind == DESTINATION_TEMPORARY);
         if (!parsed && !as_written && !a->foreign)
-            buffer_append(&a->text, BYTES("/queue/"));
+            buffer_append(&a->text, BYTES(QUEUE_PREFIX));
         buffer_append(&a->text, as_written ? text : canonical);
         return true;
     }
@@ -126,7 +126,7 @@ bool stomp_address_set(stomp_address *a, const stomp_dialect *d, bytes text, boo
 }
 
 bool stomp_spell_prefixed(destination_kind kind, bytes name, buffer *out) {
-    buffer_append(out, kind == DESTINATION_TOPIC ? BYTES("/topic/") : BYTES("/queue/"));
+    buffer_append(out, kind == DESTINATION_TOPIC ? BYTES(TOPIC_PREFIX) : BYTES(QUEUE_PREFIX));
     buffer_append(out, name);
     return kind != DESTINATION_TEMPORARY;
 }

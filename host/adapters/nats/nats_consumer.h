@@ -1,7 +1,7 @@
 // The durable JetStream consumer that a listener pulls from.
 #pragma once
 
-#include "adapters/nats_watch.h"
+#include "adapters/nats/nats_watch.h"
 
 // Zero-initialise it. A limit is 0 where the consumer sets none.
 typedef struct {

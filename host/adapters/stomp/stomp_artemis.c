@@ -1,6 +1,6 @@
 // ActiveMQ Artemis. A destination is a bare address, and a header says how it routes: as it comes,
 // it reads no prefix, and takes every address for a topic.
-#include "adapters/stomp_dialect.h"
+#include "adapters/stomp/stomp_dialect.h"
 
 #include <ctype.h>
 
@@ -107,7 +107,7 @@ static const char *find_unreadable(const stomp_session *s, const frame *fr) {
 static stomp_reading read_message(stomp_session *s, const frame *fr, arrival *a,
                                   bytes *destination) {
     note_size(s, fr);
-    bytes prefix = s->address.kind == DESTINATION_TOPIC ? BYTES("/topic/") : BYTES("/queue/");
+    bytes prefix = s->address.kind == DESTINATION_TOPIC ? BYTES(TOPIC_PREFIX) : BYTES(QUEUE_PREFIX);
     // The prefix is there if the producer used one that its acceptor knows.
     if (!bytes_start_with(*destination, prefix)) {
         s->scratch.len = 0;

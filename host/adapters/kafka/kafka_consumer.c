@@ -1,5 +1,5 @@
 #ifdef MOONBEAN_HAS_KAFKA
-#include "adapters/kafka_consumer.h"
+#include "adapters/kafka/kafka_consumer.h"
 
 #include "adapters/inbound.h"
 #include "base/clock.h"
@@ -411,7 +411,7 @@ bool kafka_consumer_pump(void *self, const demand *d, int timeout_ms, fault *f) 
     session *s = self;
     kafka_client *c = &s->client;
     int64_t now_ns = clock_monotonic_ns();
-    if (s->revoking && inbound_recall(c->link->in))
+    if (s->revoking && inbound_hand_back(c->link->in))
         give_up_partitions(s);
     watch_retention(s, now_ns);
     if (s->dirty && c->reachable && now_ns - s->committed_ns > COMMIT_INTERVAL_NS)

@@ -1,5 +1,5 @@
 // RabbitMQ's STOMP plugin, which turns each frame into AMQP 0-9-1 methods.
-#include "adapters/stomp_dialect.h"
+#include "adapters/stomp/stomp_dialect.h"
 #include "base/clock.h"
 
 #include <xxhash.h>
@@ -116,7 +116,7 @@ static bool check_send(stomp_session *s, fault *f) {
     bytes address = buffer_bytes(&s->address.text);
     if (bytes_start_with(address, BYTES("/amq/queue/")))
         return check_existing_queue(s, f);
-    return !bytes_start_with(address, BYTES("/queue/")) || renew_declarations(s, f);
+    return !bytes_start_with(address, BYTES(QUEUE_PREFIX)) || renew_declarations(s, f);
 }
 
 // `persistent:false` would also declare the queue exclusive, and so delete it with the connection.
@@ -128,7 +128,8 @@ static void put_persistence(stomp_session *s, frame_writer w, const departure *d
 
 // An AMQP responder takes a queue's bare name, and a STOMP one a destination.
 static void name_reply_queue(stomp_address *a, bytes written) {
-    if (a->foreign || a->kind != DESTINATION_QUEUE || bytes_start_with(written, BYTES("/queue/")))
+    if (a->foreign || a->kind != DESTINATION_QUEUE ||
+        bytes_start_with(written, BYTES(QUEUE_PREFIX)))
         return;
     bytes name = destination_name(buffer_bytes(&a->text));
     if (memchr(name.ptr, '%', name.len) && !bytes_equal(name, written))

@@ -1,5 +1,5 @@
 #ifdef MOONBEAN_HAS_KAFKA
-#include "adapters/kafka_library.h"
+#include "adapters/kafka/kafka_library.h"
 
 #include "base/clock.h"
 

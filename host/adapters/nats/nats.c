@@ -2,8 +2,8 @@
 // several can be outstanding while the link's thread goes on acknowledging.
 #ifdef MOONBEAN_HAS_NATS
 #include "adapters/inbound.h"
-#include "adapters/nats_consumer.h"
-#include "adapters/nats_message.h"
+#include "adapters/nats/nats_consumer.h"
+#include "adapters/nats/nats_message.h"
 #include "adapters/outbound.h"
 #include "base/clock.h"
 #include "base/decimal.h"

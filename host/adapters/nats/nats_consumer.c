@@ -1,5 +1,5 @@
 #ifdef MOONBEAN_HAS_NATS
-#include "adapters/nats_consumer.h"
+#include "adapters/nats/nats_consumer.h"
 
 #include "adapters/inbound.h"
 #include "base/clock.h"

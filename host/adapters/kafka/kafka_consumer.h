@@ -1,7 +1,7 @@
 // The inbound half of the kafka driver: a member of a consumer group.
 #pragma once
 
-#include "adapters/kafka_library.h"
+#include "adapters/kafka/kafka_library.h"
 
 void *kafka_consumer_open(adapter_link *l, fault *f);
 void kafka_consumer_close(void *self);
