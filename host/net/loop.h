@@ -1,4 +1,4 @@
-// The one libevent thread, which STOMP and HTTP share. libevent's own locking is off, so only that
+// The one libevent thread, which every port shares. libevent's own locking is off, so only that
 // thread may touch the event base: other threads go through loop_post and loop_call.
 #pragma once
 

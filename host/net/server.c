@@ -12,7 +12,7 @@
 
 struct server {
     const server_protocol *protocol;
-    broker *broker;
+    void *context;
     server_options options;
     port *port;
     fault *failure; // while it opens
@@ -27,7 +27,7 @@ static server *servers;
 
 static void accept_peer(void *user, int socket) {
     server *s = user;
-    peer *p = s->protocol->accept(s->broker, s->port);
+    peer *p = s->protocol->accept(s->context, s->port);
     peer_open(p, &s->protocol->handlers, s->port, socket, s->options.stall_ms);
     p->server = s;
     DL_APPEND(s->peers, p);
@@ -53,12 +53,12 @@ static void open_port(void *argument) {
     s->port = port_open(&options, s->failure);
 }
 
-server *server_open(broker *b, const server_protocol *protocol, const server_options *options,
+server *server_open(const server_protocol *protocol, void *context, const server_options *options,
                     fault *f) {
     if (!loop_hold(f))
         return NULL;
     server *s = NEW(server);
-    *s = (server){.protocol = protocol, .broker = b, .options = *options, .failure = f};
+    *s = (server){.protocol = protocol, .context = context, .options = *options, .failure = f};
     loop_call(open_port, s);
     if (!s->port) {
         free(s);

@@ -1,7 +1,6 @@
 // What the STOMP and NNG servers share: a port, its connections, and an orderly end.
 #pragma once
 
-#include "broker/broker.h"
 #include "net/peer.h"
 #include "net/port.h"
 
@@ -12,7 +11,7 @@ typedef struct {
     bool ipc; // it also listens on ipc://PATH
     peer_handlers handlers;
     // A new connection, otherwise zeroed. Its `closed` handler must call server_forget.
-    peer *(*accept)(broker *b, const port *from);
+    peer *(*accept)(void *context, const port *from);
     // It takes no more messages, and delivers none. Confirms still go out.
     void (*stop)(peer *p);
     // It finishes once its last confirms have gone out.
@@ -21,16 +20,14 @@ typedef struct {
     void (*refresh)(peer *p);
 } server_protocol;
 
-extern const server_protocol stomp_protocol, nng_protocol;
-
 typedef struct {
     const char *url;
     size_t max_connections;
     int64_t stall_ms;
 } server_options;
 
-// One thread at a time may call these, and not the loop's.
-server *server_open(broker *b, const server_protocol *protocol, const server_options *options,
+// One thread at a time may call these, and not the loop's. `context` is for `accept`.
+server *server_open(const server_protocol *protocol, void *context, const server_options *options,
                     fault *f);
 // As bound.
 const char *server_url(const server *s);

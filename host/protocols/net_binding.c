@@ -1,7 +1,8 @@
 #include "access/access.h"
 #include "base/memory.h"
-#include "net/server.h"
 #include "net/tls.h"
+#include "protocols/nng/nng_server.h"
+#include "protocols/stomp/stomp_server.h"
 #include "runtime/runtime.h"
 
 #define CONNECTIONS_DEFAULT 10000
@@ -70,7 +71,7 @@ static int configure(lua_State *L) {
 }
 
 static int open_server(lua_State *L) {
-    broker *b = runtime_check_handle(L, 1);
+    void *b = runtime_check_handle(L, 1);
     luaL_checktype(L, 2, LUA_TTABLE);
     bool stomp = strcmp(runtime_field_string(L, 2, "protocol", ""), "stomp") == 0;
     server_options options = {
@@ -80,7 +81,7 @@ static int open_server(lua_State *L) {
         .stall_ms = (int64_t)runtime_field_number(L, 2, "stallTimeoutMs", STALL_DEFAULT_MS),
     };
     fault f;
-    server *s = server_open(b, stomp ? &stomp_protocol : &nng_protocol, &options, &f);
+    server *s = server_open(stomp ? &stomp_server_protocol : &nng_server_protocol, b, &options, &f);
     if (!s)
         return runtime_push_fault(L, &f);
     lua_pushlightuserdata(L, s);

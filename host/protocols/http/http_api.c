@@ -41,7 +41,7 @@ typedef struct {
     job *waiting;
     size_t waiting_count, threads, idle, most_threads;
     pthread_cond_t work;
-} lane;
+} thread_pool;
 
 static broker *host_broker;
 static void *host_pool;
@@ -50,8 +50,8 @@ static atomic_int long_jobs; // those that take rests
 
 static ranked_lock lock = RANKED_LOCK(LOCK_LEAF); // guards what follows
 static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
-static lane quick_lane = {.most_threads = 2, .work = PTHREAD_COND_INITIALIZER};
-static lane slow_lane = {.most_threads = 4, .work = PTHREAD_COND_INITIALIZER};
+static thread_pool quick_threads = {.most_threads = 2, .work = PTHREAD_COND_INITIALIZER};
+static thread_pool slow_threads = {.most_threads = 4, .work = PTHREAD_COND_INITIALIZER};
 static bool closing;
 // Each thread that ends joins the one that ended before it, and http_api_close joins the last.
 static pthread_t last_ended;
@@ -180,25 +180,25 @@ static lua_State *run(lua_State *L, job *j) {
 }
 
 // The next job, or NULL once the thread has been idle for long. Call it with the lock held.
-static job *await_job(lane *l) {
+static job *await_job(thread_pool *pool) {
     int64_t deadline_ns = clock_monotonic_ns() + IDLE_NS;
-    l->idle++;
-    while (!l->waiting && !closing && clock_monotonic_ns() < deadline_ns)
-        lock_wait_until(&l->work, &lock, deadline_ns);
-    l->idle--;
-    job *j = l->waiting;
+    pool->idle++;
+    while (!pool->waiting && !closing && clock_monotonic_ns() < deadline_ns)
+        lock_wait_until(&pool->work, &lock, deadline_ns);
+    pool->idle--;
+    job *j = pool->waiting;
     if (j) {
-        DL_DELETE(l->waiting, j);
-        l->waiting_count--;
+        DL_DELETE(pool->waiting, j);
+        pool->waiting_count--;
     }
     return j;
 }
 
 static void *work(void *argument) {
-    lane *l = argument;
+    thread_pool *pool = argument;
     lua_State *L = NULL;
     lock_take(&lock);
-    for (job *j; (j = await_job(l));) {
+    for (job *j; (j = await_job(pool));) {
         lock_drop(&lock);
         L = run(L, j);
         lock_take(&lock);
@@ -207,7 +207,7 @@ static void *work(void *argument) {
     bool joins = has_ended;
     last_ended = pthread_self();
     has_ended = true;
-    l->threads--;
+    pool->threads--;
     pthread_cond_signal(&thread_ended);
     lock_drop(&lock);
     if (L)
@@ -245,14 +245,14 @@ void http_api_serve(http_request *r, bool slow) {
     job *j = NEW(job);
     j->request = r;
     j->answer.run = answer;
-    lane *l = slow ? &slow_lane : &quick_lane;
+    thread_pool *pool = slow ? &slow_threads : &quick_threads;
     lock_take(&lock);
-    if (l->waiting_count >= l->idle && l->threads < l->most_threads)
-        l->threads += thread_start(THREAD_API, work, l, NULL, &(fault){0});
-    if (l->threads) {
-        DL_APPEND(l->waiting, j);
-        l->waiting_count++;
-        pthread_cond_signal(&l->work);
+    if (pool->waiting_count >= pool->idle && pool->threads < pool->most_threads)
+        pool->threads += thread_start(THREAD_API, work, pool, NULL, &(fault){0});
+    if (pool->threads) {
+        DL_APPEND(pool->waiting, j);
+        pool->waiting_count++;
+        pthread_cond_signal(&pool->work);
     } else {
         fault_set(&j->failure, FAULT_UNAVAILABLE, "the host cannot start another thread");
         loop_post(&j->answer);
@@ -267,9 +267,9 @@ void http_api_stop(void) {
 void http_api_close(void) {
     lock_take(&lock);
     closing = true;
-    pthread_cond_broadcast(&quick_lane.work);
-    pthread_cond_broadcast(&slow_lane.work);
-    while (quick_lane.threads || slow_lane.threads)
+    pthread_cond_broadcast(&quick_threads.work);
+    pthread_cond_broadcast(&slow_threads.work);
+    while (quick_threads.threads || slow_threads.threads)
         lock_wait(&thread_ended, &lock);
     bool joins = has_ended;
     has_ended = false;

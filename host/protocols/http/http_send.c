@@ -3,9 +3,10 @@
 #include "base/decimal.h"
 #include "base/limit.h"
 #include "base/position.h"
-#include "net/loop.h"
 #include "protocols/http/http_reply.h"
+#include "session/confirmation.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #define REPLY_TIMEOUT_MAX_MS 3600000
@@ -13,13 +14,11 @@
 // A request whose messages await their commit.
 typedef struct {
     http_request *request;
-    confirm confirm;
-    loop_task answer;
-    const commit_proof *proof;
-    fault *failure; // when there is no proof
+    confirmation confirmation;
     size_t count;
     char id[MESSAGE_ID_SIZE]; // empty for a batch, and for a message that may be a duplicate
-    http_reply *reply;
+    reply_queue *reply;
+    int64_t reply_timeout_ms;
     enum http_status status; // of the answer, if that is not a reply
     uint64_t quota_bytes;
     bool repeated;
@@ -66,57 +65,44 @@ bool http_send_admit(http_request *r, fault *f) {
     return admitted;
 }
 
-static void answer(loop_task *task) {
-    sending *s = CONTAINER_OF(task, sending, answer);
-    if (!s->proof) {
-        http_reply_close(s->reply);
-        http_refuse_fault(s->request, s->failure);
-    } else if (s->reply && !s->repeated) {
-        http_reply_await(s->reply, s->request);
+static void acknowledge(const sending *s) {
+    char text[96];
+    bytes body = {text, 0};
+    if (s->id[0])
+        body.len = stpcpy(stpcpy(stpcpy(text, "{\"count\":1,\"id\":\""), s->id), "\"}\n") - text;
+    else
+        body.len = snprintf(text, sizeof text, "{\"count\":%zu}\n", s->count);
+    http_respond(s->request, &(http_response){s->status, BYTES("application/json"), .body = body});
+}
+
+static void committed(confirmation *c, const commit_proof *proof) {
+    assert(proof);
+    sending *s = CONTAINER_OF(c, sending, confirmation);
+    if (s->reply && !s->repeated) {
+        http_reply_await(s->request, s->reply, s->reply_timeout_ms);
     } else {
-        http_reply_close(s->reply);
-        char text[96];
-        bytes body = {text, 0};
-        if (s->id[0])
-            body.len =
-                stpcpy(stpcpy(stpcpy(text, "{\"count\":1,\"id\":\""), s->id), "\"}\n") - text;
-        else
-            body.len = snprintf(text, sizeof text, "{\"count\":%zu}\n", s->count);
-        http_respond(s->request,
-                     &(http_response){s->status, BYTES("application/json"), .body = body});
+        reply_queue_close(s->reply);
+        acknowledge(s);
     }
-    free(s->failure);
     free(s);
 }
 
-static void note_failure(sending *s, const fault *failure) {
-    s->failure = memcpy(memory_alloc(sizeof *failure), failure, sizeof *failure);
+static void fail(sending *s, const fault *why) {
+    reply_queue_close(s->reply);
+    http_refuse_fault(s->request, why);
+    free(s);
 }
 
-static void committed(confirm *c, const commit_proof *proof) {
-    sending *s = CONTAINER_OF(c, sending, confirm);
-    s->proof = proof;
-    loop_post(&s->answer);
-}
-
-static void refused(confirm *c, const fault *why) {
-    sending *s = CONTAINER_OF(c, sending, confirm);
-    note_failure(s, why);
-    loop_post(&s->answer);
+static void refused(confirmation *c, const fault *why) {
+    fail(CONTAINER_OF(c, sending, confirmation), why);
 }
 
 static sending *begin(http_request *r) {
     sending *s = NEW(sending);
     *s = (sending){.request = r,
-                   .confirm = {.committed = committed, .refused = refused},
-                   .answer.run = answer,
+                   .confirmation = {.committed = committed, .refused = refused},
                    .status = HTTP_STATUS_ACCEPTED};
     return s;
-}
-
-static void fail(sending *s, const fault *f) {
-    note_failure(s, f);
-    answer(&s->answer);
 }
 
 // Takes the messages, whatever the result.
@@ -128,9 +114,8 @@ static void submit(sending *s, broker *b, message **messages, size_t count, byte
                        .message_count = count,
                        .dedup_id = dedup_id,
                        .repeated = &s->repeated,
-                       .confirm = &s->confirm,
                        .quota_bytes = s->quota_bytes};
-    if (!broker_submit(b, &work, &f)) {
+    if (!confirmation_submit(&s->confirmation, b, work, NULL, &f)) {
         for (size_t i = 0; i < count; i++)
             free(messages[i]);
         fail(s, &f);
@@ -145,10 +130,11 @@ static void submit_one(sending *s, broker *b, message *m, bytes dedup_id) {
 
 static message *make_single(sending *s, broker *b, draft *d, int64_t reply_timeout_ms, fault *f) {
     if (reply_timeout_ms) {
-        s->reply = http_reply_open(b, reply_timeout_ms, f);
+        s->reply_timeout_ms = reply_timeout_ms;
+        s->reply = reply_queue_open(b, "http", f);
         if (!s->reply)
             return NULL;
-        draft_field(d, FIELD_REPLY_TO, http_reply_queue(s->reply));
+        draft_field(d, FIELD_REPLY_TO, reply_queue_name(s->reply));
     }
     return draft_finish(d, buffer_bytes(&s->request->body), f);
 }
@@ -264,7 +250,7 @@ static void send_batch(sending *s, broker *b, draft *d, const send_options *opti
 }
 
 static bool check_single(sending *s, const message *m, fault *f) {
-    if (s->reply && !bytes_equal(message_field(m, FIELD_REPLY_TO), http_reply_queue(s->reply)))
+    if (s->reply && !bytes_equal(message_field(m, FIELD_REPLY_TO), reply_queue_name(s->reply)))
         return fault_set(f, FAULT_INVALID, "give reply-to or reply-timeout, not both");
     return access_allows_message(&s->request->pass, m, f);
 }

@@ -4,23 +4,23 @@
 #include "net/loop.h"
 #include "net/stranger.h"
 #include "net/stream.h"
+#include "protocols/http/http_budget.h"
 #include "protocols/http/http_head.h"
+#include "protocols/http/http_output.h"
 #include "protocols/http/http_response.h"
 
 #include <limits.h>
 #include <utlist.h>
 
 #define READ_BYTES 65536
-// A body must grow by this much in each stall timeout. Beyond it, it counts against the budget.
-#define BODY_STEP_BYTES 65536
+// A body must grow by this much in each stall timeout.
+#define BODY_STEP_BYTES HTTP_BUDGET_STEP_BYTES
 // A stranger needs room among the bodies for one that it announces as larger than this.
 #define SMALL_BODY_BYTES 16384
 // A stranger that has room for a body dawdles unless it keeps sending one part in this many.
 #define BODY_PARTS 8
 // Room for the request line and HTTP's own headers, beside a message's.
 #define HEAD_SLACK_BYTES 8192
-// An idle connection's buffers are no larger than this.
-#define KEPT_BYTES 2048
 // Longer than the minute after which load balancers drop idle connections, so that they close
 // first.
 #define IDLE_STALL_TIMEOUTS 3
@@ -43,9 +43,9 @@ typedef struct connection {
     struct event *readable, *writable, *timer;
     http_parser parser;
     http_head head;
-    buffer input, output;
-    buffer next_output; // a large body, which follows its head
-    size_t input_used, output_sent;
+    buffer input;
+    size_t input_used;
+    http_output output;
     phase phase;
     bool keep_alive;
     bool whole;   // all of the request has been read
@@ -53,20 +53,17 @@ typedef struct connection {
     bool broken;  // nothing more can be written either
     bool driving; // `drive` is on the stack, and will pick up whatever changes
     void (*abandon)(http_request *r);
-    size_t body_room;     // what a stranger has asked for; 0 while its body is small
-    size_t uncommitted;   // the size of a body that the handler has made into a message
-    size_t charged_bytes; // of the budget; above 0 while it is in the server's `large`
-    struct connection *prev, *next, *large_prev, *large_next;
+    size_t body_room;   // what a stranger has asked for; 0 while its body is small
+    size_t uncommitted; // the size of a body that the handler has made into a message
+    http_charge charge;
+    struct connection *prev, *next;
 } connection;
 
 struct http_server {
     http_server_options options;
     port *port;
     connection *connections;
-    // Users' large bodies share a budget. Once it is spent only the oldest is read, so that it can
-    // finish.
-    connection *large;
-    size_t charged_bytes;
+    http_budget budget;
     void (*closed)(void *); // set while it is closing
     void *closed_argument;
 };
@@ -79,8 +76,7 @@ static void allow_stalls(connection *c, int count) {
 }
 
 static bool is_held_back(const connection *c) {
-    return c->phase == PHASE_BODY && c->charged_bytes && c != c->server->large &&
-           c->server->charged_bytes > limits.batch_bytes;
+    return c->phase == PHASE_BODY && http_budget_holds_back(&c->server->budget, &c->charge);
 }
 
 static void watch(struct event *event, bool wanted) {
@@ -97,7 +93,7 @@ static void watch(struct event *event, bool wanted) {
 static void watch_socket(connection *c) {
     watch(c->readable, !c->ended && !c->input.len && !is_held_back(c) && !c->stranger.waiting);
     watch(c->writable,
-          !c->broken && (c->output.len || (c->stream.needs_write && !c->stranger.waiting)));
+          !c->broken && (c->output.text.len || (c->stream.needs_write && !c->stranger.waiting)));
 }
 
 static void reserve_body(connection *c, size_t size) {
@@ -123,30 +119,17 @@ static void report_memory(connection *c) {
     const http_request *r = &c->request;
     size_t body_bytes = r->body.capacity + c->uncommitted;
     c->stranger.busy = c->phase == PHASE_HANDLING && !c->abandon;
-    stranger_hold(&c->stranger, c->stream.tls_bytes + c->input.capacity + c->output.capacity +
-                                    c->next_output.capacity + http_head_bytes(&c->head, r) +
-                                    body_bytes);
-}
-
-static void charge(connection *c) {
-    size_t size = c->request.body.len;
-    if (size - c->charged_bytes < BODY_STEP_BYTES)
-        return;
-    if (!c->charged_bytes)
-        DL_APPEND2(c->server->large, c, large_prev, large_next);
-    c->server->charged_bytes += size - c->charged_bytes;
-    c->charged_bytes = size;
-    allow_stalls(c, 1);
+    stranger_hold(&c->stranger, c->stream.tls_bytes + c->input.capacity +
+                                    http_output_capacity(&c->output) +
+                                    http_head_bytes(&c->head, r) + body_bytes);
 }
 
 static void discharge(connection *c) {
-    http_server *s = c->server;
-    if (!c->charged_bytes)
+    http_budget *budget = &c->server->budget;
+    if (!http_budget_release(budget, &c->charge))
         return;
-    DL_DELETE2(s->large, c, large_prev, large_next);
-    s->charged_bytes -= c->charged_bytes;
-    c->charged_bytes = 0;
-    for (connection *other = s->large; other; other = other->large_next) {
+    for (http_charge *charge = budget->charges; charge; charge = charge->next) {
+        connection *other = CONTAINER_OF(charge, connection, charge);
         if (other->phase == PHASE_BODY && !event_pending(other->readable, EV_READ, NULL)) {
             allow_stalls(other, 1);
             watch_socket(other);
@@ -154,24 +137,13 @@ static void discharge(connection *c) {
     }
 }
 
-static void empty(buffer *b) {
-    if (b->capacity > KEPT_BYTES)
-        buffer_free(b);
-    b->len = 0;
-}
-
 void http_respond_taking(http_request *r, const http_response *response, buffer *body) {
     connection *c = CONTAINER_OF(r, connection, request);
-    buffer *out = &c->output;
     c->keep_alive = c->keep_alive && c->whole && !c->server->closed;
     bytes kept = c->parser.http_minor == 0 ? BYTES("keep-alive") : NO_BYTES;
-    http_response_write_head(out, response, c->keep_alive ? kept : BYTES("close"));
-    if (r->method != HTTP_HEAD && body->len > KEPT_BYTES) {
-        c->next_output = *body;
-        *body = (buffer){0};
-    } else if (r->method != HTTP_HEAD) {
-        buffer_append(out, response->body);
-    }
+    http_response_write_head(&c->output.text, response, c->keep_alive ? kept : BYTES("close"));
+    if (r->method != HTTP_HEAD)
+        http_output_add_body(&c->output, response->body, body);
     buffer_free(body);
     c->phase = PHASE_ANSWERED;
     c->abandon = NULL;
@@ -241,7 +213,7 @@ static void admit(connection *c, uint64_t announced_bytes) {
     if (stranger_is(&c->stranger) && announced_bytes > SMALL_BODY_BYTES)
         reserve_body(c, announced_bytes);
     if (!c->whole && c->parser.http_minor && http_token_is(expectation, BYTES("100-continue")))
-        buffer_append(&c->output, BYTES("HTTP/1.1 100 Continue\r\n\r\n"));
+        buffer_append(&c->output.text, BYTES("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
 static int on_headers_complete(http_parser *parser) {
@@ -275,8 +247,8 @@ static int on_body(http_parser *parser, const char *at, size_t length) {
         buffer_append(body, (bytes){at, length});
         if (stranger_is(&c->stranger))
             charge_stranger(c, length);
-        else
-            charge(c);
+        else if (http_budget_charge(&c->server->budget, &c->charge, body->len))
+            allow_stalls(c, 1);
     }
     return 0;
 }
@@ -315,7 +287,7 @@ static void parse(connection *c) {
 static void clear_request(connection *c) {
     http_request *r = &c->request;
     discharge(c);
-    empty(&r->body);
+    http_buffer_empty(&r->body);
     c->body_room = c->uncommitted = 0;
     stranger_rest(&c->stranger);
     http_head_clear(&c->head);
@@ -338,25 +310,13 @@ static void finish_request(connection *c) {
 }
 
 static void flush(connection *c) {
-    if (!c->output.len || c->broken)
+    if (!c->output.text.len || c->broken)
         return;
-    fault f;
-    ssize_t sent =
-        stream_write(&c->stream, bytes_after(buffer_bytes(&c->output), c->output_sent), &f);
-    if (sent < 0) {
+    ssize_t sent = http_output_write(&c->output, &c->stream);
+    if (sent < 0)
         c->broken = c->ended = true;
-    } else if ((c->output_sent += (size_t)sent) == c->output.len) {
-        c->output_sent = 0;
-        empty(&c->output);
-        if (c->next_output.len) {
-            buffer_free(&c->output);
-            c->output = c->next_output;
-            c->next_output = (buffer){0};
-            allow_stalls(c, 1);
-        }
-    } else if (sent || !event_pending(c->writable, EV_WRITE, NULL)) {
+    else if (c->output.text.len && (sent || !event_pending(c->writable, EV_WRITE, NULL)))
         allow_stalls(c, 1);
-    }
 }
 
 // Does one thing that needs no waiting, and returns whether there was any.
@@ -364,7 +324,7 @@ static bool step(connection *c) {
     flush(c);
     if (c->phase == PHASE_HANDLING && c->abandon && (c->ended || c->server->closed))
         c->abandon(&c->request);
-    else if (c->phase == PHASE_ANSWERED && !c->output.len)
+    else if (c->phase == PHASE_ANSWERED && !c->output.text.len)
         finish_request(c);
     else if (c->phase < PHASE_HANDLING && c->input_used < c->input.len && !c->broken)
         parse(c);
@@ -392,8 +352,7 @@ static void destroy(connection *c) {
     http_head_free(&c->head);
     buffer_free(&c->request.body);
     buffer_free(&c->input);
-    buffer_free(&c->output);
-    buffer_free(&c->next_output);
+    http_output_free(&c->output);
     DL_DELETE(s->connections, c);
     free(c);
     port_forget(s->port);
@@ -410,7 +369,7 @@ static void drive(connection *c) {
     c->driving = false;
     if (c->input_used == c->input.len || c->phase == PHASE_LINGERING) {
         c->input_used = 0;
-        empty(&c->input);
+        http_buffer_empty(&c->input);
     }
     bool owes_answer = c->phase == PHASE_HANDLING || (c->phase == PHASE_ANSWERED && !c->broken);
     if (!owes_answer && (c->ended || (c->server->closed && c->phase != PHASE_LINGERING))) {

@@ -1,57 +1,52 @@
-// The NNG port, which answers as a REP socket would. libnng itself cannot serve it: that reads a
-// whole request, of any sender, before its token can be seen.
+#include "protocols/nng/nng_server.h"
+
 #include "base/limit.h"
 #include "base/log.h"
-#include "net/server.h"
 #include "protocols/nng/nng_request.h"
 #include "protocols/nng/nng_wire.h"
+#include "session/receipts.h"
 
-// Past either of these, a requester is not read until its commits or its output catch up.
-#define EXCHANGES_MAX 1024
-#define REPLY_BYTES_MAX ((size_t)256 << 10)
+#include <assert.h>
+
+// At this many, a requester is not read until its commits catch up.
+#define UNCOMMITTED_REQUESTS_MAX 1024
 
 typedef struct {
     peer peer;
-    broker *broker;
+    receipts *receipts;
     bool ipc, tls, greeted;
-    bool ending;       // it closes after its last reply
-    size_t exchanges;  // that await a commit
     uint64_t unwanted; // how much of a refused request is still to come
 } requester;
 
-// A request whose messages await their commit.
+// A request's note is this, its route, and the receipt that it asked for.
 typedef struct {
-    confirm confirm;
-    loop_task task;
-    requester *requester;
-    // The confirm sets one of these before it posts the task.
-    const commit_proof *proof;
-    fault *failure;
-    buffer receipt;
-    size_t route_len;
-    char route[WIRE_ROUTE_BYTES];
-} exchange;
+    uint8_t route_len;
+    bool has_receipt;
+} note_head;
+static_assert(WIRE_ROUTE_BYTES <= UINT8_MAX, "a route's length must fit in a note");
 
 // Only the loop's thread uses these, within one call.
 static nng_request request;
-static buffer reply;
+static buffer request_note, reply;
 
 static requester *requester_of(peer *p) {
     return CONTAINER_OF(p, requester, peer);
 }
 
-static void regulate(requester *r) {
-    peer *p = &r->peer;
-    p->paused = r->exchanges >= EXCHANGES_MAX || p->out.len > REPLY_BYTES_MAX ||
-                (r->exchanges && broker_congested(r->broker));
-    if (r->ending && !r->exchanges)
-        peer_finish(p);
+static bytes write_note(bytes route) {
+    note_head head = {(uint8_t)route.len, request.receipt.ptr != NULL};
+    request_note.len = 0;
+    buffer_append(&request_note, (bytes){(const char *)&head, sizeof head});
+    buffer_append(&request_note, route);
+    buffer_append(&request_note, buffer_bytes(&request.receipt));
+    return buffer_bytes(&request_note);
 }
 
-static void end(requester *r) {
-    r->ending = true;
-    peer_ignore(&r->peer);
-    regulate(r);
+// Returns the receipt, which may be absent.
+static bytes read_note(bytes note, bytes *route) {
+    const note_head *head = (const note_head *)note.ptr;
+    *route = (bytes){note.ptr + sizeof *head, head->route_len};
+    return head->has_receipt ? bytes_after(note, sizeof *head + route->len) : NO_BYTES;
 }
 
 static void send_reply(requester *r, bytes route) {
@@ -61,64 +56,30 @@ static void send_reply(requester *r, bytes route) {
     reply.len = 0;
 }
 
-static void send_error(requester *r, bytes route, const buffer *receipt, const fault *f) {
-    if (f->code == FAULT_DENIED)
-        log_warn("refused an NNG request: %s", f->text);
-    frame_write_error(&reply, STOMP_1_2, (bytes){receipt->ptr, receipt->len}, f);
-    send_reply(r, route);
+static void send_receipt(void *user, bytes note, const commit_proof *proof) {
+    assert(proof);
+    bytes route, receipt = read_note(note, &route);
+    frame_write_receipt(&reply, STOMP_1_2, receipt);
+    send_reply(user, route);
 }
 
-static void answer(loop_task *task) {
-    exchange *e = CONTAINER_OF(task, exchange, task);
-    requester *r = e->requester;
-    bytes route = {e->route, e->route_len};
-    if (e->proof) {
-        frame_write_receipt(&reply, STOMP_1_2, (bytes){e->receipt.ptr, e->receipt.len});
-        send_reply(r, route);
-    } else {
-        send_error(r, route, &e->receipt, e->failure);
-    }
-    buffer_free(&e->receipt);
-    free(e->failure);
-    free(e);
-    r->exchanges--;
-    regulate(r);
-    peer_update(&r->peer);
-}
-
-static void committed(confirm *self, const commit_proof *proof) {
-    exchange *e = CONTAINER_OF(self, exchange, confirm);
-    e->proof = proof;
-    loop_post(&e->task);
-}
-
-static void refused(confirm *self, const fault *why) {
-    exchange *e = CONTAINER_OF(self, exchange, confirm);
-    e->failure = memcpy(NEW(fault), why, sizeof *why);
-    loop_post(&e->task);
+static void send_error(void *user, bytes note, const fault *why) {
+    if (why->code == FAULT_DENIED)
+        log_warn("refused an NNG request: %s", why->text);
+    bytes route, receipt = read_note(note, &route);
+    frame_write_error(&reply, STOMP_1_2, receipt, why);
+    send_reply(user, route);
 }
 
 static bool submit(requester *r, bytes route, fault *f) {
-    exchange *e = NEW(exchange);
-    *e = (exchange){.confirm = {.committed = committed, .refused = refused},
-                    .task.run = answer,
-                    .requester = r,
-                    .receipt = request.receipt,
-                    .route_len = route.len};
-    memcpy(e->route, route.ptr, route.len);
     submission work = {.messages = request.messages.items,
                        .message_count = request.messages.count,
                        .dedup_id =
-                           request.dedup_id.len ? buffer_bytes(&request.dedup_id) : NO_BYTES,
-                       .confirm = &e->confirm};
-    if (!broker_submit(r->broker, &work, f)) {
+                           request.dedup_id.len ? buffer_bytes(&request.dedup_id) : NO_BYTES};
+    bool accepted = receipts_submit(r->receipts, &work, write_note(route), f);
+    if (!accepted)
         nng_request_discard(&request);
-        free(e);
-        return false;
-    }
-    request.receipt = (buffer){0};
-    r->exchanges++;
-    return true;
+    return accepted;
 }
 
 // Takes a request whose head has come, and returns false if it needs more of the text.
@@ -136,7 +97,7 @@ static bool take_request(requester *r, const wire_head *head, bytes text) {
     if (acceptable && !whole)
         return false;
     if (!acceptable || !submit(r, head->route, &f))
-        send_error(r, head->route, &request.receipt, &f);
+        receipts_refuse(r->receipts, write_note(head->route), &f);
     return true;
 }
 
@@ -172,29 +133,36 @@ static void on_input(peer *p, bytes *input) {
     }
     p->silence_ms = r->unwanted ? p->stall_ms : 0;
     if (status == WIRE_BAD)
-        end(r);
-    regulate(r);
+        receipts_end(r->receipts);
+    receipts_regulate(r->receipts);
 }
 
 static void on_written(peer *p) {
-    regulate(requester_of(p));
+    receipts_regulate(requester_of(p)->receipts);
 }
 
 // The protocol has no words for a problem outside a request.
 static void on_ended(peer *p, const fault *problem) {
     (void)problem;
-    end(requester_of(p));
+    receipts_end(requester_of(p)->receipts);
 }
 
 static void on_closed(peer *p) {
     requester *r = requester_of(p);
+    receipts_close(r->receipts);
     server_forget(&r->peer);
     free(r);
 }
 
-static peer *accept_requester(broker *b, const port *from) {
+// One connection may carry many producers' requests, so none waits for another's answer.
+static peer *accept_requester(void *context, const port *from) {
+    static const receipts_terms terms = {.max_count = UNCOMMITTED_REQUESTS_MAX,
+                                         .max_bytes = SIZE_MAX,
+                                         .committed = send_receipt,
+                                         .refused = send_error};
     requester *r = NEW(requester);
-    *r = (requester){.broker = b, .ipc = port_uses_ipc(from), .tls = port_uses_tls(from)};
+    *r = (requester){.ipc = port_uses_ipc(from), .tls = port_uses_tls(from)};
+    r->receipts = receipts_open(context, &r->peer, &terms, r);
     if (!r->tls)
         buffer_append(&r->peer.out, WIRE_REP_GREETING);
     return &r->peer;
@@ -202,10 +170,10 @@ static peer *accept_requester(broker *b, const port *from) {
 
 // Later requests go unanswered, as REQ sends them again to the next host.
 static void stop_requester(peer *p) {
-    end(requester_of(p));
+    receipts_end(requester_of(p)->receipts);
 }
 
-const server_protocol nng_protocol = {
+const server_protocol nng_server_protocol = {
     .ipc = true,
     .handlers = {on_input, on_written, on_ended, on_closed},
     .accept = accept_requester,

@@ -1,19 +1,11 @@
-#include "base/limit.h"
-#include "protocols/stomp/stomp.h"
+#include "protocols/stomp/stomp_command.h"
 
 #include <inttypes.h>
 #include <strings.h>
-#include <sys/random.h>
 
 #define HEART_BEAT_MIN_MS 100
-
-struct transaction {
-    UT_hash_handle hh;
-    ARRAY(message *) messages;
-    held *claimed;
-    size_t weight;
-    char name[];
-};
+#define PREFETCH_DEFAULT 100
+#define PREFETCH_MAX 65535
 
 static bool offers(bytes list, const char *version) {
     for (size_t start = 0, end; start < list.len; start = end + 1) {
@@ -31,7 +23,8 @@ static bool is_word(bytes text, const char *word) {
     return text.len == strlen(word) && strncasecmp(text.ptr, word, text.len) == 0;
 }
 
-bool command_flag(const frame *fr, const char *name, bool *out, fault *f) {
+// Reads a header that is true or false, in any letter case. `*out` stays as it is if there is none.
+static bool read_flag(const frame *fr, const char *name, bool *out, fault *f) {
     bytes text = frame_get(fr, bytes_of(name));
     if (!text.ptr)
         return true;
@@ -41,11 +34,32 @@ bool command_flag(const frame *fr, const char *name, bool *out, fault *f) {
                      BYTES_QUOTE(text));
 }
 
+// The first of two synonymous headers that the frame has.
+static bytes either(const frame *fr, const char *name, const char *synonym) {
+    bytes text = frame_get(fr, bytes_of(name));
+    return text.ptr ? text : frame_get(fr, bytes_of(synonym));
+}
+
+static bytes transaction_of(const frame *fr) {
+    return frame_get(fr, BYTES("transaction"));
+}
+
+static void write_receipt(const stomp_connection *c, const frame *fr, buffer *out) {
+    bytes receipt = frame_get(fr, BYTES("receipt"));
+    if (receipt.ptr)
+        frame_write_receipt(out, c->parser.version, receipt);
+}
+
+static bool add_receipt(const stomp_connection *c, const frame *fr) {
+    write_receipt(c, fr, session_replies(c->session));
+    return true;
+}
+
 static int64_t beat_interval_ms(uint64_t asked_ms) {
     return asked_ms && asked_ms < HEART_BEAT_MIN_MS ? HEART_BEAT_MIN_MS : (int64_t)asked_ms;
 }
 
-static bool run_connect(session *s, const frame *fr, fault *f) {
+static bool run_connect(stomp_connection *c, const frame *fr, fault *f) {
     static const char *const versions[] = {
         [STOMP_1_2] = "1.2", [STOMP_1_1] = "1.1", [STOMP_1_0] = "1.0"};
     if (!frame_connects(fr->command))
@@ -55,217 +69,171 @@ static bool run_connect(session *s, const frame *fr, fault *f) {
     while (offered.len && !offers(offered, versions[version]))
         if (version++ == STOMP_1_0)
             return fault_set(f, FAULT_INVALID, "accept-version: expected 1.0, 1.1 or 1.2");
-    s->parser.version = version;
-    uint64_t sends_ms, wants_ms, secret[2];
+    c->parser.version = version;
+    uint64_t sends_ms, wants_ms;
     if (!frame_heart_beats(fr, &sends_ms, &wants_ms))
         return fault_set(f, FAULT_INVALID, "heart-beat: expected two numbers, as in 10000,10000");
-    if (!access_login(&s->pass, frame_get(fr, BYTES("passcode")), f))
+    c->session =
+        session_open(c->broker, &c->peer, &stomp_connection_protocol,
+                     frame_get(fr, BYTES("passcode")), frame_get(fr, BYTES("client-id")), f);
+    if (!c->session)
         return false;
-    if (getrandom(secret, sizeof secret, 0) != sizeof secret)
-        return fault_set(f, FAULT_SYSTEM, "the system gave no random numbers");
-    snprintf(s->id, sizeof s->id, "%016" PRIx64 "%016" PRIx64, secret[0], secret[1]);
-    s->client_id = memory_text(frame_get(fr, BYTES("client-id")));
-    s->connected = true;
-    peer_trust(&s->peer);
+    if (c->stopped)
+        session_stop(c->session);
     // Both margins allow for delays on the way.
-    s->peer.beat_ms = beat_interval_ms(wants_ms) / 4 * 3;
-    s->peer.silence_ms = beat_interval_ms(sends_ms) * 2;
+    c->peer.beat_ms = beat_interval_ms(wants_ms) / 4 * 3;
+    c->peer.silence_ms = beat_interval_ms(sends_ms) * 2;
 
-    frame_writer w = session_begin(s, batch_replies(), BYTES("CONNECTED"));
+    frame_writer w = frame_begin(session_replies(c->session), version, BYTES("CONNECTED"));
     frame_put(w, BYTES("version"), bytes_of(versions[version]));
     frame_put(w, BYTES("server"), BYTES("moonbean/" MOONBEAN_VERSION));
-    frame_put(w, BYTES("session"), bytes_of(s->id));
+    frame_put(w, BYTES("session"), bytes_of(session_id(c->session)));
     buffer_printf(w.out, "heart-beat:%" PRId64 ",%" PRId64 "\n", beat_interval_ms(wants_ms),
                   beat_interval_ms(sends_ms));
     frame_end(w);
-    batch_submit(s);
-    return true;
+    session_flush(c->session);
+    return add_receipt(c, fr);
 }
 
-static transaction *find_transaction(session *s, bytes name, fault *f) {
-    transaction *t = NULL;
-    if (name.ptr)
-        HASH_FIND(hh, s->transactions, name.ptr, name.len, t);
-    if (!t)
-        fault_set(f, FAULT_NOT_FOUND, "transaction '%.*s' has not begun", BYTES_QUOTE(name));
-    return t;
-}
-
-// The limit covers all of a session's transactions together.
-static bool charge(session *s, transaction *t, size_t weight, fault *f) {
-    t->weight += weight;
-    s->transaction_bytes += weight;
-    return s->transaction_bytes <= limits.batch_bytes ||
-           fault_set(f, FAULT_TOO_LARGE, "the transaction is larger than the limit of %zu bytes",
-                     limits.batch_bytes);
-}
-
-static void free_transaction(session *s, transaction *t) {
-    for (size_t i = 0; i < t->messages.count; i++)
-        free(t->messages.items[i]);
-    delivery_restore(t->claimed);
-    HASH_DEL(s->transactions, t);
-    s->transaction_bytes -= t->weight;
-    free(t->messages.items);
-    free(t);
-}
-
-void command_abort_all(session *s) {
-    transaction *t, *next;
-    HASH_ITER(hh, s->transactions, t, next) {
-        free_transaction(s, t);
-    }
-}
-
-static bool run_begin(session *s, const frame *fr, fault *f) {
-    bytes name = frame_get(fr, BYTES("transaction"));
-    if (!name.ptr)
-        return fault_set(f, FAULT_INVALID, "BEGIN needs a transaction header");
-    if (find_transaction(s, name, f))
-        return fault_set(f, FAULT_CONFLICT, "transaction '%.*s' has already begun",
-                         BYTES_QUOTE(name));
-    transaction *t = memory_zeroed(sizeof *t + name.len);
-    memcpy(t->name, name.ptr, name.len);
-    HASH_ADD(hh, s->transactions, name, name.len, t);
-    return charge(s, t, sizeof *t + name.len, f);
-}
-
-static bool run_abort(session *s, const frame *fr, fault *f) {
-    transaction *t = find_transaction(s, frame_get(fr, BYTES("transaction")), f);
-    if (t)
-        free_transaction(s, t);
-    return t != NULL;
-}
-
-static bool run_commit(session *s, const frame *fr, fault *f) {
-    transaction *t = find_transaction(s, frame_get(fr, BYTES("transaction")), f);
-    if (!t)
-        return false;
-    if (s->stopped && t->messages.count)
-        return server_stopping(f);
-    // The user may have lost a right since the SEND.
-    for (size_t i = 0; i < t->messages.count; i++)
-        if (!access_allows_message(&s->pass, t->messages.items[i], f))
-            return false;
-    delivery_settle(t->claimed);
-    if (!batch_submit_whole(s, t->messages.items, t->messages.count,
-                            frame_get(fr, BYTES("receipt")), f))
-        return false;
-    delivery_release(t->claimed);
-    t->claimed = NULL;
-    t->messages.count = 0;
-    free_transaction(s, t);
-    return true;
-}
-
-static message *read_message(session *s, const frame *fr, fault *f) {
+static bool run_send(stomp_connection *c, const frame *fr, fault *f) {
     static draft d;
     draft_begin(&d);
-    // The first value of a header counts, so these replace the frame's.
-    char name[DESTINATION_SIZE];
-    bytes destination = frame_get(fr, BYTES("destination"));
-    if (bytes_start_with(destination, BYTES(TEMPORARY_PREFIX)) &&
-        !draft_header(&d, BYTES("destination"), subscription_private_name(s, destination, name), f))
-        return NULL;
-    bytes reply_to = frame_get(fr, BYTES("reply-to"));
-    if (bytes_start_with(reply_to, BYTES(TEMPORARY_PREFIX)) &&
-        !(subscription_expect_reply(s, reply_to, f) &&
-          draft_header(&d, BYTES("reply-to"), subscription_private_name(s, reply_to, name), f)))
-        return NULL;
-    message *m = frame_fill_draft(fr, &d, f) ? draft_finish(&d, fr->body, f) : NULL;
-    if (m && !access_allows_message(&s->pass, m, f)) {
-        free(m);
-        return NULL;
-    }
-    return m;
+    if (!session_address(c->session, &d, frame_get(fr, BYTES("destination")),
+                         frame_get(fr, BYTES("reply-to")), f) ||
+        !frame_fill_draft(fr, &d, f))
+        return false;
+    message *m = draft_finish(&d, fr->body, f);
+    return m && session_send(c->session, m, transaction_of(fr), f) && add_receipt(c, fr);
 }
 
-static bool add_receipt(session *s, const frame *fr) {
-    bytes receipt = frame_get(fr, BYTES("receipt"));
-    if (receipt.ptr)
-        frame_write_receipt(batch_replies(), s->parser.version, receipt);
+static bool read_flow(const frame *fr, subscription_request *request, fault *f) {
+    bytes mode = frame_get(fr, BYTES("ack"));
+    if (!mode.ptr || bytes_equal(mode, BYTES("auto")))
+        request->mode = ACK_WHEN_WRITTEN;
+    else if (bytes_equal(mode, BYTES("client")))
+        request->mode = ACK_CUMULATIVE;
+    else if (bytes_equal(mode, BYTES("client-individual")))
+        request->mode = ACK_INDIVIDUAL;
+    else
+        return fault_set(f, FAULT_INVALID,
+                         "ack: expected auto, client or client-individual, got '%.*s'",
+                         BYTES_QUOTE(mode));
+    bytes text = either(fr, "prefetch-count", "activemq.prefetchSize");
+    uint64_t prefetch = PREFETCH_DEFAULT;
+    if (text.ptr && !frame_number(text, &prefetch))
+        return fault_set(f, FAULT_INVALID, "prefetch-count: expected a whole number, got '%.*s'",
+                         BYTES_QUOTE(text));
+    request->credit = prefetch && prefetch < PREFETCH_MAX ? (int64_t)prefetch : PREFETCH_MAX;
     return true;
 }
 
-static bool run_send(session *s, const frame *fr, fault *f) {
-    if (s->stopped)
-        return server_stopping(f);
-    bytes name = frame_get(fr, BYTES("transaction"));
-    transaction *t = name.ptr ? find_transaction(s, name, f) : NULL;
-    message *m = name.ptr && !t ? NULL : read_message(s, fr, f);
-    if (!m)
-        return false;
-    if (!t) {
-        batch_send(s, m, frame_get(fr, BYTES("receipt")));
-        return true;
-    }
-    ARRAY_PUSH(t->messages, m);
-    return charge(s, t, m->size, f) && add_receipt(s, fr);
+static bytes durable_name(const frame *fr) {
+    return either(fr, "durable-subscription-name", "activemq.subscriptionName");
 }
 
-static bool acknowledge(session *s, const frame *fr, outcome result, fault *f) {
-    bytes name = frame_get(fr, BYTES("transaction"));
-    if (name.ptr) {
-        transaction *t = find_transaction(s, name, f);
-        size_t weight = t ? delivery_claim(s, fr, result, &t->claimed, f) : 0;
-        return weight && charge(s, t, weight, f);
-    }
-    held *taken = NULL;
-    if (!delivery_claim(s, fr, result, &taken, f))
-        return false;
-    delivery_settle(taken);
-    delivery_release(taken);
-    return true;
+static bool run_subscribe(stomp_connection *c, const frame *fr, fault *f) {
+    bytes durable = durable_name(fr);
+    subscription_request request = {.id = either(fr, "id", "destination"),
+                                    .destination = frame_get(fr, BYTES("destination")),
+                                    .selector = frame_get(fr, BYTES("selector")),
+                                    .name = durable.len ? durable
+                                                        : frame_get(fr, BYTES("subscription-name")),
+                                    .durable = durable.len > 0};
+    if (!request.destination.ptr)
+        return fault_set(f, FAULT_INVALID, "SUBSCRIBE needs a destination header");
+    return read_flow(fr, &request, f) && read_flag(fr, "shared", &request.shared, f) &&
+           session_subscribe(c->session, &request, f) && add_receipt(c, fr);
 }
 
-static bool run_ack(session *s, const frame *fr, fault *f) {
-    return acknowledge(s, fr, OUTCOME_ACKNOWLEDGED, f);
+// STOMP 1.0 may name the subscription by its destination.
+static bool run_unsubscribe(stomp_connection *c, const frame *fr, fault *f) {
+    bytes id = frame_get(fr, BYTES("id"));
+    bytes destination = id.ptr ? NO_BYTES : frame_get(fr, BYTES("destination"));
+    return session_unsubscribe(c->session, id.ptr ? id : destination, destination, durable_name(fr),
+                               f) &&
+           add_receipt(c, fr);
+}
+
+// STOMP 1.2 names a delivery by its `ack` header, and earlier versions by the message's id.
+static held_delivery *find_delivery(const session *s, const frame *fr, fault *f) {
+    bytes subscription_id;
+    uint64_t number;
+    held_delivery *h = NULL;
+    if (stomp_connection_read_ack(frame_get(fr, BYTES("id")), &subscription_id, &number))
+        h = session_find_number(s, subscription_id, number);
+    if (h)
+        return h;
+    bytes id = either(fr, "message-id", "id");
+    h = id.ptr ? session_find_message(s, frame_get(fr, BYTES("subscription")), id) : NULL;
+    if (!h)
+        fault_set(f, FAULT_NOT_FOUND, "%.*s: '%.*s' names no message that awaits one",
+                  BYTES_QUOTE(fr->command), BYTES_QUOTE(id));
+    return h;
+}
+
+static bool acknowledge(stomp_connection *c, const frame *fr, outcome result, fault *f) {
+    held_delivery *h = find_delivery(c->session, fr, f);
+    return h && session_acknowledge(c->session, h, result, transaction_of(fr), f) &&
+           add_receipt(c, fr);
+}
+
+static bool run_ack(stomp_connection *c, const frame *fr, fault *f) {
+    return acknowledge(c, fr, OUTCOME_ACKNOWLEDGED, f);
 }
 
 // RabbitMQ's clients say requeue:false for a message that should not come again.
-static bool run_nack(session *s, const frame *fr, fault *f) {
+static bool run_nack(stomp_connection *c, const frame *fr, fault *f) {
     bool requeues = true;
-    return command_flag(fr, "requeue", &requeues, f) &&
-           acknowledge(s, fr, requeues ? OUTCOME_FAILED : OUTCOME_REJECTED, f);
+    return read_flag(fr, "requeue", &requeues, f) &&
+           acknowledge(c, fr, requeues ? OUTCOME_FAILED : OUTCOME_REJECTED, f);
 }
 
-static bool run_disconnect(session *s, const frame *fr, fault *f) {
+static bool run_begin(stomp_connection *c, const frame *fr, fault *f) {
+    if (!transaction_of(fr).ptr)
+        return fault_set(f, FAULT_INVALID, "BEGIN needs a transaction header");
+    return session_begin(c->session, transaction_of(fr), f) && add_receipt(c, fr);
+}
+
+static bool run_commit(stomp_connection *c, const frame *fr, fault *f) {
+    static buffer receipt;
+    receipt.len = 0;
+    write_receipt(c, fr, &receipt);
+    return session_commit(c->session, transaction_of(fr), buffer_bytes(&receipt), f);
+}
+
+static bool run_abort(stomp_connection *c, const frame *fr, fault *f) {
+    return session_abort(c->session, transaction_of(fr), f) && add_receipt(c, fr);
+}
+
+static bool run_disconnect(stomp_connection *c, const frame *fr, fault *f) {
     (void)f;
-    add_receipt(s, fr);
-    session_end(s, OUTCOME_RETURNED);
+    if (session_flush(c->session))
+        add_receipt(c, fr);
+    session_end(c->session, OUTCOME_RETURNED);
     return true;
 }
 
-static const struct {
-    const char *name;
-    bool (*run)(session *s, const frame *fr, fault *f);
-    bool alone;   // it must not share a batch with the frames before it
-    bool replies; // it adds its receipt itself
-} commands[] = {
-    {"ACK", run_ack, false, false},
-    {"NACK", run_nack, false, false},
-    {"BEGIN", run_begin, false, false},
-    {"COMMIT", run_commit, true, true},
-    {"ABORT", run_abort, true, false},
-    {"SUBSCRIBE", subscription_open, true, false},
-    {"UNSUBSCRIBE", subscription_close, true, false},
-    {"DISCONNECT", run_disconnect, true, true},
-};
-
-bool command_run(session *s, const frame *fr, fault *f) {
-    if (!s->connected)
-        return run_connect(s, fr, f) && add_receipt(s, fr);
+bool stomp_command_run(stomp_connection *c, const frame *fr, fault *f) {
+    static const struct {
+        const char *name;
+        bool (*run)(stomp_connection *c, const frame *fr, fault *f);
+    } commands[] = {
+        {"ACK", run_ack},
+        {"NACK", run_nack},
+        {"BEGIN", run_begin},
+        {"COMMIT", run_commit},
+        {"ABORT", run_abort},
+        {"SUBSCRIBE", run_subscribe},
+        {"UNSUBSCRIBE", run_unsubscribe},
+        {"DISCONNECT", run_disconnect},
+    };
+    if (!c->session)
+        return run_connect(c, fr, f);
     if (bytes_equal(fr->command, BYTES("SEND")))
-        return run_send(s, fr, f);
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (!bytes_equal(fr->command, bytes_of(commands[i].name)))
-            continue;
-        // If a message before it is refused, this frame must have no effect.
-        if (commands[i].alone || batch_message_count())
-            batch_submit(s);
-        return s->ending ||
-               (commands[i].run(s, fr, f) && (commands[i].replies || add_receipt(s, fr)));
-    }
+        return run_send(c, fr, f);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (bytes_equal(fr->command, bytes_of(commands[i].name)))
+            return commands[i].run(c, fr, f);
     if (frame_connects(fr->command))
         return fault_set(f, FAULT_INVALID, "the client is already connected");
     return fault_set(f, FAULT_INVALID, "%.*s is not a command that a client can send",

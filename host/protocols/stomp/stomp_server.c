@@ -1,38 +1,40 @@
+#include "protocols/stomp/stomp_server.h"
+
 #include "base/limit.h"
 #include "base/log.h"
-#include "protocols/stomp/stomp.h"
+#include "protocols/stomp/stomp_command.h"
 
-// Listeners start on these while the rest of a large read is being parsed.
-#define BATCH_MESSAGES 128
-
-void session_end(session *s, outcome unacknowledged) {
-    batch_submit(s);
-    if (s->ending)
-        return;
-    s->ending = s->stopped = true;
-    peer_ignore(&s->peer);
-    command_abort_all(s);
-    subscription_close_all(s, unacknowledged);
-    batch_regulate(s);
+static bool has_ended(const stomp_connection *c) {
+    return c->session ? session_ended(c->session) : c->turned_away;
 }
 
-static void end_with_error(session *s, bytes receipt, const fault *f, outcome unacknowledged) {
-    batch_submit(s);
-    if (s->ending)
+static void end(stomp_connection *c, outcome unacknowledged) {
+    if (c->session) {
+        session_end(c->session, unacknowledged);
+    } else {
+        c->turned_away = true;
+        peer_finish(&c->peer);
+    }
+}
+
+// The ERROR frame follows the replies to earlier frames. `receipt` may be absent.
+static void end_with_error(stomp_connection *c, bytes receipt, const fault *f,
+                           outcome unacknowledged) {
+    if (c->session ? !session_flush(c->session) : c->turned_away)
         return;
-    frame_writer w = session_begin(s, batch_replies(), BYTES("ERROR"));
+    buffer *out = c->session ? session_replies(c->session) : &c->peer.out;
+    frame_writer w = frame_begin(out, c->parser.version, BYTES("ERROR"));
     frame_put(w, BYTES("receipt-id"), receipt);
-    if (!s->connected)
+    if (!c->session)
         frame_put(w, BYTES("version"), BYTES("1.0,1.1,1.2"));
     frame_end_error(w, f);
-    session_end(s, unacknowledged);
+    end(c, unacknowledged);
 }
 
-// Ends it with an ERROR frame, after the replies to earlier frames. `receipt` may be absent.
-static void session_fail(session *s, bytes receipt, const fault *f) {
-    if (!s->ending && !s->stopped)
+static void fail(stomp_connection *c, bytes receipt, const fault *f) {
+    if (!has_ended(c) && !c->stopped)
         log_warn("closing a STOMP connection: %s", f->text);
-    end_with_error(s, receipt, f, s->stopped ? OUTCOME_RETURNED : OUTCOME_DROPPED);
+    end_with_error(c, receipt, f, c->stopped ? OUTCOME_RETURNED : OUTCOME_DROPPED);
 }
 
 // A frame of many short lines takes more to index than to hold.
@@ -41,79 +43,78 @@ static size_t parser_bytes(const frame_parser *p) {
            p->headers.capacity * sizeof *p->headers.items + p->unescaped.capacity;
 }
 
-static void on_input(peer *p, bytes *input) {
-    session *s = CONTAINER_OF(p, session, peer);
-    frame fr;
-    fault f;
-    for (frame_status status; !s->ending && (status = frame_parse(&s->parser, input, false, &fr,
-                                                                  &f)) != FRAME_PARTIAL;) {
-        if (status == FRAME_BAD || !command_run(s, &fr, &f))
-            session_fail(s, frame_get(&fr, BYTES("receipt")), &f);
-        else if (batch_message_count() >= BATCH_MESSAGES)
-            batch_submit(s);
-    }
-    if (!s->connected && input->len > limits.header_bytes) {
-        fault_set(&f, FAULT_INVALID, "the first frame must be CONNECT, with no body");
-        session_fail(s, NO_BYTES, &f);
-    }
-    p->owner_bytes = parser_bytes(&s->parser);
-    batch_submit(s);
-    delivery_proceed(s);
+static void proceed(peer *p) {
+    session *s = stomp_connection_of(p)->session;
+    if (s)
+        session_proceed(s);
 }
 
-static void on_written(peer *p) {
-    session *s = CONTAINER_OF(p, session, peer);
-    if (peer_drained(p))
-        s->reply_bytes = 0;
-    batch_regulate(s);
-    delivery_proceed(s);
+static void on_input(peer *p, bytes *input) {
+    stomp_connection *c = stomp_connection_of(p);
+    frame fr;
+    fault f;
+    while (!has_ended(c)) {
+        frame_status status = frame_parse(&c->parser, input, false, &fr, &f);
+        if (status == FRAME_PARTIAL)
+            break;
+        if (status == FRAME_BAD || !stomp_command_run(c, &fr, &f))
+            fail(c, frame_get(&fr, BYTES("receipt")), &f);
+    }
+    if (!c->session && input->len > limits.header_bytes) {
+        fault_set(&f, FAULT_INVALID, "the first frame must be CONNECT, with no body");
+        fail(c, NO_BYTES, &f);
+    }
+    p->owner_bytes = parser_bytes(&c->parser);
+    proceed(p);
 }
 
 static void on_ended(peer *p, const fault *problem) {
-    session *s = CONTAINER_OF(p, session, peer);
     if (problem)
-        session_fail(s, NO_BYTES, problem);
+        fail(stomp_connection_of(p), NO_BYTES, problem);
     else
-        session_end(s, OUTCOME_DROPPED);
+        end(stomp_connection_of(p), OUTCOME_DROPPED);
 }
 
 static void on_closed(peer *p) {
-    session *s = CONTAINER_OF(p, session, peer);
-    delivery_abandon(s);
-    server_forget(&s->peer);
-    frame_parser_free(&s->parser);
-    free(s->client_id);
-    free(s);
+    stomp_connection *c = stomp_connection_of(p);
+    if (c->session)
+        session_close(c->session);
+    server_forget(p);
+    frame_parser_free(&c->parser);
+    free(c);
 }
 
-static peer *accept_session(broker *b, const port *from) {
+static peer *accept_connection(void *context, const port *from) {
     (void)from;
-    session *s = NEW(session);
-    s->broker = b;
-    return &s->peer;
+    stomp_connection *c = NEW(stomp_connection);
+    c->broker = context;
+    return &c->peer;
 }
 
-static void stop_session(peer *p) {
-    CONTAINER_OF(p, session, peer)->stopped = true;
+static void stop_connection(peer *p) {
+    stomp_connection *c = stomp_connection_of(p);
+    c->stopped = true;
+    if (c->session)
+        session_stop(c->session);
 }
 
-static void end_session(peer *p) {
+static void end_connection(peer *p) {
     fault f;
     server_stopping(&f);
-    session_fail(CONTAINER_OF(p, session, peer), NO_BYTES, &f);
+    fail(stomp_connection_of(p), NO_BYTES, &f);
 }
 
-static void check_session(peer *p) {
-    session *s = CONTAINER_OF(p, session, peer);
+static void check_connection(peer *p) {
+    stomp_connection *c = stomp_connection_of(p);
     fault f;
-    if (s->connected && (!access_valid(&s->pass, &f) || !subscription_check_access(s, &f)))
-        end_with_error(s, NO_BYTES, &f, OUTCOME_RETURNED);
+    if (c->session && !session_allowed(c->session, &f))
+        end_with_error(c, NO_BYTES, &f, OUTCOME_RETURNED);
 }
 
-const server_protocol stomp_protocol = {
-    .handlers = {on_input, on_written, on_ended, on_closed},
-    .accept = accept_session,
-    .stop = stop_session,
-    .end = end_session,
-    .refresh = check_session,
+const server_protocol stomp_server_protocol = {
+    .handlers = {on_input, proceed, on_ended, on_closed},
+    .accept = accept_connection,
+    .stop = stop_connection,
+    .end = end_connection,
+    .refresh = check_connection,
 };

@@ -1,0 +1,78 @@
+#include "protocols/stomp/stomp_connection.h"
+
+#include "base/decimal.h"
+#include "message/destination.h"
+
+static void write_replies(peer *p, bytes frames) {
+    buffer_append(&p->out, frames);
+}
+
+// An ERROR frame takes the place of the frames, and names the first receipt that it withholds.
+static void write_refusal(peer *p, bytes frames, const fault *why) {
+    frame_parser parser = {.version = stomp_connection_of(p)->parser.version, .trusting = true};
+    frame first;
+    fault ignored;
+    bool found = frame_parse(&parser, &frames, false, &first, &ignored) == FRAME_READY;
+    frame_write_error(&p->out, parser.version,
+                      found ? frame_get(&first, BYTES("receipt-id")) : NO_BYTES, why);
+    frame_parser_free(&parser);
+}
+
+static void put_reply_to(frame_writer w, bytes reply_to) {
+    char name[DESTINATION_SIZE];
+    if (bytes_start_with(reply_to, BYTES(TEMPORARY_PREFIX)) && reply_to.len < sizeof name - 8) {
+        bytes rest = destination_name(reply_to);
+        char *end = mempcpy(stpcpy(name, REMOTE_TEMPORARY_PREFIX), rest.ptr, rest.len);
+        reply_to = (bytes){name, (size_t)(end - name)};
+    }
+    frame_put(w, BYTES("reply-to"), reply_to);
+}
+
+// NUMBER/SUBSCRIPTION, which says where to look for the delivery.
+static void put_ack(frame_writer w, const outgoing *o) {
+    static buffer ack;
+    char digits[DECIMAL_SIZE];
+    ack.len = 0;
+    buffer_append(&ack, decimal_write_digits(o->number, digits));
+    buffer_put(&ack, '/');
+    buffer_append(&ack, o->subscription_id);
+    frame_put(w, BYTES("ack"), buffer_bytes(&ack));
+}
+
+bool stomp_connection_read_ack(bytes ack, bytes *subscription_id, uint64_t *number) {
+    const char *slash = ack.ptr ? memchr(ack.ptr, '/', ack.len) : NULL;
+    if (!slash)
+        return false;
+    size_t digits = (size_t)(slash - ack.ptr);
+    *subscription_id = bytes_after(ack, digits + 1);
+    return frame_number((bytes){ack.ptr, digits}, number);
+}
+
+static void write_message(peer *p, const outgoing *o) {
+    const message *m = o->delivery->message;
+    char id[MESSAGE_ID_SIZE];
+    frame_writer w = frame_begin(&p->out, stomp_connection_of(p)->parser.version, BYTES("MESSAGE"));
+    frame_put(w, BYTES("subscription"), o->subscription_id);
+    frame_put(w, BYTES("message-id"), message_id_text(m, id));
+    if (o->awaits_ack && w.version == STOMP_1_2)
+        put_ack(w, o);
+    frame_put(w, BYTES("destination"), o->destination);
+    if (message_has(m, FIELD_REPLY_TO))
+        put_reply_to(w, message_field(m, FIELD_REPLY_TO));
+    frame_put(w, BYTES("redelivered"), o->delivery->count > 1 ? BYTES("true") : BYTES("false"));
+    frame_put_number(w, BYTES("JMSXDeliveryCount"), o->delivery->count);
+    if (message_property(m, BYTES("timestamp")).type == VALUE_NULL)
+        frame_put_number(w, BYTES("timestamp"), (uint64_t)m->timestamp_ms);
+    frame_put_message(w, m, 1U << FIELD_DESTINATION | 1U << FIELD_REPLY_TO);
+    frame_end_with(w, message_body(m));
+}
+
+const session_protocol stomp_connection_protocol = {
+    .name = "STOMP",
+    .label = "stomp",
+    .refused_reason = "a STOMP consumer sent NACK",
+    .dropped_reason = "a STOMP consumer's connection ended before it acknowledged the message",
+    .reply = write_replies,
+    .refuse = write_refusal,
+    .deliver = write_message,
+};

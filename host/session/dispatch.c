@@ -1,0 +1,280 @@
+#include "session/dispatch.h"
+
+#include "base/limit.h"
+#include "base/memory.h"
+#include "session/intake.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+// Deliveries stop at this much output, until all of it has been written.
+#define OUTPUT_BYTES ((size_t)128 << 10)
+
+struct dispatch {
+    const client *client;
+    receipts *receipts;
+    dispatch_target *hungry;  // those that may have something to deliver, in turn
+    held_delivery *unwritten; // of ACK_WHEN_WRITTEN, oldest first
+    uint64_t last_number;
+    size_t held_bytes; // of unacknowledged deliveries
+    size_t open_targets;
+    bool stopped;
+};
+
+struct dispatch_target {
+    dispatch_target *prev, *next; // in `hungry`
+    loop_task task;
+    dispatch *dispatch;
+    consumer *consumer;
+    ack_mode mode;
+    int64_t credit; // how many more may be unacknowledged
+    held_delivery *unacknowledged;
+    size_t references; // one for each held delivery, and one while it is open
+    bool open;
+    bytes id, alias;
+};
+
+// It is in its target's `unacknowledged`, in `unwritten`, or in a list of decided ones.
+struct held_delivery {
+    held_delivery *prev, *next;
+    dispatch_target *target;
+    delivery *delivery;
+    uint64_t number;
+    uint64_t position; // of its end in the output
+    uint32_t size;
+    outcome result; // once decided
+};
+
+static void wake(dispatch_target *t) {
+    if (t->open && !t->prev)
+        DL_APPEND(t->dispatch->hungry, t);
+}
+
+static void rest(dispatch_target *t) {
+    if (t->prev)
+        DL_DELETE(t->dispatch->hungry, t);
+    t->prev = NULL;
+}
+
+static void submit_settlements(dispatch *d) {
+    fault never;
+    intake_submit_with(d->receipts, NULL, 0, &never);
+}
+
+static void unreference(dispatch_target *t) {
+    if (--t->references)
+        return;
+    submit_settlements(t->dispatch);
+    consumer_detach(t->consumer);
+    loop_cancel(&t->task);
+    free((char *)t->id.ptr);
+    free((char *)t->alias.ptr);
+    free(t);
+}
+
+static void settle(const held_delivery *h, outcome result) {
+    verdict v = {.outcome = result};
+    if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)
+        v.reason = bytes_of(h->target->dispatch->client->protocol->refused_reason);
+    else if (result == OUTCOME_DROPPED)
+        v.reason = bytes_of(h->target->dispatch->client->protocol->dropped_reason);
+    intake_add_settlement(h->delivery, v);
+}
+
+void dispatch_settle(const held_delivery *decided) {
+    for (const held_delivery *h = decided; h; h = h->next)
+        settle(h, h->result);
+}
+
+void dispatch_release(held_delivery *decided) {
+    for (held_delivery *h = decided, *next; h; h = next) {
+        next = h->next;
+        unreference(h->target);
+        free(h);
+    }
+}
+
+static void settle_all(held_delivery *list, outcome result) {
+    for (const held_delivery *h = list; h; h = h->next)
+        settle(h, result);
+    dispatch_release(list);
+}
+
+// Takes deliveries from the front of a list, as far as they have been written to the socket.
+static held_delivery *take_written(const dispatch *d, held_delivery **list) {
+    held_delivery *taken = NULL;
+    while (*list && (*list)->position <= d->client->peer->written) {
+        held_delivery *h = *list;
+        DL_DELETE(*list, h);
+        DL_APPEND(taken, h);
+    }
+    return taken;
+}
+
+dispatch *dispatch_open(const client *c, receipts *r) {
+    dispatch *d = NEW(dispatch);
+    *d = (dispatch){.client = c, .receipts = r};
+    return d;
+}
+
+void dispatch_close(dispatch *d) {
+    assert(!d->open_targets);
+    settle_all(d->unwritten, OUTCOME_RETURNED);
+    free(d);
+}
+
+void dispatch_stop(dispatch *d) {
+    d->stopped = true;
+}
+
+static bool deliver_one(dispatch *d, dispatch_target *t) {
+    delivery *taken = t->credit > 0 ? consumer_take(t->consumer) : NULL;
+    if (!taken)
+        return false;
+    const client *c = d->client;
+    outgoing o = {.delivery = taken,
+                  .subscription_id = t->id,
+                  .destination =
+                      t->alias.ptr ? t->alias : message_field(taken->message, FIELD_DESTINATION),
+                  .number = ++d->last_number,
+                  .awaits_ack = t->mode != ACK_WHEN_WRITTEN};
+    c->protocol->deliver(c->peer, &o);
+    held_delivery *h = memory_alloc(sizeof *h);
+    *h = (held_delivery){.target = t,
+                         .delivery = taken,
+                         .number = o.number,
+                         .position = peer_position(c->peer),
+                         .size = taken->message->size};
+    t->references++;
+    if (!o.awaits_ack) {
+        DL_APPEND(d->unwritten, h);
+        return true;
+    }
+    DL_APPEND(t->unacknowledged, h);
+    t->credit--;
+    d->held_bytes += h->size;
+    return true;
+}
+
+void dispatch_proceed(dispatch *d) {
+    peer *p = d->client->peer;
+    if (d->unwritten) {
+        settle_all(take_written(d, &d->unwritten), OUTCOME_ACKNOWLEDGED);
+        submit_settlements(d);
+    }
+    uint64_t before = d->last_number;
+    while (d->hungry && !d->stopped && !p->broken && p->out.len < OUTPUT_BYTES &&
+           d->held_bytes < limits.batch_bytes) {
+        dispatch_target *t = d->hungry;
+        rest(t);
+        if (deliver_one(d, t))
+            wake(t);
+    }
+    // A consumer may be slow, as what waits for it is bounded.
+    p->patient = d->open_targets > 0;
+    if (d->last_number != before)
+        peer_update(p);
+}
+
+// It runs on any thread, with the broker locked.
+static void ready(void *user) {
+    loop_post(&((dispatch_target *)user)->task);
+}
+
+static void on_ready(loop_task *task) {
+    dispatch_target *t = CONTAINER_OF(task, dispatch_target, task);
+    wake(t);
+    dispatch_proceed(t->dispatch);
+}
+
+dispatch_target *dispatch_add(dispatch *d, const subscription_request *request,
+                              consumer_options *options, fault *f) {
+    dispatch_target *t = NEW(dispatch_target);
+    *t = (dispatch_target){.task.run = on_ready,
+                           .dispatch = d,
+                           .mode = request->mode,
+                           .credit = request->credit,
+                           .references = 1,
+                           .open = true};
+    options->ready = ready;
+    options->user = t;
+    t->consumer = consumer_attach(d->client->broker, options, f);
+    if (!t->consumer) {
+        free(t);
+        return NULL;
+    }
+    char scratch[DESTINATION_SIZE];
+    bytes alias = client_alias(options->destination, scratch);
+    t->alias = (bytes){memory_text(alias), alias.len};
+    t->id = (bytes){memory_text(request->id), request->id.len};
+    d->open_targets++;
+    wake(t);
+    return t;
+}
+
+void dispatch_remove(dispatch_target *t, outcome unacknowledged) {
+    dispatch *d = t->dispatch;
+    rest(t);
+    t->open = false;
+    d->open_targets--;
+    for (const held_delivery *h = t->unacknowledged; h; h = h->next)
+        d->held_bytes -= h->size;
+    settle_all(take_written(d, &t->unacknowledged), unacknowledged);
+    settle_all(t->unacknowledged, OUTCOME_RETURNED);
+    t->unacknowledged = NULL;
+    unreference(t);
+}
+
+held_delivery *dispatch_find_number(const dispatch_target *t, uint64_t number) {
+    held_delivery *h = t->unacknowledged;
+    while (h && h->number != number)
+        h = h->next;
+    return h;
+}
+
+held_delivery *dispatch_find_message(const dispatch_target *t, bytes message_id) {
+    char text[MESSAGE_ID_SIZE];
+    held_delivery *h = t->unacknowledged;
+    while (h && !bytes_equal(message_id, message_id_text(h->delivery->message, text)))
+        h = h->next;
+    return h;
+}
+
+size_t dispatch_decide(held_delivery *last, outcome result, held_delivery **decided) {
+    dispatch_target *t = last->target;
+    size_t weight = 0;
+    for (held_delivery *h = NULL; h != last;) {
+        h = t->mode == ACK_CUMULATIVE ? t->unacknowledged : last;
+        DL_DELETE(t->unacknowledged, h);
+        DL_APPEND(*decided, h);
+        h->result = result;
+        t->credit++;
+        t->dispatch->held_bytes -= h->size;
+        weight += sizeof *h + h->size;
+    }
+    wake(t);
+    return weight;
+}
+
+static int by_number(const held_delivery *a, const held_delivery *b) {
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+void dispatch_restore(held_delivery *decided) {
+    held_delivery *orphans = NULL;
+    // Taking the newest first, each usually belongs at the very front of its list.
+    DL_SORT(decided, by_number);
+    while (decided) {
+        held_delivery *h = decided->prev;
+        dispatch_target *t = h->target;
+        DL_DELETE(decided, h);
+        if (!t->open) {
+            DL_PREPEND(orphans, h);
+            continue;
+        }
+        DL_INSERT_INORDER(t->unacknowledged, h, by_number);
+        t->credit--;
+        t->dispatch->held_bytes += h->size;
+    }
+    settle_all(orphans, OUTCOME_RETURNED);
+}
