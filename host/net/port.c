@@ -30,6 +30,7 @@ struct port {
     port_options options;
     char url[PORT_URL_SIZE];
     port_address address;
+    int fd;
     size_t connections, cap;
     struct evconnlistener *listener; // NULL once stopped
     struct event *retry;
@@ -164,7 +165,7 @@ static bool has_room(const port *p) {
 }
 
 static bool has_backlog(const port *p) {
-    return poll(&(struct pollfd){evconnlistener_get_fd(p->listener), POLLIN, 0}, 1, 0) > 0;
+    return poll(&(struct pollfd){p->fd, POLLIN, 0}, 1, 0) > 0;
 }
 
 static void resume(evutil_socket_t fd, short what, void *argument) {
@@ -270,13 +271,17 @@ port *port_open(const port_options *options, fault *f) {
     port *p = NEW(port);
     *p = (port){.options = *options,
                 .address = address,
-                .cap = connection_cap(options->max_connections),
-                .retry = evtimer_new(loop_base(), resume, p)};
+                .fd = fd,
+                .cap = connection_cap(options->max_connections)};
     format_url(&address, address.tls ? options->tls_scheme : options->scheme, p->url);
-    p->listener = evconnlistener_new(loop_base(), accepted, p,
-                                     LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    evconnlistener_set_error_cb(p->listener, back_off);
     return p;
+}
+
+void port_start(port *p) {
+    p->retry = evtimer_new(loop_base(), resume, p);
+    p->listener = evconnlistener_new(loop_base(), accepted, p,
+                                     LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, p->fd);
+    evconnlistener_set_error_cb(p->listener, back_off);
 }
 
 const char *port_url(const port *p) {

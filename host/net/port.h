@@ -41,9 +41,11 @@ typedef struct {
     void *user;
 } port_options;
 
-// These run on the loop's thread. Out of descriptors, accepting pauses. So it does at the cap,
-// unless a stranger can be evicted.
+// Looks the address up and binds it, which may block: so not on the loop's thread.
 port *port_open(const port_options *options, fault *f);
+// The rest run on the loop's thread, and this comes first. Out of descriptors, accepting pauses. So
+// it does at the cap, unless a stranger can be evicted.
+void port_start(port *p);
 // With the number that was bound, if the URL said 0.
 const char *port_url(const port *p);
 bool port_uses_tls(const port *p);

@@ -15,7 +15,6 @@ struct server {
     void *context;
     server_options options;
     port *port;
-    fault *failure; // while it opens
     peer *peers;
     bool closing;
     sem_t emptied;
@@ -41,8 +40,7 @@ void server_forget(peer *p) {
         sem_post(&s->emptied);
 }
 
-static void open_port(void *argument) {
-    server *s = argument;
+static port *open_port(server *s, fault *f) {
     port_options options = {.url = s->options.url,
                             .scheme = "tcp",
                             .tls_scheme = "tls+tcp",
@@ -50,7 +48,11 @@ static void open_port(void *argument) {
                             .max_connections = s->options.max_connections,
                             .accept = accept_peer,
                             .user = s};
-    s->port = port_open(&options, s->failure);
+    return port_open(&options, f);
+}
+
+static void start_port(void *argument) {
+    port_start(((server *)argument)->port);
 }
 
 server *server_open(const server_protocol *protocol, void *context, const server_options *options,
@@ -58,13 +60,14 @@ server *server_open(const server_protocol *protocol, void *context, const server
     if (!loop_hold(f))
         return NULL;
     server *s = NEW(server);
-    *s = (server){.protocol = protocol, .context = context, .options = *options, .failure = f};
-    loop_call(open_port, s);
+    *s = (server){.protocol = protocol, .context = context, .options = *options};
+    s->port = open_port(s, f);
     if (!s->port) {
         free(s);
         loop_release();
         return NULL;
     }
+    loop_call(start_port, s);
     lock_take(&lock);
     LL_PREPEND(servers, s);
     lock_drop(&lock);

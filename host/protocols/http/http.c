@@ -175,23 +175,12 @@ static void admit_webhook(http_request *r) {
         r->handle = handle_webhook;
 }
 
-typedef struct {
-    const http_options *options;
-    fault *fault;
-} opening;
-
-static void open_server(void *argument) {
-    const opening *o = argument;
-    const http_options *options = o->options;
+static void start_server(void *argument) {
+    const http_options *options = argument;
     host_broker = options->broker;
     if (!options->webhooks)
         http_api_open(options->broker, options->pool);
-    http_server_options wanted = {.url = options->url,
-                                  .anonymous = options->webhooks,
-                                  .max_connections = options->max_connections,
-                                  .stall_timeout_ms = options->stall_timeout_ms,
-                                  .admit = options->webhooks ? admit_webhook : admit};
-    servers[options->webhooks] = http_server_open(&wanted, o->fault);
+    http_server_start(servers[options->webhooks]);
 }
 
 const char *http_listen(const http_options *options, fault *f) {
@@ -201,11 +190,18 @@ const char *http_listen(const http_options *options, fault *f) {
     }
     if (!loop_hold(f))
         return NULL;
-    loop_call(open_server, &(opening){options, f});
-    if (servers[options->webhooks])
-        return http_server_url(servers[options->webhooks]);
-    loop_release();
-    return NULL;
+    http_server_options wanted = {.url = options->url,
+                                  .anonymous = options->webhooks,
+                                  .max_connections = options->max_connections,
+                                  .stall_timeout_ms = options->stall_timeout_ms,
+                                  .admit = options->webhooks ? admit_webhook : admit};
+    http_server *s = servers[options->webhooks] = http_server_open(&wanted, f);
+    if (!s) {
+        loop_release();
+        return NULL;
+    }
+    loop_call(start_server, (void *)options);
+    return http_server_url(s);
 }
 
 void http_configure(void (*change)(void *), void *argument) {

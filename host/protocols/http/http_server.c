@@ -445,8 +445,6 @@ static void accept_connection(void *user, int socket) {
 }
 
 http_server *http_server_open(const http_server_options *options, fault *f) {
-    size_t head_bytes = limits.header_bytes + HEAD_SLACK_BYTES;
-    http_parser_set_max_header_size(head_bytes < INT_MAX ? head_bytes : INT_MAX);
     http_server *s = NEW(http_server);
     s->options = *options;
     s->port = port_open(&(port_options){.url = options->url,
@@ -461,6 +459,12 @@ http_server *http_server_open(const http_server_options *options, fault *f) {
         return s;
     free(s);
     return NULL;
+}
+
+void http_server_start(http_server *s) {
+    size_t head_bytes = limits.header_bytes + HEAD_SLACK_BYTES;
+    http_parser_set_max_header_size(head_bytes < INT_MAX ? head_bytes : INT_MAX);
+    port_start(s->port);
 }
 
 const char *http_server_url(const http_server *s) {
