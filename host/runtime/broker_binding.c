@@ -372,9 +372,9 @@ static int advance(lua_State *L) {
 int luaopen_broker(lua_State *L) {
     static const luaL_Reg functions[] = {{"open", open_broker}, {"close", close_broker},
                                          {"declare", declare},  {"destination", destination},
-                                         {"commit", commit},    {"recall", read_value},
+                                         {"commit", commit},    {"read", read_value},
                                          {"status", status},    {"refusal", refusal},
-                                         {"scan", walk_queue},  {"delete", delete_destination},
+                                         {"walk", walk_queue},  {"delete", delete_destination},
                                          {"advance", advance},  {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;

@@ -174,7 +174,7 @@ function Links:known_marks(options)
   local mark = options.settings.mark
   if options.settings.transient then return mark end
   local key = ("marks/%s/%s"):format(options.connection, options.settings.subscription)
-  local known = broker.recall(self.broker, key) or ""
+  local known = broker.read(self.broker, key) or ""
   if known:find(mark, 1, true) then return known end
   known = known .. mark .. "\n"
   -- If this fails, a later edit of the listener is taken for a conflict, which loses nothing.

@@ -13,7 +13,7 @@ dead_letter_queues.IS_DEAD = "deadLetterReason IS NOT NULL"
 
 -- One step may not reach the end of a long queue.
 local function may_hold_letters(handle, name)
-  local step, _, code = broker.scan(handle,
+  local step, _, code = broker.walk(handle,
     { queue = name, action = "browse", selector = dead_letter_queues.IS_DEAD, limit = 1, bodyLimit = 0 })
   if not step then return code ~= "not_found" end
   return step.count > 0 or step.cursor ~= nil
@@ -26,7 +26,7 @@ end
 ---@param config moonbean.Config
 ---@return string[]
 function dead_letter_queues.update(handle, listeners, config)
-  local chosen, stored = {}, broker.recall(handle, KEY) or "[]"
+  local chosen, stored = {}, broker.read(handle, KEY) or "[]"
   for _, each in ipairs(listeners) do
     if each.deployment.deadLetterQueue then chosen[each.deployment.deadLetterQueue] = true end
   end

@@ -44,7 +44,7 @@ end
 local function recall_pause(self, each)
   local key, read = identities.pause_key(each.identity), true
   local stored = self.unsaved[key]
-  if stored == nil then read, stored = pcall(broker.recall, self.broker, key) end
+  if stored == nil then read, stored = pcall(broker.read, self.broker, key) end
   if not read then return nil, "cannot read whether it is paused: " .. tostring(stored) end
   if stored then return stored == "true" end
   return not each.activation.deliveryActive

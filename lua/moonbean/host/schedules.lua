@@ -97,8 +97,8 @@ end
 ---@private
 ---@return number?
 function Timetable:reached(name, schedule)
-  local own, expression = (broker.recall(self.broker, "schedules/" .. name) or ""):match("^(%d+) (.*)$")
-  local earlier, former = (broker.recall(self.broker, content_key(schedule)) or ""):match("^(%d+) (.*)$")
+  local own, expression = (broker.read(self.broker, "schedules/" .. name) or ""):match("^(%d+) (.*)$")
+  local earlier, former = (broker.read(self.broker, content_key(schedule)) or ""):match("^(%d+) (.*)$")
   own = expression == schedule.cron and tonumber(own) or nil
   if not former or self.plan[former] and content_key(self.plan[former]) == content_key(schedule) then return own end
   return math.max(own or 0, assert(tonumber(earlier)))

@@ -77,7 +77,7 @@
 ---@field deliveryCount number attempts used so far
 ---@field state "waiting"|"delayed"|"retrying"|"in flight"
 
----@class moonbean.Scan
+---@class moonbean.Walk
 ---@field queue string a canonical name, as in the status
 ---@field action "browse"|"remove"|"retry" `retry` sends dead letters back and skips other messages
 ---@field selector string?
@@ -110,14 +110,14 @@ function broker.destination(text, pattern) end
 --- Sends messages and stores values in one commit, and waits for it.
 ---@param handle moonbean.Broker
 ---@param messages { headers: table<string, string>, body: string }[] headers by their frame names
----@param values table<string, string|false>? for `recall`; false deletes
+---@param values table<string, string|false>? for `read`; false deletes
 ---@return true?, string?, moonbean.FaultCode?
 function broker.commit(handle, messages, values) end
 
 ---@param handle moonbean.Broker
 ---@param key string
 ---@return string?
-function broker.recall(handle, key) end
+function broker.read(handle, key) end
 
 ---@param handle moonbean.Broker
 ---@param page { after: number?, limit: number? }? only so many destinations, after a `nextPage`
@@ -133,9 +133,9 @@ function broker.refusal(handle) end
 --- first step. `remove` and `retry` skip messages in flight, and return once they are committed.
 --- `messages` is filled for `browse` alone; `cursor` is nil at the end.
 ---@param handle moonbean.Broker
----@param scan moonbean.Scan
+---@param walk moonbean.Walk
 ---@return { count: number, messages: moonbean.StoredMessage[], cursor: string? }?, string?, moonbean.FaultCode?
-function broker.scan(handle, scan) end
+function broker.walk(handle, walk) end
 
 --- Deletes a queue, a topic or a durable subscription that has no consumer, and returns how many
 --- messages it held. That is on disk once a later `commit`, which may be empty, has succeeded.

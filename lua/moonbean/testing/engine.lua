@@ -196,7 +196,7 @@ function Engine:browse(queue, action)
   local messages, cursor = {}, nil
   repeat
     local scan = { queue = queue, action = action or "browse", cursor = cursor }
-    local step, problem, code = broker.scan(self.broker, scan)
+    local step, problem, code = broker.walk(self.broker, scan)
     if code == "not_found" then break end
     step = assert(step, problem)
     cursor = step.cursor

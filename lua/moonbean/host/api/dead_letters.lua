@@ -2,7 +2,7 @@
 local dead_letter_queues = require("moonbean.host.dead_letter_queues")
 local queues = require("moonbean.host.api.queues")
 local reply = require("moonbean.host.api.reply")
-local scan = require("moonbean.host.api.scan")
+local walk = require("moonbean.host.api.walk")
 local selector = require("moonbean.native.selector")
 local status = require("moonbean.host.api.status")
 
@@ -52,7 +52,7 @@ end
 ---@param request moonbean.ApiRequest
 function dead_letters.list(request, args)
   local groups, by_key, count = {}, {}, 0
-  scan.each(request, selection(request, args), function(message, queue)
+  walk.each(request, selection(request, args), function(message, queue)
     local listener = tostring(message.properties.deadLetterListener or "")
     local reason = tostring(message.properties.deadLetterReason)
     local key = queue .. "\n" .. listener .. "\n" .. reason
@@ -77,7 +77,7 @@ end
 
 ---@param request moonbean.ApiRequest
 function dead_letters.show(request, args)
-  return scan.page(request, selection(request, args), args)
+  return walk.page(request, selection(request, args), args)
 end
 
 ---@return moonbean.Selection
@@ -91,15 +91,15 @@ end
 
 ---@param request moonbean.ApiRequest
 function dead_letters.drop(request, args)
-  return scan.apply(request, chosen(request, args), "remove", args)
+  return walk.apply(request, chosen(request, args), "remove", args)
 end
 
 --- `skipped` counts the chosen letters that have nowhere to go back to.
 ---@param request moonbean.ApiRequest
 function dead_letters.retry(request, args)
   local selected = chosen(request, args)
-  local wanted = scan.walk(request, selected, { action = "remove", dryRun = true, limit = args.limit }, function() end)
-  local result = scan.apply(request, selected, "retry", args)
+  local wanted = walk.steps(request, selected, { action = "remove", dryRun = true, limit = args.limit }, function() end)
+  local result = walk.apply(request, selected, "retry", args)
   result.skipped = wanted > result.count and wanted - result.count or nil
   return result
 end

@@ -1,7 +1,7 @@
 -- The routes that act on one queue or subscription.
 local broker = require("moonbean.native.broker")
 local reply = require("moonbean.host.api.reply")
-local scan = require("moonbean.host.api.scan")
+local walk = require("moonbean.host.api.walk")
 
 local queues = {}
 
@@ -32,12 +32,12 @@ end
 
 ---@param request moonbean.ApiRequest
 function queues.browse(request, args)
-  return scan.page(request, selection(request, args, "consume"), args)
+  return walk.page(request, selection(request, args, "consume"), args)
 end
 
 ---@param request moonbean.ApiRequest
 function queues.purge(request, args)
-  return scan.apply(request, selection(request, args, "administer"), "remove", args)
+  return walk.apply(request, selection(request, args, "administer"), "remove", args)
 end
 
 ---@param request moonbean.ApiRequest

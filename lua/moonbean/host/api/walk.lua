@@ -4,7 +4,7 @@ local crypto = require("moonbean.crypto")
 local json = require("moonbean.json")
 local reply = require("moonbean.host.api.reply")
 
-local scan = {}
+local walk = {}
 
 local PAGE_MESSAGES = 100
 local PAGE_BYTES = 4 * 1024 * 1024
@@ -15,7 +15,7 @@ local PAGE_BYTES = 4 * 1024 * 1024
 ---@field selector string?
 ---@field ids string[]?
 
----@class moonbean.Walk
+---@class moonbean.WalkOptions
 ---@field action "browse"|"remove"|"retry"
 ---@field limit number? the most messages to match in all
 ---@field dryRun boolean?
@@ -26,11 +26,11 @@ local PAGE_BYTES = 4 * 1024 * 1024
 --- Returns how many messages matched, and where a later walk would go on, if any are left.
 ---@param request moonbean.ApiRequest
 ---@param selection moonbean.Selection
----@param walk moonbean.Walk
+---@param options moonbean.WalkOptions
 ---@param visit fun(messages: moonbean.StoredMessage[], queue: string): boolean?
 ---@return number, { queue: string, cursor: string? }?
-function scan.walk(request, selection, walk, visit)
-  local count, enough, start = 0, false, walk.start or { queue = "" }
+function walk.steps(request, selection, options, visit)
+  local count, enough, start = 0, false, options.start or { queue = "" }
   for _, queue in ipairs(selection.queues) do
     local cursor = queue == start.queue and start.cursor or nil
     local more = queue >= start.queue
@@ -39,18 +39,18 @@ function scan.walk(request, selection, walk, visit)
       if request.stopping() then
         reply.refuse("unavailable", "the host is stopping; this had reached %d messages", count)
       end
-      local step = reply.check(broker.scan(request.broker, {
+      local step = reply.check(broker.walk(request.broker, {
         queue = queue,
-        action = walk.action,
+        action = options.action,
         selector = selection.selector,
         ids = selection.ids,
-        limit = walk.limit and walk.limit - count,
-        dryRun = walk.dryRun,
-        bodyLimit = walk.bodyLimit,
+        limit = options.limit and options.limit - count,
+        dryRun = options.dryRun,
+        bodyLimit = options.bodyLimit,
         cursor = cursor,
       }))
       count, cursor = count + step.count, step.cursor
-      enough = visit(step.messages or {}, queue) or count == walk.limit
+      enough = visit(step.messages or {}, queue) or count == options.limit
       more = cursor ~= nil
       request.rest()
     end
@@ -106,9 +106,9 @@ end
 ---@param selection moonbean.Selection
 ---@param args { limit: number?, bodyLimit: number?, cursor: string? }
 ---@return { messages: table[], cursor: string? }
-function scan.page(request, selection, args)
+function walk.page(request, selection, args)
   local page, size = reply.list(), 0
-  local _, rest = scan.walk(request, selection, {
+  local _, rest = walk.steps(request, selection, {
     action = "browse",
     limit = args.limit or math.max(PAGE_MESSAGES, #(selection.ids or {})),
     bodyLimit = args.bodyLimit,
@@ -127,8 +127,8 @@ end
 ---@param request moonbean.ApiRequest
 ---@param selection moonbean.Selection
 ---@param visit fun(message: moonbean.StoredMessage, queue: string)
-function scan.each(request, selection, visit)
-  scan.walk(request, selection, { action = "browse", bodyLimit = 0 }, function(messages, queue)
+function walk.each(request, selection, visit)
+  walk.steps(request, selection, { action = "browse", bodyLimit = 0 }, function(messages, queue)
     for _, message in ipairs(messages) do
       visit(message, queue)
     end
@@ -142,7 +142,7 @@ end
 local function missing_ids(request, selection)
   local missing, found = reply.list(), {}
   if not selection.ids then return missing end
-  scan.each(request, selection, function(message)
+  walk.each(request, selection, function(message)
     found[message.id], found[message.letterId or message.id] = true, true
   end)
   for _, id in ipairs(selection.ids) do
@@ -157,10 +157,10 @@ end
 ---@param action "remove"|"retry"
 ---@param args { limit: number?, dryRun: boolean? }
 ---@return { count: number, dryRun: boolean, missing: string[], skipped: number? }
-function scan.apply(request, selection, action, args)
+function walk.apply(request, selection, action, args)
   local missing = missing_ids(request, selection)
-  local walk = { action = action, limit = args.limit, dryRun = args.dryRun == true }
-  return { count = scan.walk(request, selection, walk, function() end), dryRun = walk.dryRun, missing = missing }
+  local options = { action = action, limit = args.limit, dryRun = args.dryRun == true }
+  return { count = walk.steps(request, selection, options, function() end), dryRun = options.dryRun, missing = missing }
 end
 
-return scan
+return walk
