@@ -21,7 +21,8 @@ describe("a database that 0.1.0 wrote", function()
   local released
 
   setup(function()
-    released = program.output(system.run({ "spec/store/upgrade/build-release", FORMAT_1 }, { seconds = 600 })):match("[^\n]+")
+    local built = system.run({ "spec/store/upgrade/build-release", FORMAT_1 }, { seconds = 600 })
+    released = program.output(built):match("[^\n]+")
   end)
 
   local function filled_by_release(waiting)
