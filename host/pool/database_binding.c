@@ -1,7 +1,9 @@
 // moonbean.native.database
+#include "base/clock.h"
 #include "pool/lua_api/statement.h"
 #include "runtime/runtime.h"
 #include "store/backup.h"
+#include "store/compact.h"
 #include "store/migration.h"
 #include "transaction/transaction.h"
 
@@ -23,6 +25,24 @@ static int backup(lua_State *L) {
     if (!is_path || !in_place || !backup_write(source, target.ptr, &size_bytes, &f))
         return runtime_push_fault(L, &f);
     lua_pushnumber(L, (double)size_bytes);
+    return 1;
+}
+
+static void take_writer(void *b) {
+    broker_write_alone(b);
+}
+
+static int compact(lua_State *L) {
+    compaction c = {.take_writer = take_writer, .user = runtime_check_handle(L, 1)};
+    fault f;
+    if (!compact_run(broker_store(c.user), &c, &f))
+        return runtime_push_fault(L, &f);
+    lua_newtable(L);
+    runtime_set_number(L, "beforeBytes", (double)c.before_bytes);
+    runtime_set_number(L, "afterBytes", (double)c.after_bytes);
+    runtime_set_number(L, "pendingBytes", (double)c.pending_bytes);
+    int64_t stalled_ms = (c.stalled_ns + NS_PER_MS - 1) / NS_PER_MS;
+    runtime_set_number(L, "stalledMs", (double)stalled_ms);
     return 1;
 }
 
@@ -114,11 +134,10 @@ static int exec(lua_State *L) {
 }
 
 int luaopen_database(lua_State *L) {
-    static const luaL_Reg functions[] = {{"backup", backup},
-                                         {"check_migrations", check_migrations},
-                                         {"query", query},
-                                         {"exec", exec},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"backup", backup},   {"check_migrations", check_migrations},
+        {"compact", compact}, {"query", query},
+        {"exec", exec},       {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -11,6 +11,7 @@
 #include "store/rescue.h"
 #include "store/schema.h"
 #include "store/space.h"
+#include "store/spill_vfs.h"
 #include "store/vfs.h"
 
 #include <libgen.h>
@@ -59,6 +60,7 @@ struct store {
     wal_pin pin;
     rescue *rescue;
     read_gate *gate;
+    peek_pool *peeks;
     vfs_file *file; // the writer's
     atomic_bool stopping, committing;
     _Atomic uint64_t committed_bytes;  // the file's size once the WAL has been copied into it
@@ -113,7 +115,7 @@ static int wait_while_busy(void *user, int tries) {
 
 static sqlite3 *connect_to(const char *path, int flags, fault *f) {
     sqlite3 *db = NULL;
-    const char *vfs = flags & SQLITE_OPEN_READWRITE ? vfs_name() : NULL;
+    const char *vfs = flags & SQLITE_OPEN_READWRITE ? vfs_name() : spill_vfs_name();
     if (sqlite3_open_v2(path, &db, flags | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE, vfs) !=
         SQLITE_OK) {
         int cause = sqlite3_system_errno(db);
@@ -209,9 +211,14 @@ static void save_data(store *s, bool last_chance) {
     rescue_save(s->rescue, s->checkpointer, last_chance);
 }
 
+static sqlite3 *connect_for_peek(void *s, fault *f) {
+    return store_connect(s, f);
+}
+
 store *store_open(const char *path, fault *f) {
     store *s = NEW(store);
     s->gate = read_gate_new();
+    s->peeks = peek_pool_open(connect_for_peek, s);
     s->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     fault cause = {0};
     s->db = connect_to(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &cause);
@@ -222,6 +229,7 @@ store *store_open(const char *path, fault *f) {
     }
 
     put_temporary_files_beside(store_path(s));
+    space_delete_copy(store_path(s));
     sqlite3_commit_hook(s->db, veto_commit, s);
     sqlite3_busy_handler(s->db, wait_while_busy, s);
 
@@ -234,6 +242,7 @@ store *store_open(const char *path, fault *f) {
 void store_close(store *s) {
     if (!s)
         return;
+    peek_pool_close(s->peeks);
     bool halted = s->rescue && !store_check_files(s, &(fault){0});
     if (halted)
         save_data(s, true);
@@ -260,7 +269,11 @@ sqlite3 *store_connect(store *s, fault *f) {
         return NULL;
     // Each commit empties a reader's cache, so a large one would be wasted.
     return connect_again(s, SQLITE_OPEN_READONLY,
-                         "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512", f);
+                         "PRAGMA temp_store = FILE; PRAGMA cache_size = -512", f);
+}
+
+peek_pool *store_peeks(store *s) {
+    return s->peeks;
 }
 
 read_gate *store_gate(store *s) {
@@ -379,6 +392,15 @@ bool store_savepoint_end(store *s, bool keep, fault *f) {
            query_run(s->queries, RELEASE, NULL, f);
 }
 
+// A failed write leaves the WAL's commit record incomplete. After any other I/O error, or a lack of
+// memory, it may be whole, and only recovery can tell.
+static void restart_if_commit_is_unknown(int code, const fault *f) {
+    if (((code & 0xFF) == SQLITE_IOERR && code != SQLITE_IOERR_WRITE) || code == SQLITE_NOMEM) {
+        log_error("restarting, because it is unknown whether a commit was written: %s", f->text);
+        restart_now();
+    }
+}
+
 bool store_commit(store *s, fault *f) {
     int64_t since_ns = clock_monotonic_ns();
     s->committing = true;
@@ -393,14 +415,7 @@ bool store_commit(store *s, fault *f) {
     vfs_set_committing(s->file, false);
     s->committing = false;
     if (!committed) {
-        // A failed write leaves the WAL's commit record incomplete. After any other I/O error, or a
-        // lack of memory, it may be whole, and only recovery can tell.
-        int code = sqlite3_extended_errcode(s->db);
-        if (((code & 0xFF) == SQLITE_IOERR && code != SQLITE_IOERR_WRITE) || code == SQLITE_NOMEM) {
-            log_error("restarting, because it is unknown whether a commit was written: %s",
-                      f->text);
-            restart_now();
-        }
+        restart_if_commit_is_unknown(sqlite3_extended_errcode(s->db), f);
         store_rollback(s);
         return false;
     }
@@ -423,8 +438,37 @@ void store_rollback(store *s) {
     s->ended_ns = clock_monotonic_ns();
 }
 
+bool store_replace(store *s, sqlite3 *copy, bool (*is_current)(void *user, fault *f), void *user,
+                   fault *f) {
+    sqlite3_backup *backup = sqlite3_backup_init(s->db, "main", copy, "main");
+    if (!backup)
+        return query_fault(s->db, f);
+    int result = sqlite3_backup_step(backup, 0); // takes the write lock
+    s->committing = true;
+    bool wanted = result != SQLITE_OK || (store_check_files(s, f) && is_current(user, f));
+    if (wanted && result == SQLITE_OK)
+        result = sqlite3_backup_step(backup, -1);
+    s->committing = false;
+    sqlite3_backup_finish(backup);
+    if (result != SQLITE_DONE) {
+        if (wanted)
+            query_fault(s->db, f);
+        restart_if_commit_is_unknown(result, f);
+        return false;
+    }
+    note_committed_size(s);
+    s->tending = true;
+    checkpoint_empty_wal(s->checkpointer);
+    s->tending = false;
+    return true;
+}
+
 void store_stop_waiting(store *s) {
     s->stopping = true;
+}
+
+bool store_stopping(store *s) {
+    return s->stopping;
 }
 
 uint64_t store_room(store *s, sqlite3 *reader) {

@@ -4,6 +4,7 @@
 
 #include "base/fault.h"
 #include "base/histogram.h"
+#include "store/peek_pool.h"
 #include "store/read_gate.h"
 #include "store/sql.h"
 
@@ -18,6 +19,7 @@ void store_close(store *s);
 const char *store_path(const store *s);
 // Another connection, which reads committed data without the writer. The caller closes it.
 sqlite3 *store_connect(store *s, fault *f);
+peek_pool *store_peeks(store *s);
 // Reads that may be slow pass through it, so that together they cannot make the WAL grow for ever.
 read_gate *store_gate(store *s);
 // Fails if the database's files have been deleted, renamed, replaced or truncated. The store has
@@ -48,10 +50,15 @@ bool store_savepoint_end(store *s, bool keep, fault *f);
 // The only commit that the connection allows. On failure nothing was committed; where that is
 // unknown, the call restarts the host instead of returning.
 bool store_commit(store *s, fault *f);
+// With no transaction open, commits the pages of `copy` in place of all of the database's, if
+// `is_current` agrees once nobody else can write. It fails as store_commit does.
+bool store_replace(store *s, sqlite3 *copy, bool (*is_current)(void *user, fault *f), void *user,
+                   fault *f);
 void store_rollback(store *s);
 
 // Makes a waiting or later store_begin give up on other programs' locks, for shutdown.
 void store_stop_waiting(store *s);
+bool store_stopping(store *s);
 // The bytes that the file could still take: see space_left.
 uint64_t store_room(store *s, sqlite3 *reader);
 // For one thread to call a few times a second, holding no lock. It empties a WAL that is too long

@@ -9,6 +9,7 @@
 
 #include <math.h>
 
+#define SHORTAGE_DELAY_MS 250
 // Thousands of years, and far from overflowing.
 #define LONGEST_MS 1e15
 
@@ -49,6 +50,12 @@ int api_end_call(lua_State *L, runner *r, verdict v) {
 
 int api_excuse_call(lua_State *L, runner *r, const fault *f) {
     return api_end_call(L, r, (verdict){OUTCOME_RETURNED, .reason = bytes_of(f->text)});
+}
+
+int api_postpone_call(lua_State *L, runner *r, const char *reason) {
+    return api_end_call(
+        L, r,
+        (verdict){OUTCOME_SNOOZED, .reason = bytes_of(reason), .delay_ms = SHORTAGE_DELAY_MS});
 }
 
 void api_take_writer(lua_State *L, runner *r) {

@@ -20,6 +20,8 @@ const message *api_need_message(lua_State *L, const runner *r, const char *metho
 int api_end_call(lua_State *L, runner *r, verdict v);
 // Ends the call over a failure that is not its fault, at no cost in attempts.
 int api_excuse_call(lua_State *L, runner *r, const fault *f);
+// The same for a lack of descriptors or threads, which takes a moment to pass.
+int api_postpone_call(lua_State *L, runner *r, const char *reason);
 // Waits for the writer, unless the call holds it.
 void api_take_writer(lua_State *L, runner *r);
 // Outside a transaction, makes the work so far durable.

@@ -1,4 +1,5 @@
 // `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
+#include "base/clock.h"
 #include "pool/lua_api/api.h"
 #include "pool/lua_api/statement.h"
 #include "runtime/int64.h"
@@ -43,6 +44,7 @@ static int raise_failed_statement(lua_State *L, runner *r, const sql_error *erro
 
 static int run_statement(lua_State *L, runner *r, sql *s, statement_shape shape, sql_error *error) {
     r->call.statement = s;
+    sql_limit_memory(s, r->call.instance->heap.limit_bytes);
     int results = statement_run(L, s, 2, shape, &r->watch.stop, error);
     r->call.statement = NULL;
     return results;
@@ -78,46 +80,56 @@ static int db_value(lua_State *L) {
     return run_on_writer(L, SHAPE_VALUE);
 }
 
-// Takes db_peek's arguments. Its upvalue is where a statement's error goes.
+typedef struct {
+    sql *reader;
+    sql_error error;
+} peek;
+
+// Takes db_peek's arguments. Its upvalue is the peek.
 static int peek_protected(lua_State *L) {
-    runner *r = instance_of(L)->runner;
-    sql_error *error = lua_touserdata(L, lua_upvalueindex(1));
-    int results = run_statement(L, r, r->reader_sql, SHAPE_ROWS, error);
+    peek *p = lua_touserdata(L, lua_upvalueindex(1));
+    int results = run_statement(L, instance_of(L)->runner, p->reader, SHAPE_ROWS, &p->error);
     return results < 0 ? 0 : results;
 }
 
-// Waiting at the gate costs the call none of its time.
-static int peek_through_gate(lua_State *L, runner *r, bytes text, sql_error *error) {
-    lua_pushlightuserdata(L, error);
-    lua_pushcclosure(L, peek_protected, 1);
-    lua_insert(L, 1);
-    read_gate *gate = store_gate(store_of(r));
-    watch_mark(&r->watch, WATCH_QUEUED, 0);
-    gated_read read = read_gate_enter(gate, text);
-    watch_mark(&r->watch, 0, WATCH_QUEUED);
-    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
-    read_gate_leave(gate, &read);
-    if (status != 0)
-        return lua_error(L);
-    return lua_gettop(L) ? lua_gettop(L) : -1;
-}
-
+// Waiting at the gate, or for a connection, costs the call none of its time.
 static int db_peek(lua_State *L) {
     runner *r = api_enter(L, HANDLE_DB);
     bytes text = api_check_string(L, 2, "the SQL");
+    bool gated = !r->transaction.writing;
     // The work that sent this message, or that came before it in order, must be visible.
-    if (!r->transaction.writing)
+    if (gated)
         api_await_durable(L, r);
-    if (!r->reader) {
-        fault f;
-        if (!(r->reader = store_connect(store_of(r), &f)))
-            return luaL_error(L, "ctx.db:peek: %s", f.text);
-        r->reader_sql = sql_attach(r->reader);
+    peek p;
+    lua_pushlightuserdata(L, &p);
+    lua_pushcclosure(L, peek_protected, 1);
+    lua_insert(L, 1);
+    read_gate *gate = store_gate(store_of(r));
+    fault f;
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    gated_read read = gated ? read_gate_enter(gate, text) : (gated_read){0};
+    read_kind kind = !gated ? READ_HOLDING_WRITER : read.slow ? READ_SLOW : READ_QUICK;
+    p.reader = peek_pool_borrow(store_peeks(store_of(r)), kind, &f);
+    watch_mark(&r->watch, 0, WATCH_QUEUED);
+    read.began_ns = clock_monotonic_ns();
+    int status = p.reader ? lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) : 0;
+    if (p.reader) {
+        sql_finish(p.reader);
+        r->call.statement = NULL;
+        peek_pool_return(store_peeks(store_of(r)), p.reader);
     }
-    sql_error error;
-    int results = r->transaction.writing ? run_statement(L, r, r->reader_sql, SHAPE_ROWS, &error)
-                                         : peek_through_gate(L, r, text, &error);
-    return results < 0 ? handle_raise(L, sql_code_name(error.code), error.text) : results;
+    if (gated)
+        read_gate_leave(gate, &read);
+    if (!p.reader)
+        return api_postpone_call(L, r, f.text);
+    if (status != 0)
+        return lua_error(L);
+    if (lua_gettop(L))
+        return lua_gettop(L);
+    // There was no descriptor for the WAL or a temporary file.
+    if ((p.error.code & 0xFF) == SQLITE_CANTOPEN)
+        return api_postpone_call(L, r, p.error.text);
+    return handle_raise(L, sql_code_name(p.error.code), p.error.text);
 }
 
 const handle_member api_db[] = {

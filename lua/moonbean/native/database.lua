@@ -10,6 +10,12 @@ local database = {}
 ---@return number? bytes, string?, moonbean.FaultCode?
 function database.backup(source, target) end
 
+--- Gives the file's free space back. It blocks. `pendingBytes` follow when a reader has finished.
+---@param broker moonbean.Broker
+---@return { beforeBytes: number, afterBytes: number, pendingBytes: number, stalledMs: number }?
+---@return string?, moonbean.FaultCode?
+function database.compact(broker) end
+
 --- Tries each listener's migrations in turn on a scratch database. If the file at `path` exists,
 --- the scratch database starts with its tables, their first rows and its applied migrations; the
 --- file itself is only read. Returns the error of each listener that has one, by its index.
