@@ -4,6 +4,10 @@
 
 // A handler that has promised to commit gets this long past the deadline to do so.
 #define GRACE_NS NS_PER_MS
+// Putting a commit off lets a stream of arrivals be handled without being stored. With fewer than
+// this to a commit there is little to gain, so whoever waits for it is served sooner.
+#define STREAM_MESSAGES 64
+#define ANSWER_WITHIN_NS (2 * NS_PER_MS)
 
 typedef struct agenda {
     errands errands;
@@ -15,7 +19,8 @@ typedef struct agenda {
     // These are read without the lock.
     _Atomic int64_t pending_since_ns; // 0 while nothing awaits a commit
     _Atomic int64_t handlers_turn_ns;
-    atomic_bool promised, awaited;
+    _Atomic uint64_t commits;
+    atomic_bool promised, awaited, streaming;
 } agenda;
 
 agenda *agenda_open(void) {
@@ -40,10 +45,17 @@ void agenda_note(broker *b) {
         agenda_wake(b);
 }
 
+// A handler that has promised may be in line for the writer, behind other handlers.
+static bool promise_is_reliable(const broker *b) {
+    const agenda *a = b->agenda;
+    return a->promised &&
+           (!a->awaited || a->streaming || !writer_contended(store_writer(b->store)));
+}
+
 void agenda_hurry(broker *b) {
     agenda_note(b);
     b->agenda->awaited = true;
-    if (!b->agenda->promised)
+    if (!promise_is_reliable(b))
         agenda_wake(b);
 }
 
@@ -85,7 +97,7 @@ bool agenda_wants_commit(const broker *b, int64_t now_ns, bool lazy) {
     const agenda *a = b->agenda;
     if (!a->pending_since_ns || (lazy && !a->awaited))
         return false;
-    if (a->promised)
+    if (promise_is_reliable(b))
         return agenda_overdue(b, now_ns - GRACE_NS);
     return a->awaited || now_ns - a->pending_since_ns >= COMMIT_WITHIN_NS;
 }
@@ -106,13 +118,24 @@ void agenda_promise(broker *b, bool promised) {
 }
 
 bool agenda_overdue(const broker *b, int64_t now_ns) {
-    int64_t since_ns = b->agenda->pending_since_ns;
-    return since_ns && now_ns - since_ns >= COMMIT_WITHIN_NS &&
-           now_ns >= b->agenda->handlers_turn_ns;
+    const agenda *a = b->agenda;
+    int64_t since_ns = a->pending_since_ns;
+    int64_t within_ns = a->awaited && !a->streaming ? ANSWER_WITHIN_NS : COMMIT_WITHIN_NS;
+    return since_ns && now_ns - since_ns >= within_ns && now_ns >= a->handlers_turn_ns;
 }
 
-void agenda_give_turn(broker *b, int64_t until_ns) {
-    b->agenda->handlers_turn_ns = until_ns;
+void agenda_note_commit(broker *b, size_t arrived, int64_t turn_until_ns) {
+    agenda *a = b->agenda;
+    a->streaming = arrived >= STREAM_MESSAGES;
+    a->handlers_turn_ns = turn_until_ns;
+}
+
+void agenda_count_commit(broker *b) {
+    b->agenda->commits++;
+}
+
+uint64_t agenda_commits(const broker *b) {
+    return b->agenda->commits;
 }
 
 int64_t agenda_due_ms(const broker *b, timer_kind timer) {

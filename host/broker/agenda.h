@@ -30,13 +30,16 @@ confirm *errands_end(errands *e);
 // Whether the housekeeper should commit. With `lazy`, only if somebody waits.
 bool agenda_wants_commit(const broker *b, int64_t now_ns, bool lazy);
 
-// These five need no lock.
+// These need no lock.
 bool agenda_pending(const broker *b);
 bool agenda_promised(const broker *b);
 void agenda_promise(broker *b, bool promised);
 bool agenda_overdue(const broker *b, int64_t now_ns);
-// Until then a promised commit is not overdue.
-void agenda_give_turn(broker *b, int64_t until_ns);
+// After a commit of so many new messages. Until that time a promised commit is not overdue.
+void agenda_note_commit(broker *b, size_t arrived, int64_t turn_until_ns);
+// Counts the commits that have begun.
+void agenda_count_commit(broker *b);
+uint64_t agenda_commits(const broker *b);
 
 // Deadlines are on the steady clock, and INT64_MAX for none. Only the writer's holder changes them
 // or the horizon, so it may read them without the lock.

@@ -18,7 +18,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <utlist.h>
 
 // Other programs poll for the write lock, at worst every 100 ms. While one has the file open the
 // host leaves gaps on a fixed grid, which slides past their polls by less than a gap's length.
@@ -49,12 +48,6 @@ static const char *const statements[] = {
     [DATA_VERSION] = "PRAGMA data_version",
 };
 
-typedef struct waiter {
-    pthread_cond_t turn;
-    bool granted;
-    struct waiter *prev, *next;
-} waiter;
-
 struct store {
     guard guard;
     wal_pin pin;
@@ -67,10 +60,10 @@ struct store {
     _Atomic uint32_t committed_frames; // the WAL's length after the host's last commit
     bool warned_of_held_wal;           // belongs to the thread that tends
 
-    ranked_lock lock; // guards this paragraph
-    bool held;
-    waiter *waiters;
-    histogram commit_time, writer_wait;
+    writer *writer;
+
+    ranked_lock lock; // guards commit_time
+    histogram commit_time;
 
     // The rest belongs to whoever holds the writer.
     sqlite3 *db;
@@ -218,6 +211,7 @@ static sqlite3 *connect_for_peek(void *s, fault *f) {
 store *store_open(const char *path, fault *f) {
     store *s = NEW(store);
     s->gate = read_gate_new();
+    s->writer = writer_open();
     s->peeks = peek_pool_open(connect_for_peek, s);
     s->lock = (ranked_lock)RANKED_LOCK(LOCK_LEAF);
     fault cause = {0};
@@ -257,6 +251,7 @@ void store_close(store *s) {
     rescue_close(s->rescue);
     guard_close(&s->guard);
     read_gate_free(s->gate);
+    writer_close(s->writer);
     free(s);
 }
 
@@ -284,29 +279,21 @@ bool store_check_files(store *s, fault *f) {
     return rescue_check(s->rescue, f);
 }
 
+writer *store_writer(store *s) {
+    return s->writer;
+}
+
 void store_acquire(store *s) {
-    lock_take(&s->lock);
-    if (s->held) {
-        int64_t since_ns = clock_monotonic_ns();
-        waiter self = {.turn = PTHREAD_COND_INITIALIZER};
-        DL_APPEND(s->waiters, &self);
-        while (!self.granted)
-            lock_wait(&self.turn, &s->lock);
-        pthread_cond_destroy(&self.turn);
-        histogram_add(&s->writer_wait, clock_monotonic_ns() - since_ns);
-    } else {
-        s->held = true;
-        s->writer_wait.counts[0]++;
-    }
-    lock_drop(&s->lock);
+    writer_take_first(s->writer);
 }
 
 static bool take_if_free(store *s, bool in_transaction) {
-    lock_take(&s->lock);
-    bool taken = !s->held && s->in_transaction == in_transaction;
-    s->held |= taken;
-    lock_drop(&s->lock);
-    return taken;
+    if (!writer_try(s->writer))
+        return false;
+    if (s->in_transaction == in_transaction)
+        return true;
+    writer_release(s->writer);
+    return false;
 }
 
 bool store_borrow(store *s) {
@@ -314,16 +301,7 @@ bool store_borrow(store *s) {
 }
 
 void store_release(store *s) {
-    lock_take(&s->lock);
-    waiter *next = s->waiters;
-    if (next) {
-        DL_DELETE(s->waiters, next);
-        next->granted = true;
-        pthread_cond_signal(&next->turn);
-    } else {
-        s->held = false;
-    }
-    lock_drop(&s->lock);
+    writer_release(s->writer);
 }
 
 sqlite3 *store_db(store *s) {
@@ -529,6 +507,6 @@ void store_read_status(store *s, store_status *out) {
         wal_is_held(s, &out->held_wal);
     lock_take(&s->lock);
     out->commit_time = s->commit_time;
-    out->writer_wait = s->writer_wait;
     lock_drop(&s->lock);
+    out->writer_wait = writer_waits(s->writer);
 }

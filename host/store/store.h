@@ -7,6 +7,7 @@
 #include "store/peek_pool.h"
 #include "store/read_gate.h"
 #include "store/sql.h"
+#include "store/writer.h"
 
 #include <stdint.h>
 
@@ -26,7 +27,8 @@ read_gate *store_gate(store *s);
 // then halted: it commits nothing more. Each commit checks too, at the cost of a few system calls.
 bool store_check_files(store *s, fault *f);
 
-// Threads get the writer in the order they ask for it.
+writer *store_writer(store *s);
+// Takes the writer for the host's own work, ahead of handlers.
 void store_acquire(store *s);
 // Takes the writer only if it is free and the group's transaction is open. It never waits, so any
 // lock may be held.

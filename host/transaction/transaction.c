@@ -16,17 +16,31 @@ static void undo_sql(transaction *t) {
     work_undo_lost(t->broker, t->delivery);
 }
 
+static writer *writer_of(const transaction *t) {
+    return store_writer(broker_store(t->broker));
+}
+
 static void leave_writer(transaction *t) {
-    if (t->writing)
-        store_release(broker_store(t->broker));
+    if (t->writing && t->returns && *t->returns)
+        writer_release_briefly(writer_of(t));
+    else if (t->writing)
+        writer_release(writer_of(t));
     t->writing = false;
+}
+
+void transaction_charge_to(transaction *t, const char *listener) {
+    t->account = writer_account_of(writer_of(t), listener);
+}
+
+void transaction_end_turn(const transaction *t) {
+    writer_end_turn(writer_of(t));
 }
 
 bool transaction_write(transaction *t, fault *f) {
     if (t->writing)
         return true;
     broker *b = t->broker;
-    store_acquire(broker_store(b));
+    writer_take_share(writer_of(t), t->account);
     t->writing = true;
     if (!work_is_fresh(t->delivery, f)) {
         leave_writer(t);

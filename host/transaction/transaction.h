@@ -6,6 +6,8 @@
 #include "broker/broker.h"
 #include "transaction/footprint.h"
 
+#include <stdatomic.h>
+
 typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
 
 // What a failed statement took with it.
@@ -20,13 +22,20 @@ typedef struct {
     broker *broker;
     delivery *delivery; // NULL for work that answers to no message
     bool writing;       // it holds the writer
+    // Optional. While this is true, the thread comes back with more work within microseconds.
+    const atomic_bool *returns;
     // Private.
+    struct writer_account *account;
     ARRAY(message *) sends;
     size_t send_bytes;
     footprint footprint; // while it holds the writer
     fault ruin;          // why a failed statement has spoilt the group's transaction, if one has
 } transaction;
 
+// Later transactions count against this listener's share of the writer.
+void transaction_charge_to(transaction *t, const char *listener);
+// Call this, from any thread, once `returns` has become false.
+void transaction_end_turn(const transaction *t);
 // Takes the writer and opens the savepoint, unless that is done. If this fails the delivery is not
 // to blame: settle it as OUTCOME_RETURNED.
 bool transaction_write(transaction *t, fault *f);

@@ -149,13 +149,21 @@ static void abandon(broker *b, write_set *w, const fault *why) {
 
 // Storing a message can cost more than handling it. If such commits followed one another, handlers
 // would fall ever further behind, so after a long one they get a longer turn.
-static void give_handlers_a_turn(broker *b, int64_t began_ns) {
+static int64_t handlers_turn_ends_ns(int64_t began_ns) {
     int64_t now_ns = clock_monotonic_ns(), turn_ns = TURN_PER_COMMIT * (now_ns - began_ns);
-    agenda_give_turn(b, now_ns + (turn_ns < LONGEST_TURN_NS ? turn_ns : LONGEST_TURN_NS));
+    return now_ns + (turn_ns < LONGEST_TURN_NS ? turn_ns : LONGEST_TURN_NS);
+}
+
+static size_t count_arrivals(const write_set *w) {
+    size_t count = 0;
+    for (size_t i = 0; i < w->arrivals.segments.count; i++)
+        count += w->arrivals.segments.items[i]->count;
+    return count;
 }
 
 bool commit_now(broker *b, fault *f) {
     write_set *w = b->write_set;
+    agenda_count_commit(b);
     bool committed = store_begin(b->store, f);
     int64_t began_ns = clock_monotonic_ns();
     if (committed) {
@@ -171,6 +179,7 @@ bool commit_now(broker *b, fault *f) {
     if (!committed)
         store_rollback(b->store);
     broker_lock(b);
+    size_t arrived = count_arrivals(w);
     if (committed)
         apply(b, w);
     else
@@ -178,7 +187,7 @@ bool commit_now(broker *b, fault *f) {
     write_set_clear(w);
     route_review_room(b);
     broker_unlock(b);
-    give_handlers_a_turn(b, began_ns);
+    agenda_note_commit(b, arrived, handlers_turn_ends_ns(began_ns));
     return committed;
 }
 
@@ -195,9 +204,16 @@ void commit_and_keep_writer(broker *b) {
         commit_now(b, &f);
 }
 
+void commit_catch_up(broker *b) {
+    uint64_t commits = agenda_commits(b);
+    store_acquire(b->store);
+    if (agenda_commits(b) == commits && (agenda_pending(b) || store_in_transaction(b->store)))
+        commit_now(b, &(fault){0});
+}
+
 void commit_pending(broker *b) {
     if (!agenda_pending(b))
         return;
-    commit_and_keep_writer(b);
+    commit_catch_up(b);
     store_release(b->store);
 }

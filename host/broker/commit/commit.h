@@ -11,6 +11,9 @@ bool commit_now(broker *b, fault *f);
 void commit_upkeep(broker *b);
 // Commits whatever is pending, and returns holding the writer with no transaction open.
 void commit_and_keep_writer(broker *b);
+// Returns holding the writer, once all that was pending at the call is committed or undone. Threads
+// that wait together share one commit, and later work may still be pending.
+void commit_catch_up(broker *b);
 // The same, but it frees the writer, and takes it only if something is pending.
 void commit_pending(broker *b);
 

@@ -73,6 +73,7 @@ static void offer_baton(pool *p) {
 static void drop_baton(worker *w) {
     w->has_baton = false;
     w->pool->baton = NULL;
+    transaction_end_turn(&w->runner.transaction);
     offer_baton(w->pool);
 }
 
@@ -145,6 +146,7 @@ static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
     listener *l = s->listener;
     int64_t end_ns = (s->now_ns = clock_monotonic_ns()) + SLICE_NS;
     s->shared = !w->has_baton;
+    transaction_charge_to(&w->runner.transaction, l->name);
     do {
         delivery *d = consumer_take(l->consumer);
         if (!d)
@@ -255,6 +257,7 @@ static void *work(void *user) {
     w->runner.blocks = on_blocks;
     w->runner.watch.lingers = on_lingers;
     runner_open(&w->runner, &p->services);
+    w->runner.transaction.returns = &w->has_baton;
     lock_take(&p->lock);
     p->seeking--;
     for (bool worked = false; !p->closing;) {
