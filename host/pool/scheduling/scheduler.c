@@ -35,8 +35,13 @@ static void start_worker(pool *p) {
     w->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     fault f;
     if (!thread_start(THREAD_WORKER, work, w, NULL, &f)) {
-        // The workers that there are will get round to it.
-        log_error("%s", f.text);
+        // The workers that there are will get round to it. The API, adapters and look-ups of names
+        // need threads too, so some workers make way.
+        if (!p->most_workers) {
+            log_error("%s", f.text);
+            p->surplus = p->workers / 4;
+            p->most_workers = p->workers - p->surplus;
+        }
         free(w);
         return;
     }
@@ -58,7 +63,7 @@ static void recruit(pool *p) {
         return;
     if (p->idle)
         wake_worker(p);
-    else if (p->workers < MOST_WORKERS)
+    else if (p->workers < (p->most_workers && !p->baton_offered ? p->most_workers : MOST_WORKERS))
         start_worker(p);
 }
 
@@ -246,6 +251,7 @@ static bool sleep_until_woken(worker *w) {
     if (!w->woken) {
         DL_DELETE(p->idle, w);
         p->sleeping--;
+        p->most_workers = p->surplus = 0;
     }
     p->seeking -= w->woken;
     return w->woken;
@@ -262,6 +268,10 @@ static void *work(void *user) {
     p->seeking--;
     for (bool worked = false; !p->closing;) {
         bool has_work = p->baton_offered || p->slow;
+        if (p->surplus && p->slow && !p->baton_offered) {
+            p->surplus--;
+            break;
+        }
         if (p->baton_offered)
             carry_baton(w);
         else if (p->slow)
