@@ -5,6 +5,8 @@
 #include "base/thread.h"
 #include "pool/scheduling/dispatch.h"
 
+#include <assert.h>
+
 // A listener is slow once its mean passes this, which is about what it costs to hand over the
 // writer. One call can add only so much to the mean, so that
 // being preempted now and then does not make a listener slow.
@@ -83,6 +85,7 @@ static void drop_baton(worker *w) {
 }
 
 static void dequeue(listener *l) {
+    assert(l->run_queue);
     DL_DELETE(*l->run_queue, l);
     l->pool->slow_count -= l->run_queue == &l->pool->slow;
     l->run_queue = NULL;
@@ -99,6 +102,8 @@ void scheduler_review(listener *l) {
     bool slow = l->mean_ns > QUICK_NS;
     l->run_queue = slow ? &p->slow : &p->quick;
     DL_APPEND(*l->run_queue, l);
+    if (l->baton_ns < p->baton_floor_ns)
+        l->baton_ns = p->baton_floor_ns;
     p->slow_count += slow;
     if (slow)
         recruit(p);
@@ -149,7 +154,7 @@ static void on_lingers(watch *w) {
 static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
     broker *b = w->pool->services.broker;
     listener *l = s->listener;
-    int64_t end_ns = (s->now_ns = clock_monotonic_ns()) + SLICE_NS;
+    int64_t end_ns = s->now_ns + SLICE_NS;
     s->shared = !w->has_baton;
     transaction_charge_to(&w->runner.transaction, l->name);
     do {
@@ -195,8 +200,11 @@ static void serve(worker *w, listener *l) {
     int64_t before_ns = mean_ns;
     recruit(p); // this worker may have been counted on for other work
     lock_drop(&p->lock);
+    int64_t began_ns = s.now_ns = clock_monotonic_ns();
     bool more = run_slice(w, &s, &mean_ns);
     lock_take(&p->lock);
+    if (w->has_baton)
+        l->baton_ns += s.now_ns - began_ns;
     w->serving = NULL;
     mean_ns += l->mean_ns - before_ns; // what others have seen meanwhile
     l->mean_ns = mean_ns < 0 ? 0 : mean_ns > LONGEST_SAMPLE_NS ? LONGEST_SAMPLE_NS : mean_ns;
@@ -221,6 +229,18 @@ static void commit_unlocked(pool *p) {
     lock_take(&p->lock);
 }
 
+// A call can outlast many slices, so the baton too is shared by time. Differences of less than a
+// slice are let pass, so that the first in line will usually do.
+static listener *next_quick(pool *p) {
+    listener *least = p->quick;
+    for (listener *l = least; l && least->baton_ns > p->baton_floor_ns + SLICE_NS; l = l->next)
+        if (l->baton_ns < least->baton_ns)
+            least = l;
+    if (least->baton_ns > p->baton_floor_ns + SLICE_NS)
+        p->baton_floor_ns = least->baton_ns;
+    return least;
+}
+
 static void carry_baton(worker *w) {
     pool *p = w->pool;
     p->baton_offered = false;
@@ -230,7 +250,7 @@ static void carry_baton(worker *w) {
         if (!p->quick)
             commit_unlocked(p);
         if (p->quick)
-            serve(w, p->quick);
+            serve(w, next_quick(p));
         else
             drop_baton(w);
     }
