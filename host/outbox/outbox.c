@@ -8,8 +8,6 @@
 #include "outbox/outbox_row.h"
 #include "outbox/outbox_watch.h"
 #include "store/outbox_table.h"
-#include "store/query.h"
-#include "store/store.h"
 #include "transaction/transaction.h"
 
 #define BATCH_ROWS 2048
@@ -18,17 +16,6 @@
 // Room can appear with no write to the database.
 #define LINE_WAIT_MS 20
 #define FAILURE_PAUSE_MS 250
-
-enum { ANY_ROW, ROWS, DELETE_ROWS, SET_ASIDE };
-
-static const char *const statements[] = {
-    [ANY_ROW] = "SELECT 1 FROM main." OUTBOX_TABLE " WHERE id > ? LIMIT 1",
-    [ROWS] = "SELECT id, destination, body, headers FROM main." OUTBOX_TABLE
-             " WHERE id > ? AND id <= ? ORDER BY id",
-    [DELETE_ROWS] = "DELETE FROM main." OUTBOX_TABLE " WHERE id BETWEEN ? AND ?",
-    [SET_ASIDE] = "INSERT INTO main." OUTBOX_OVERSIZE_TABLE " SELECT * FROM main." OUTBOX_TABLE
-                  " WHERE id = ?",
-};
 
 typedef struct {
     int64_t after;     // the id that the next batch follows
@@ -46,8 +33,7 @@ struct outbox {
     atomic_bool stopping;
     outbox_watch *watch;
     // The rest belongs to the thread.
-    sqlite3 *reader;
-    query_set *reads, *writes;
+    outbox_table *table;
     transaction transaction;
     draft draft;
     cursor main;
@@ -78,14 +64,12 @@ static const cursor *cursor_for(const outbox *o, const message *m) {
     return &o->main;
 }
 
-static message *read_message(outbox *o, sqlite3_stmt *columns, bool *whole) {
-    outbox_row row = {sqlite3_column_int64(columns, 0), query_bytes(columns, 1),
-                      query_bytes(columns, 2), query_bytes(columns, 3)};
-    if (row.id == o->refused_id)
-        return outbox_row_dead_letter(&row, &o->draft, &o->refusal, whole);
+static message *read_message(outbox *o, const outbox_row *row, bool *whole) {
+    if (row->id == o->refused_id)
+        return outbox_row_dead_letter(row, &o->draft, &o->refusal, whole);
     fault reason;
-    message *m = outbox_row_message(&row, &o->draft, &reason);
-    return m ? m : outbox_row_dead_letter(&row, &o->draft, &reason, whole);
+    message *m = outbox_row_message(row, &o->draft, &reason);
+    return m ? m : outbox_row_dead_letter(row, &o->draft, &reason, whole);
 }
 
 static void note_taken(batch *b, int64_t id) {
@@ -95,12 +79,12 @@ static void note_taken(batch *b, int64_t id) {
     b->sends++;
 }
 
-static bool visit_row(sqlite3_stmt *columns, void *user) {
+static bool visit_row(const outbox_row *row, void *user) {
     batch *b = user;
     outbox *o = b->outbox;
-    int64_t id = sqlite3_column_int64(columns, 0);
+    int64_t id = row->id;
     bool whole = true;
-    message *m = read_message(o, columns, &whole);
+    message *m = read_message(o, row, &whole);
     b->ended = false;
     if (!m)
         return fault_set(&b->fault, FAULT_SYSTEM, "limits.headers is too low for a dead letter");
@@ -128,15 +112,11 @@ static bool visit_row(sqlite3_stmt *columns, void *user) {
 static bool send_batch(outbox *o, batch *b) {
     fault *f = &b->fault;
     int64_t last = b->cursor == &o->main ? INT64_MAX : o->main.after;
-    bool ok =
-        transaction_write(&o->transaction, f) &&
-        query_each(o->writes, ROWS, Q_ARGS(Q_INT(b->cursor->after), Q_INT(last)), visit_row, b,
-                   f) &&
-        !f->code &&
-        (!b->oversize_id || query_run(o->writes, SET_ASIDE, Q_ARGS(Q_INT(b->oversize_id)), f));
+    bool ok = transaction_write(&o->transaction, f) &&
+              outbox_table_each(o->table, b->cursor->after, last, visit_row, b, f) && !f->code &&
+              (!b->oversize_id || outbox_table_set_aside(o->table, b->oversize_id, f));
     for (size_t i = 0; ok && i < b->taken.count; i++)
-        ok = query_run(o->writes, DELETE_ROWS,
-                       Q_ARGS(Q_INT(b->taken.items[i].first), Q_INT(b->taken.items[i].last)), f);
+        ok = outbox_table_delete(o->table, b->taken.items[i].first, b->taken.items[i].last, f);
     free(b->taken.items);
     if (ok)
         return transaction_commit(&o->transaction, f);
@@ -199,8 +179,8 @@ static bool take_turns(outbox *o, bool *busy, fault *f) {
         if (!move_cursor(o, &o->lines.items[i], f))
             return false;
     }
-    int64_t any = 0;
-    if (!query_integer(o->reads, ANY_ROW, Q_ARGS(Q_INT(o->main.after)), &any, f))
+    bool any;
+    if (!outbox_table_has_more(o->table, o->main.after, &any, f))
         return false;
     *busy = *busy || any;
     return !any || move_cursor(o, &o->main, f);
@@ -228,11 +208,7 @@ static void outbox_free(outbox *o) {
     for (size_t i = 0; i < o->lines.count; i++)
         free(o->lines.items[i].waiting);
     free(o->lines.items);
-    store_acquire(broker_store(o->broker));
-    query_close(o->writes);
-    store_release(broker_store(o->broker));
-    query_close(o->reads);
-    sqlite3_close(o->reader);
+    outbox_table_close(o->table);
     outbox_watch_close(o->watch);
     transaction_free(&o->transaction);
     draft_free(&o->draft);
@@ -243,12 +219,10 @@ outbox *outbox_start(broker *b, fault *f) {
     outbox *o = NEW(outbox);
     o->broker = o->transaction.broker = b;
     o->main.most_sends = BATCH_ROWS;
-    o->reader = store_connect(broker_store(b), f);
-    if (!o->reader)
+    o->table = outbox_table_open(broker_store(b), f);
+    if (!o->table)
         goto fail;
-    o->reads = query_open(o->reader, statements, COUNT_OF(statements));
-    o->writes = query_open(store_db(broker_store(b)), statements, COUNT_OF(statements));
-    o->watch = outbox_watch_open(sqlite3_filename_wal(sqlite3_db_filename(o->reader, "main")), f);
+    o->watch = outbox_watch_open(outbox_table_wal_path(o->table), f);
     if (!o->watch)
         goto fail;
     if (thread_start(THREAD_OUTBOX, run, o, &o->thread, f))

@@ -6,7 +6,6 @@
 #include "base/position.h"
 #include "message/dead_letter.h"
 #include "message/destination.h"
-#include "store/outbox_table.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -2,11 +2,7 @@
 #pragma once
 
 #include "message/draft.h"
-
-typedef struct {
-    int64_t id;
-    bytes destination, body, headers; // absent for NULL
-} outbox_row;
+#include "store/outbox_table.h"
 
 // The caller's new message, or NULL with the reason why the row is malformed.
 message *outbox_row_message(const outbox_row *row, draft *d, fault *f);

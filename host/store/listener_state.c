@@ -2,6 +2,11 @@
 
 #include "base/memory.h"
 
+#include <errno.h>
+#include <unistd.h>
+
+#define BUSY_TIMEOUT_MS 5000
+
 enum { IS_USED, STATE };
 
 static const char *const statements[] = {
@@ -28,5 +33,18 @@ bool listener_state_read(sqlite3 *db, bool (*row)(sqlite3_stmt *, void *user), v
     bool read = query_integer(queries, IS_USED, NULL, &used, f) &&
                 (!used || query_each(queries, STATE, NULL, row, user, f));
     query_close(queries);
+    return read;
+}
+
+bool listener_state_read_file(const char *path, bool (*row)(sqlite3_stmt *, void *user), void *user,
+                              fault *f) {
+    if (access(path, F_OK) != 0 && errno == ENOENT)
+        return true;
+    sqlite3 *db = NULL;
+    bool read = sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK &&
+                        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) == SQLITE_OK
+                    ? listener_state_read(db, row, user, f)
+                    : query_fault(db, f);
+    sqlite3_close(db);
     return read;
 }

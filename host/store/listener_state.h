@@ -11,3 +11,6 @@
 // A database that no host has used has no rows.
 bool listener_state_read(sqlite3 *db, bool (*row)(sqlite3_stmt *, void *user), void *user,
                          fault *f);
+// The same for a file that no store has open here. One that does not exist has no rows.
+bool listener_state_read_file(const char *path, bool (*row)(sqlite3_stmt *, void *user), void *user,
+                              fault *f);

@@ -55,10 +55,8 @@ bool once_claim(once *o, bytes listener, bytes key, int64_t keep_ms, bool *first
            query_run(o->queries, CLEAN, Q_ARGS(Q_INT(now_ms), Q_INT(ROWS_PER_CLEANING)), f);
 }
 
-bool once_drop_some(store *s, bytes listener, int64_t *dropped, fault *f) {
-    once *o = once_open(s);
+bool once_drop_some(once *o, bytes listener, int64_t *dropped, fault *f) {
     bool ran = query_run(o->queries, DROP, Q_ARGS(Q_TEXT(listener), Q_INT(ROWS_PER_DROP)), f);
     *dropped = ran ? sqlite3_changes(o->db) : 0;
-    once_close(o);
     return ran;
 }

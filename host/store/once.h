@@ -16,4 +16,4 @@ void once_close(once *o);
 // After a failure, the transaction may be lost.
 bool once_claim(once *o, bytes listener, bytes key, int64_t keep_ms, bool *first, fault *f);
 // Deletes a bounded number of a listener's keys in the caller's savepoint, and says how many.
-bool once_drop_some(store *s, bytes listener, int64_t *dropped, fault *f);
+bool once_drop_some(once *o, bytes listener, int64_t *dropped, fault *f);

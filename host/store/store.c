@@ -7,6 +7,7 @@
 #include "base/restart.h"
 #include "store/checkpoint.h"
 #include "store/guard.h"
+#include "store/once.h"
 #include "store/query.h"
 #include "store/rescue.h"
 #include "store/schema.h"
@@ -69,6 +70,7 @@ struct store {
     sqlite3 *db;
     sql *sql;
     query_set *queries;
+    once *once;
     checkpointer *checkpointer;
     bool in_transaction, tending;
     int64_t began_ns, ended_ns, last_gap_ns, outside_write_ns;
@@ -229,6 +231,7 @@ store *store_open(const char *path, fault *f) {
 
     note_committed_size(s);
     s->sql = sql_attach(s->db);
+    s->once = once_open(s);
     s->queries = query_open(s->db, statements, COUNT_OF(statements));
     return s;
 }
@@ -242,6 +245,7 @@ void store_close(store *s) {
         save_data(s, true);
     checkpoint_detach(s->checkpointer);
     query_close(s->queries);
+    once_close(s->once);
     if (s->sql)
         sql_detach(s->sql);
     // Folding the WAL away ends by deleting whichever files have its name and the index's.
@@ -306,6 +310,10 @@ void store_release(store *s) {
 
 sqlite3 *store_db(store *s) {
     return s->db;
+}
+
+once *store_once(store *s) {
+    return s->once;
 }
 
 sql *store_sql(store *s) {

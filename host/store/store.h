@@ -40,6 +40,8 @@ void store_release(store *s);
 sqlite3 *store_db(store *s);
 // The fence for listeners' statements on the writer's connection.
 sql *store_sql(store *s);
+// The keys of ctx:once.
+struct once *store_once(store *s);
 // Opens the group's transaction unless it is open, waiting out other programs' writes. Fails if it
 // has been lost.
 bool store_begin(store *s, fault *f);

@@ -29,6 +29,7 @@ struct writer_account {
     struct writer_account *prev, *next; // while it has waiters
     UT_hash_handle hh;
     char *name;
+    long_holds long_holds; // not under the lock
 };
 
 struct writer {
@@ -79,11 +80,15 @@ writer_account *writer_account_of(writer *w, const char *name) {
     HASH_FIND_STR(w->accounts, name, a);
     if (!a) {
         a = NEW(writer_account);
-        a->name = memory_text(bytes_of(name));
+        a->long_holds.listener = a->name = memory_text(bytes_of(name));
         HASH_ADD_KEYPTR(hh, w->accounts, a->name, strlen(name), a);
     }
     lock_drop(&w->lock);
     return a;
+}
+
+long_holds *writer_long_holds(writer_account *account) {
+    return &account->long_holds;
 }
 
 // Brings the accounts up to date, and returns the time.

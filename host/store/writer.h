@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/histogram.h"
+#include "store/long_holds.h"
 
 #include <stdbool.h>
 
@@ -17,6 +18,7 @@ writer *writer_open(void);
 void writer_close(writer *w);
 // The account of this name, which lasts as long as the writer.
 writer_account *writer_account_of(writer *w, const char *name);
+long_holds *writer_long_holds(writer_account *account);
 
 // For the host. It waits for the hold in progress and, just after other work of the host's, for
 // handlers to have had as long as that took.

@@ -2,59 +2,41 @@
 
 #include "base/limit.h"
 #include "broker/work.h"
-#include "store/query.h"
-#include "store/store.h"
+#include "transaction/database.h"
 
-// A savepoint that cannot be undone takes the whole group's transaction with it.
-static void undo_sql(transaction *t) {
-    store *s = broker_store(t->broker);
-    if (!t->ruin.code && !store_lost(s) && store_savepoint_end(s, false, &(fault){0})) {
-        work_note_open_transaction(t->broker);
-        return;
-    }
-    store_rollback(s);
-    work_undo_lost(t->broker, t->delivery);
-}
-
-static writer *writer_of(const transaction *t) {
-    return store_writer(broker_store(t->broker));
+static const database *database_of(const transaction *t) {
+    return t->database ? t->database : &sqlite_database;
 }
 
 static void leave_writer(transaction *t) {
-    if (t->writing && t->returns && *t->returns)
-        writer_release_briefly(writer_of(t));
-    else if (t->writing)
-        writer_release(writer_of(t));
-    t->writing = false;
-}
-
-void transaction_charge_to(transaction *t, const char *listener) {
-    t->account = writer_account_of(writer_of(t), listener);
-}
-
-void transaction_end_turn(const transaction *t) {
-    writer_end_turn(writer_of(t));
+    if (t->writing)
+        database_of(t)->leave(t);
 }
 
 bool transaction_write(transaction *t, fault *f) {
-    if (t->writing)
-        return true;
-    broker *b = t->broker;
-    writer_take_share(writer_of(t), t->account);
-    t->writing = true;
-    if (!work_is_fresh(t->delivery, f)) {
-        leave_writer(t);
-        return false;
-    }
-    if (store_begin(broker_store(b), f) && store_savepoint(broker_store(b), f)) {
-        t->footprint = footprint_begin(b);
-        return true;
-    }
-    if (store_in_transaction(broker_store(b)))
-        undo_sql(t);
-    broker_stall(b, f);
-    leave_writer(t);
-    return false;
+    return t->writing || database_of(t)->begin(t, f);
+}
+
+bool transaction_run(transaction *t, statement *s) {
+    t->in_statement = true;
+    bool ran = database_of(t)->run(t, s);
+    transaction_end_statement(t);
+    return ran;
+}
+
+bool transaction_open_peek(transaction *t, bytes text, fault *f) {
+    return t->in_statement = database_of(t)->open_peek(t, text, f);
+}
+
+void transaction_end_statement(transaction *t) {
+    if (t->in_statement)
+        database_of(t)->end_statement(t);
+    t->in_statement = false;
+}
+
+bool transaction_claim_once(transaction *t, bytes identity, bytes key, int64_t keep_ms, bool *first,
+                            fault *f) {
+    return database_of(t)->claim_once(t, identity, key, keep_ms, first, f);
 }
 
 static bool is_own_fault(const fault *f) {
@@ -64,21 +46,9 @@ static bool is_own_fault(const fault *f) {
 transaction_loss transaction_assess(transaction *t, statement_owner owner, fault *why) {
     if (!t->writing)
         return LOST_STATEMENT;
-    store *s = broker_store(t->broker);
-    int code = sqlite3_errcode(store_db(s)) & 0xFF;
-    bool write_failed = footprint_write_failed(&t->footprint);
-    // SQLite commits nothing more of a transaction that has met damage.
-    if (code == SQLITE_CORRUPT && owner == LISTENERS_STATEMENT)
-        fault_set(&t->ruin, FAULT_INVALID, "a table or index is damaged in the database file");
-    else if (code == SQLITE_FULL && !write_failed)
-        fault_set(why, FAULT_INVALID,
-                  "the table has no rowid left: its AUTOINCREMENT has reached the largest integer");
-    else if (code == SQLITE_CORRUPT || code == SQLITE_FULL || code == SQLITE_IOERR)
-        query_fault(store_db(s), &t->ruin);
-    if (write_failed && owner == LISTENERS_STATEMENT)
-        footprint_blame(&t->footprint, &t->ruin);
+    transaction_loss loss = database_of(t)->assess(t, owner, why);
     if (!t->ruin.code)
-        return store_lost(s) ? LOST_TRANSACTION : LOST_STATEMENT;
+        return loss;
     *why = t->ruin;
     return is_own_fault(why) ? LOST_TRANSACTION : LOST_DATABASE;
 }
@@ -95,37 +65,19 @@ bool transaction_send(transaction *t, message *m, fault *f) {
     return true;
 }
 
-// Whether the SQL so far can be kept.
-static bool sql_sound(const transaction *t, fault *f) {
-    if (!t->writing)
-        return true;
-    store *s = broker_store(t->broker);
+static bool can_keep(transaction *t, fault *f) {
+    if (t->in_statement)
+        return fault_set(f, FAULT_INVALID, CUT_SHORT_REASON);
     if (t->ruin.code) {
         *f = t->ruin;
         return false;
     }
-    if (store_lost(s))
-        return fault_set(f, FAULT_INVALID, "a statement rolled back the whole transaction");
-    int broken = 0, highest;
-    sqlite3_db_status(store_db(s), SQLITE_DBSTATUS_DEFERRED_FKS, &broken, &highest, 0);
-    return !broken || fault_set(f, FAULT_INVALID, "a deferred FOREIGN KEY constraint failed");
-}
-
-// Work with no delivery has nothing to charge, and can wait for room.
-static bool fits_on_disk(transaction *t, fault *f) {
-    if (footprint_fits(t->broker, t->writing ? &t->footprint : NULL, t->send_bytes, f))
-        return true;
-    if (!t->delivery)
-        return false;
-    f->code = FAULT_TOO_LARGE;
-    if (t->writing)
-        t->ruin = *f; // only a whole rollback gives back what it has taken of the WAL
-    return false;
+    return database_of(t)->check(t, f);
 }
 
 // A virtual table writes what it has held back now, and that can fail as a statement can.
-static bool release_savepoint(transaction *t, fault *f) {
-    if (store_savepoint_end(broker_store(t->broker), true, f))
+static bool keep_sql(transaction *t, fault *f) {
+    if (database_of(t)->keep(t, f))
         return true;
     if (transaction_assess(t, LISTENERS_STATEMENT, f) != LOST_DATABASE && !is_own_fault(f))
         f->code = FAULT_INVALID;
@@ -136,8 +88,8 @@ static bool release_savepoint(transaction *t, fault *f) {
 // finishes its delivery.
 static bool keep(transaction *t, bool acknowledge, fault *f) {
     work w = {t->delivery, t->sends.items, t->sends.count, acknowledge, .wrote = t->writing};
-    bool kept = sql_sound(t, f) && fits_on_disk(t, f) &&
-                (!t->writing || (work_admit(t->broker, &w, f) && release_savepoint(t, f))) &&
+    bool kept = can_keep(t, f) &&
+                (!t->writing || (work_admit(t->broker, &w, f) && keep_sql(t, f))) &&
                 work_keep(t->broker, &w, f);
     work_free(&w);
     if (kept)
@@ -147,6 +99,7 @@ static bool keep(transaction *t, bool acknowledge, fault *f) {
 
 // Undoes the work, still holding the writer.
 static void discard(transaction *t) {
+    transaction_end_statement(t);
     while (t->sends.count)
         free(t->sends.items[--t->sends.count]);
     t->send_bytes = 0;
@@ -154,7 +107,7 @@ static void discard(transaction *t) {
         return;
     if (t->ruin.code && !is_own_fault(&t->ruin))
         broker_stall(t->broker, &t->ruin);
-    undo_sql(t);
+    database_of(t)->undo(t);
     t->ruin.code = FAULT_NONE;
 }
 
@@ -199,7 +152,7 @@ bool transaction_commit(transaction *t, fault *f) {
         transaction_rollback(t);
         return false;
     }
-    bool committed = work_commit(t->broker, t->delivery, f);
+    bool committed = database_of(t)->commit(t, f);
     leave_writer(t);
     return committed;
 }
@@ -211,5 +164,17 @@ bool transaction_await_durable(transaction *t, fault *f) {
 void transaction_free(transaction *t) {
     transaction_rollback(t);
     free(t->sends.items);
-    *t = (transaction){.broker = t->broker};
+    database_of(t)->close(t);
+    *t = (transaction){.broker = t->broker, .database = t->database};
+}
+
+bool transaction_migrations_pending(transaction *t, const migration_script *list, size_t count,
+                                    bool *pending, fault *f) {
+    *pending = false;
+    return count == 0 || database_of(t)->migrations_pending(t, list, count, pending, f);
+}
+
+bool transaction_migrate(transaction *t, const migration_script *list, size_t count,
+                         int64_t timeout_ms, fault *f) {
+    return database_of(t)->migrate(t, list, count, timeout_ms, f);
 }

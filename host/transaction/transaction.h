@@ -1,12 +1,20 @@
-// A handler's transaction: SQL on the writer, sends and the end of one delivery, which commit
-// together. It is a savepoint in the group's transaction. One thread uses it at a time.
+// A handler's transaction: SQL, sends and the end of one delivery, which commit together. It is all
+// that the pool knows of the database; see database.h for the other side. One thread uses it at a
+// time, and another may take over between calls.
 #pragma once
 
 #include "base/memory.h"
 #include "broker/broker.h"
-#include "transaction/footprint.h"
+#include "transaction/statement.h"
 
-#include <stdatomic.h>
+#define KEEP_FOR_EVER 0
+#define CUT_SHORT_REASON "an error in a finalizer cut a statement short"
+
+typedef struct database database;
+
+typedef struct {
+    bytes name, text;
+} migration_script;
 
 typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
 
@@ -20,16 +28,18 @@ typedef enum {
 // Zero-initialise, set `broker`, and reuse it for one delivery after another.
 typedef struct {
     broker *broker;
-    delivery *delivery; // NULL for work that answers to no message
-    bool writing;       // it holds the writer
+    const database *database; // NULL for the host's own
+    delivery *delivery;       // NULL for work that answers to no message
+    bool writing;             // it holds the writer
     // Optional. While this is true, the thread comes back with more work within microseconds.
     const atomic_bool *returns;
     // Private.
     struct writer_account *account;
     ARRAY(message *) sends;
     size_t send_bytes;
-    footprint footprint; // while it holds the writer
-    fault ruin;          // why a failed statement has spoilt the group's transaction, if one has
+    struct database_session *session;
+    bool in_statement;
+    fault ruin; // why a failed statement has spoilt the group's transaction, if one has
 } transaction;
 
 // Later transactions count against this listener's share of the writer.
@@ -39,9 +49,24 @@ void transaction_end_turn(const transaction *t);
 // Takes the writer and opens the savepoint, unless that is done. If this fails the delivery is not
 // to blame: settle it as OUTCOME_RETURNED.
 bool transaction_write(transaction *t, fault *f);
+// Runs a statement in the transaction, which must be writing, or on the connection of
+// transaction_open_peek. If a callback jumps out, the statement stays in progress, and the
+// transaction cannot be kept until it is ended.
+bool transaction_run(transaction *t, statement *s);
+// Begins a statement that reads committed data, without the writer. It may wait for a connection,
+// and a failure is no fault of the statement's.
+bool transaction_open_peek(transaction *t, bytes text, fault *f);
+static inline bool transaction_in_statement(const transaction *t) {
+    return t->in_statement;
+}
+// Ends the statement in progress, if there is one. Settling and rolling back do so too.
+void transaction_end_statement(transaction *t);
+// Records a key of ctx:once, while writing. `*first` is false if the identity already holds it.
+bool transaction_claim_once(transaction *t, bytes identity, bytes key, int64_t keep_ms, bool *first,
+                            fault *f);
 // Call this right after each failed statement. After more than LOST_STATEMENT, run no more: settle
-// the transaction or roll it back. `why` is filled in where there is more to say than SQLite's
-// error.
+// the transaction or roll it back. `why` is filled in where there is more to say than the
+// statement's error.
 transaction_loss transaction_assess(transaction *t, statement_owner owner, fault *why);
 // Takes the message, and holds it until the transaction ends. Fails past the batch limit.
 bool transaction_send(transaction *t, message *m, fault *f);
@@ -62,3 +87,17 @@ void transaction_rollback(transaction *t);
 // without the writer, before any effect outside the database. On failure, return the delivery.
 bool transaction_await_durable(transaction *t, fault *f);
 void transaction_free(transaction *t);
+
+// These two are for a transaction that is not writing.
+
+// Whether any has yet to be applied; fails if an applied one has changed. It only reads.
+bool transaction_migrations_pending(transaction *t, const migration_script *list, size_t count,
+                                    bool *pending, fault *f);
+// Applies and commits the pending ones, together or not at all. FAULT_INVALID blames a migration.
+bool transaction_migrate(transaction *t, const migration_script *list, size_t count,
+                         int64_t timeout_ms, fault *f);
+
+// Commits all the work that has been kept, and waits for any commit in progress.
+void transactions_flush(broker *b);
+// Makes transactions give up waiting for other programs' locks, for shutdown.
+void transactions_stop_waiting(broker *b);

@@ -24,7 +24,7 @@ runner *api_enter(lua_State *L, handle_kind kind) {
     runner *r = handle_check(L, kind);
     if (r->call.ended)
         raise_ended(L, r);
-    if (r->call.statement)
+    if (transaction_in_statement(&r->transaction))
         luaL_error(L, "ctx cannot be used from a finalizer, or after an error in one");
     // Compiled code sees the hook only at the start of a trace or a loop.
     if (r->watch.stop || r->call.exhausted)
@@ -87,7 +87,7 @@ void api_autocommit(lua_State *L, runner *r) {
     bool committed = transaction_commit(&r->transaction, &f);
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
     if (!committed && f.code == FAULT_INVALID)
-        handle_raise(L, sql_code_name(SQLITE_CONSTRAINT_FOREIGNKEY), f.text);
+        handle_raise(L, ERROR_FOREIGN_KEY, f.text);
     if (!committed && f.code == FAULT_TOO_LARGE)
         luaL_error(L, "%s", f.text);
     if (!committed)

@@ -1,21 +1,14 @@
 // `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
-#include "base/clock.h"
 #include "pool/lua_api/api.h"
-#include "pool/lua_api/statement.h"
 #include "runtime/int64.h"
+#include "runtime/lua_statement.h"
 
 #include <stdio.h>
-
-static store *store_of(const runner *r) {
-    return broker_store(r->services->broker);
-}
 
 static void prepare_writer(lua_State *L, runner *r) {
     if (r->call.transaction_lost)
         luaL_error(L, "SQLite has rolled back this transaction, so it can run no more statements");
     api_take_writer(L, r);
-    // The connection is shared, and a call must not see another's rowid.
-    sqlite3_set_last_insert_rowid(store_db(store_of(r)), r->call.last_rowid);
 }
 
 static void roll_back(runner *r) {
@@ -24,7 +17,7 @@ static void roll_back(runner *r) {
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
 }
 
-static int raise_failed_statement(lua_State *L, runner *r, const sql_error *error) {
+static int raise_failed_statement(lua_State *L, runner *r, const statement_error *error) {
     fault why;
     fault_set(&why, FAULT_INVALID, "%s", error->text);
     transaction_loss loss = transaction_assess(&r->transaction, LISTENERS_STATEMENT, &why);
@@ -39,14 +32,17 @@ static int raise_failed_statement(lua_State *L, runner *r, const sql_error *erro
     r->call.transaction_lost = lost && r->call.in_transaction;
     if (lost || !r->call.in_transaction)
         roll_back(r);
-    return handle_raise(L, sql_code_name(error->code), why.text);
+    return handle_raise(L, error->code, why.text);
 }
 
-static int run_statement(lua_State *L, runner *r, sql *s, statement_shape shape, sql_error *error) {
-    r->call.statement = s;
-    sql_limit_memory(s, r->call.instance->heap.limit_bytes);
-    int results = statement_run(L, s, 2, shape, &r->watch.stop, error);
-    r->call.statement = NULL;
+static int run_statement(lua_State *L, runner *r, statement_shape shape, statement_error *error) {
+    statement s = {.shape = shape,
+                   .stop = &r->watch.stop,
+                   .memory_limit_bytes = r->call.instance->heap.limit_bytes,
+                   .last_rowid = r->call.last_rowid,
+                   .error = error};
+    int results = lua_statement_run(L, 2, &r->transaction, &s);
+    r->call.last_rowid = s.last_rowid;
     return results;
 }
 
@@ -54,12 +50,10 @@ static int run_on_writer(lua_State *L, statement_shape shape) {
     runner *r = api_enter(L, HANDLE_DB);
     api_check_string(L, 2, "the SQL");
     prepare_writer(L, r);
-    store *s = store_of(r);
-    sql_error error;
-    int results = run_statement(L, r, store_sql(s), shape, &error);
+    statement_error error;
+    int results = run_statement(L, r, shape, &error);
     if (results < 0)
         return raise_failed_statement(L, r, &error);
-    r->call.last_rowid = sqlite3_last_insert_rowid(store_db(s));
     api_autocommit(L, r);
     return results;
 }
@@ -80,56 +74,38 @@ static int db_value(lua_State *L) {
     return run_on_writer(L, SHAPE_VALUE);
 }
 
-typedef struct {
-    sql *reader;
-    sql_error error;
-} peek;
-
-// Takes db_peek's arguments. Its upvalue is the peek.
+// Takes db_peek's arguments. Its upvalue is where a statement's error goes.
 static int peek_protected(lua_State *L) {
-    peek *p = lua_touserdata(L, lua_upvalueindex(1));
-    int results = run_statement(L, instance_of(L)->runner, p->reader, SHAPE_ROWS, &p->error);
+    statement_error *error = lua_touserdata(L, lua_upvalueindex(1));
+    int results = run_statement(L, instance_of(L)->runner, SHAPE_ROWS, error);
     return results < 0 ? 0 : results;
 }
 
-// Waiting at the gate, or for a connection, costs the call none of its time.
+// Waiting for a connection costs the call none of its time.
 static int db_peek(lua_State *L) {
     runner *r = api_enter(L, HANDLE_DB);
     bytes text = api_check_string(L, 2, "the SQL");
-    bool gated = !r->transaction.writing;
     // The work that sent this message, or that came before it in order, must be visible.
-    if (gated)
+    if (!r->transaction.writing)
         api_await_durable(L, r);
-    peek p;
-    lua_pushlightuserdata(L, &p);
+    statement_error error = {0};
+    lua_pushlightuserdata(L, &error);
     lua_pushcclosure(L, peek_protected, 1);
     lua_insert(L, 1);
-    read_gate *gate = store_gate(store_of(r));
     fault f;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
-    gated_read read = gated ? read_gate_enter(gate, text) : (gated_read){0};
-    read_kind kind = !gated ? READ_HOLDING_WRITER : read.slow ? READ_SLOW : READ_QUICK;
-    p.reader = peek_pool_borrow(store_peeks(store_of(r)), kind, &f);
+    bool opened = transaction_open_peek(&r->transaction, text, &f);
     watch_mark(&r->watch, 0, WATCH_QUEUED);
-    read.began_ns = clock_monotonic_ns();
-    int status = p.reader ? lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) : 0;
-    if (p.reader) {
-        sql_finish(p.reader);
-        r->call.statement = NULL;
-        peek_pool_return(store_peeks(store_of(r)), p.reader);
-    }
-    if (gated)
-        read_gate_leave(gate, &read);
-    if (!p.reader)
+    if (!opened)
         return api_postpone_call(L, r, f.text);
+    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+    transaction_end_statement(&r->transaction);
     if (status != 0)
         return lua_error(L);
     if (lua_gettop(L))
         return lua_gettop(L);
-    // There was no descriptor for the WAL or a temporary file.
-    if ((p.error.code & 0xFF) == SQLITE_CANTOPEN)
-        return api_postpone_call(L, r, p.error.text);
-    return handle_raise(L, sql_code_name(p.error.code), p.error.text);
+    return error.shortage ? api_postpone_call(L, r, error.text)
+                          : handle_raise(L, error.code, error.text);
 }
 
 const handle_member api_db[] = {
@@ -141,7 +117,7 @@ int api_once(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
     int64_to_text(L, 2);
     bytes key = api_check_string(L, 2, "ctx:once's key");
-    int64_t keep_ms = ONCE_FOR_EVER;
+    int64_t keep_ms = KEEP_FOR_EVER;
     if (!lua_isnoneornil(L, 3) && (keep_ms = api_check_duration(L, 3, "ctx:once's keepFor")) == 0)
         return luaL_error(L, "ctx:once's keepFor: expected more than 0; leave it out for ever");
     if (!r->call.in_transaction)
@@ -151,8 +127,8 @@ int api_once(lua_State *L) {
     prepare_writer(L, r);
     fault f;
     bool first;
-    if (!once_claim(r->services->once, bytes_of(r->call.instance->script->identity), key, keep_ms,
-                    &first, &f)) {
+    if (!transaction_claim_once(&r->transaction, bytes_of(r->call.instance->script->identity), key,
+                                keep_ms, &first, &f)) {
         return transaction_assess(&r->transaction, HOSTS_STATEMENT, &f) == LOST_STATEMENT
                    ? luaL_error(L, "ctx:once: %s", f.text)
                    : api_excuse_call(L, r, &f);
@@ -184,9 +160,8 @@ int api_transaction(lua_State *L) {
     int status = lua_pcall(L, lua_gettop(L) - 3, LUA_MULTRET, 2);
     bool lost = r->call.transaction_lost;
     r->call.in_transaction = r->call.transaction_lost = false;
-    bool cut_short = r->call.ended || r->call.statement || r->call.exhausted || r->watch.stop;
-    if (r->call.statement)
-        sql_finish(r->call.statement);
+    bool in_statement = transaction_in_statement(&r->transaction);
+    bool cut_short = r->call.ended || in_statement || r->call.exhausted || r->watch.stop;
     if (status != 0 || lost || cut_short || r->call.rollback_only)
         roll_back(r);
     else
@@ -194,6 +169,8 @@ int api_transaction(lua_State *L) {
     if (status != 0)
         return lua_error(L);
     api_enter(L, HANDLE_CTX);
+    if (in_statement)
+        return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = BYTES(CUT_SHORT_REASON)});
     // The code that follows would take it for committed.
     if (r->call.rollback_only)
         return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = BYTES(ROLLBACK_ONLY_REASON)});

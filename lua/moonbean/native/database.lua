@@ -38,4 +38,10 @@ function database.query(broker, sql, ...) end
 ---@return number? changes, number|string|nil, moonbean.FaultCode?
 function database.exec(broker, sql, ...) end
 
+--- How often a listener's calls have held the writer for long, and advice if one has lately.
+---@param broker moonbean.Broker
+---@param listener string
+---@return number count, string? advice
+function database.long_holds(broker, listener) end
+
 return database

@@ -5,14 +5,11 @@
 #include "runtime/runtime.h"
 #include "store/listener_state.h"
 #include "store/once.h"
+#include "store/store.h"
 #include "transaction/transaction.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
-
-#define BUSY_TIMEOUT_MS 5000
 
 static const char *const columns[] = {"kind", "name", "text", "number"};
 
@@ -37,18 +34,6 @@ static void push_row(lua_State *L, bytes *copies) {
     }
 }
 
-static bool read_file(const char *path, buffer *copies, fault *f) {
-    if (access(path, F_OK) != 0 && errno == ENOENT)
-        return true;
-    sqlite3 *db = NULL;
-    bool read = sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK &&
-                        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS) == SQLITE_OK
-                    ? listener_state_read(db, copy_row, copies, f)
-                    : query_fault(db, f);
-    sqlite3_close(db);
-    return read;
-}
-
 static bool read_store(store *s, buffer *copies, fault *f) {
     sqlite3 *db = store_connect(s, f);
     bool read = db && listener_state_read(db, copy_row, copies, f);
@@ -61,7 +46,8 @@ static int state(lua_State *L) {
     const char *path = b ? NULL : luaL_checkstring(L, 1);
     buffer *copied = scratch_push(L);
     fault f;
-    if (!(b ? read_store(broker_store(b), copied, &f) : read_file(path, copied, &f)))
+    if (!(b ? read_store(broker_store(b), copied, &f)
+            : listener_state_read_file(path, copy_row, copied, &f)))
         return runtime_push_fault(L, &f);
     lua_newtable(L);
     bytes copies = buffer_bytes(copied);
@@ -86,7 +72,7 @@ static int drop_once_keys(lua_State *L) {
     int64_t dropped = 0;
     fault f;
     bool ok = transaction_write(&u, &f);
-    if (ok && !once_drop_some(broker_store(u.broker), identity, &dropped, &f)) {
+    if (ok && !once_drop_some(store_once(broker_store(u.broker)), identity, &dropped, &f)) {
         transaction_assess(&u, HOSTS_STATEMENT, &f);
         transaction_rollback(&u);
         ok = false;

@@ -1,4 +1,4 @@
-#include "transaction/footprint.h"
+#include "transaction/sqlite/footprint.h"
 
 #include "broker/broker.h"
 #include "broker/work.h"

@@ -1,6 +1,6 @@
 // moonbean.native.database
 #include "base/clock.h"
-#include "pool/lua_api/statement.h"
+#include "runtime/lua_statement.h"
 #include "runtime/runtime.h"
 #include "store/backup.h"
 #include "store/compact.h"
@@ -93,11 +93,13 @@ static int check_migrations(lua_State *L) {
     return status == 0 ? 1 : lua_error(L);
 }
 
-// Takes the fence, the SQL and its parameters. The shape is its upvalue.
+// Takes the transaction, the SQL and its parameters. The shape is its upvalue.
 static int run_protected(lua_State *L) {
-    sql_error error;
-    statement_shape shape = (statement_shape)lua_tointeger(L, lua_upvalueindex(1));
-    int results = statement_run(L, lua_touserdata(L, 1), 2, shape, NULL, &error);
+    statement_error error;
+    statement s = {.shape = (statement_shape)lua_tointeger(L, lua_upvalueindex(1)),
+                   .memory_limit_bytes = SIZE_MAX,
+                   .error = &error};
+    int results = lua_statement_run(L, 2, lua_touserdata(L, 1), &s);
     if (results >= 0)
         return results;
     lua_pushstring(L, error.text);
@@ -105,23 +107,19 @@ static int run_protected(lua_State *L) {
 }
 
 static int run(lua_State *L, statement_shape shape) {
-    transaction u = {.broker = runtime_check_handle(L, 1)};
+    transaction t = {.broker = runtime_check_handle(L, 1)};
     luaL_checkstring(L, 2);
-    sql *fence = store_sql(broker_store(u.broker));
-    lua_pushlightuserdata(L, fence);
+    lua_pushlightuserdata(L, &t);
     lua_replace(L, 1);
     lua_pushinteger(L, shape);
     lua_pushcclosure(L, run_protected, 1);
     lua_insert(L, 1);
     fault f;
-    bool ok = transaction_write(&u, &f);
-    if (ok && lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) != 0) {
-        sql_finish(fence);
-        transaction_rollback(&u);
+    bool ok = transaction_write(&t, &f);
+    if (ok && lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) != 0)
         ok = fault_set(&f, FAULT_INVALID, "%s", lua_tostring(L, -1));
-    }
-    ok = ok && transaction_commit(&u, &f);
-    transaction_free(&u);
+    ok = ok && transaction_commit(&t, &f);
+    transaction_free(&t);
     return ok ? lua_gettop(L) : runtime_push_fault(L, &f);
 }
 
@@ -133,11 +131,23 @@ static int exec(lua_State *L) {
     return run(L, SHAPE_CHANGES);
 }
 
+static int read_long_holds(lua_State *L) {
+    writer *w = store_writer(broker_store(runtime_check_handle(L, 1)));
+    const long_holds *h = writer_long_holds(writer_account_of(w, luaL_checkstring(L, 2)));
+    fault advice;
+    bool recent = long_holds_explain(h, &advice);
+    lua_pushnumber(L, (double)h->count);
+    if (recent)
+        lua_pushstring(L, advice.text);
+    return 1 + recent;
+}
+
 int luaopen_database(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"backup", backup},   {"check_migrations", check_migrations},
         {"compact", compact}, {"query", query},
-        {"exec", exec},       {NULL, NULL}};
+        {"exec", exec},       {"long_holds", read_long_holds},
+        {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

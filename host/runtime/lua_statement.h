@@ -1,0 +1,15 @@
+// Runs one of a listener's statements: Lua values in as parameters, and Lua values out.
+#pragma once
+
+#include "transaction/transaction.h"
+
+#include <lua.h>
+
+// The SQL is the string at `at`, and its parameters are the rest of the stack. The caller sets the
+// statement's shape, limits, last rowid and error. Returns how many results it pushed, or -1:
+//   SHAPE_CHANGES  the number of rows changed, and the last rowid
+//   SHAPE_ROWS     a list of tables, by column name
+//   SHAPE_ROW      the first of those, or nil
+//   SHAPE_VALUE    its first column, or nil
+// Only the allocator and finalizers can make it raise, which leaves the statement in progress.
+int lua_statement_run(lua_State *L, int at, transaction *t, statement *s);

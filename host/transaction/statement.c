@@ -1,0 +1,14 @@
+#include "transaction/statement.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+bool statement_fail(statement *s, const char *code, const char *format, ...) {
+    s->error->code = code;
+    s->error->shortage = false;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(s->error->text, sizeof s->error->text, format, arguments);
+    va_end(arguments);
+    return false;
+}
