@@ -1,6 +1,6 @@
 local system = require("spec.support.system")
 
-describe("the benchmark", function()
+describe("the benchmark #alone", function()
   it("runs and verifies every trial, at a small size", function()
     local result = system.run({ "./dev", "bench", "all", "--rounds=1", "--scale=0.01" }, { seconds = 600 })
     assert(result.status == 0, result.stderr)
