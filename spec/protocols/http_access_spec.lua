@@ -61,6 +61,7 @@ describe("HTTP with users", function()
     { "POST /api/reload", 200, "admin" },
     { "POST /api/unsubscribe?name=s", 404, "admin" },
     { "POST /api/delete?unused=true&dryRun=true", 200, "admin" },
+    { "POST /api/compact", 200, "admin" },
     { "POST /api/backup?path=relative", 400, "admin" },
   }) do
     local request, success, allowed = unpack(row)

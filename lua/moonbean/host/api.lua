@@ -63,6 +63,11 @@ local function backup(request, args)
   return { path = args.path, bytes = reply.check(database.backup(request.broker, args.path)) }
 end
 
+local function compact(request)
+  reply.check(request.allows("administer"))
+  return reply.check(database.compact(request.broker))
+end
+
 local function info()
   local snapshot = control.snapshot()
   return { version = snapshot.version, urls = snapshot.urls, limits = { body = http.body_limit() } }
@@ -104,6 +109,7 @@ local ROUTES = {
   ["/api/reload"] = { run = reload },
   ["/api/unsubscribe"] = { run = queues.unsubscribe, takes = { "name" }, needs = "name" },
   ["/api/delete"] = { run = deletion.run, takes = { "destinations", "unused", "purge", "dryRun" } },
+  ["/api/compact"] = { run = compact },
   ["/api/backup"] = { run = backup, takes = { "path" }, needs = "path" },
 }
 

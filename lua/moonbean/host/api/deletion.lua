@@ -2,7 +2,6 @@
 local broker = require("moonbean.native.broker")
 local reply = require("moonbean.host.api.reply")
 local status = require("moonbean.host.api.status")
-local terminal = require("moonbean.cli.terminal")
 
 local deletion = {}
 
@@ -19,8 +18,8 @@ local function objection(destination, purge)
   if destination.consumers[1] then
     return ("%s is in use by %s"):format(destination.name, destination.consumers[1])
   elseif destination.depth > 0 and not purge then
-    return ("%s holds %s: purge them, or delete it with --purge")
-      :format(destination.name, terminal.count(destination.depth, "message"))
+    return ("%s holds %d message%s: purge it, or delete it with --purge")
+      :format(destination.name, destination.depth, destination.depth == 1 and "" or "s")
   end
   return nil
 end
