@@ -95,16 +95,20 @@ function system.temporary_directory()
   return path
 end
 
-local last_port = uv.hrtime() % 12000
+-- Files that run side by side (see spec/run) each have a share of the ports.
+local worker, workers = (os.getenv("SPEC_WORKER") or "1/1"):match("(%d+)/(%d+)")
+local PORTS = math.floor(12000 / workers)
+local FIRST_PORT = 20000 + (worker - 1) * PORTS
+local last_port = uv.hrtime() % PORTS
 
 --- A port below the range that the kernel gives to outgoing connections.
 function system.free_port()
   while true do
-    last_port = (last_port + 1) % 12000
-    local probe = socket.bind("127.0.0.1", 20000 + last_port)
+    last_port = (last_port + 1) % PORTS
+    local probe = socket.bind("127.0.0.1", FIRST_PORT + last_port)
     if probe then
       probe:close()
-      return 20000 + last_port
+      return FIRST_PORT + last_port
     end
   end
 end
