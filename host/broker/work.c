@@ -92,7 +92,7 @@ bool work_await_durable(broker *b, delivery *d, fault *f) {
     broker_unlock(b);
     if (!at_risk)
         return true;
-    commit_and_keep_writer(b);
+    commit_catch_up(b);
     bool durable = work_is_fresh(d, f);
     if (durable)
         fl->follows = false;
