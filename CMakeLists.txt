@@ -61,6 +61,8 @@ add_custom_command(OUTPUT embedded.c
   DEPENDS cmake/embed.lua ${embedded} ${bindings}
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} VERBATIM)
 
+# Its cleanup must run when a Lua error unwinds through it.
+set_source_files_properties(host/pool/containment/fence.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 add_library(host STATIC ${sources} embedded.c)
 target_include_directories(host PUBLIC host ${HOT_INCLUDE_DIRS} ${CURL_INCLUDE_DIRS})
 target_compile_definitions(host PUBLIC MOONBEAN_VERSION="${PROJECT_VERSION}")
