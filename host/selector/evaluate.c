@@ -247,7 +247,7 @@ static truth test(subject *s, const node *n) {
     }
 }
 
-static value *gather_properties(const selector *s, const message *m) {
+static value *read_properties(const selector *s, const message *m) {
     value *properties = memory_zeroed(HASH_COUNT(s->properties) * sizeof *properties);
     bytes name;
     value v;
@@ -263,7 +263,7 @@ static value *gather_properties(const selector *s, const message *m) {
 bool selector_matches(const selector *s, const message *m, unsigned delivery_count) {
     if (!s->root)
         return true;
-    value *properties = s->property_uses > FEW_USES ? gather_properties(s, m) : NULL;
+    value *properties = s->property_uses > FEW_USES ? read_properties(s, m) : NULL;
     subject of = {m, delivery_count, properties, ""};
     bool matches = test(&of, s->root) == YES;
     if (properties)

@@ -5,9 +5,9 @@
 #include "base/lock.h"
 #include "base/memory.h"
 #include "store/checkpoint.h"
-#include "store/migration.h"
 #include "store/outbox_table.h"
 #include "store/query.h"
+#include "store/schema.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -214,7 +214,7 @@ sqlite3 *backup_sample(const char *source, fault *f) {
         return NULL;
     }
     // Where a host has used the file, these are there already.
-    sqlite3_exec(sample, migration_schema, NULL, NULL, NULL);
+    sqlite3_exec(sample, schema_migrations_table, NULL, NULL, NULL);
     sqlite3_exec(sample, outbox_schema, NULL, NULL, NULL);
     return sample;
 }

@@ -29,15 +29,6 @@
 // Sealing takes space, so it must not be what fails every commit on a full disk.
 #define SEALING_PAUSE_MS 5000
 
-const char dedup_schema[] =
-    "CREATE TABLE moonbean_dedup_secret (secret BLOB NOT NULL);"
-    "INSERT INTO moonbean_dedup_secret VALUES (randomblob(192));"
-    "CREATE TABLE moonbean_dedup_log (key INTEGER PRIMARY KEY, started_ms INTEGER, entries BLOB);"
-    "CREATE TABLE moonbean_dedup_buckets (key INTEGER PRIMARY KEY, entries BLOB);"
-    "CREATE TABLE moonbean_dedup_filters (key INTEGER PRIMARY KEY, blocks BLOB);"
-    "CREATE TABLE moonbean_dedup_sealed (key INTEGER PRIMARY KEY, started_ms INTEGER,"
-    " newest_ms INTEGER, buckets INTEGER);";
-
 enum { SECRET, LAST_KEY, ALL_SEALED, FILTER, LOG_AFTER, BUCKET };
 
 static const char *const reads[] = {

@@ -7,8 +7,6 @@
 
 typedef struct dedup dedup;
 
-extern const char dedup_schema[];
-
 // An id, and how far the search for it on disk has got.
 typedef struct {
     dedup_entry entry;

@@ -7,27 +7,6 @@
 #define ERASE_CLAIMS 128
 #define ERASE_RETRIES 4096
 
-const char queue_tables_schema[] =
-    "CREATE TABLE moonbean_queues (id INTEGER PRIMARY KEY, name TEXT, topic TEXT, selector TEXT,"
-    " depth INTEGER, delayed INTEGER, retrying INTEGER, expired INTEGER, unwanted INTEGER,"
-    " position INTEGER, damaged INTEGER DEFAULT 0);"
-    "CREATE TABLE moonbean_segments (id INTEGER PRIMARY KEY, slots BLOB, messages BLOB);"
-    "CREATE TABLE moonbean_charges (segment INTEGER, quota INTEGER, bytes INTEGER,"
-    " PRIMARY KEY (segment, quota)) WITHOUT ROWID;"
-    "CREATE TABLE moonbean_runs (queue INTEGER, key INTEGER, segment INTEGER, present INTEGER,"
-    " oldest INTEGER, expires INTEGER, due INTEGER, checksum INTEGER, PRIMARY KEY (queue, key))"
-    " WITHOUT ROWID;"
-    "CREATE INDEX moonbean_runs_segment ON moonbean_runs (segment);"
-    "CREATE INDEX moonbean_runs_due ON moonbean_runs (due) WHERE due > 0;"
-    "CREATE INDEX moonbean_runs_expires ON moonbean_runs (expires) WHERE expires > 0 AND due = 0;"
-    "CREATE TABLE moonbean_retries (queue INTEGER, place INTEGER, attempts INTEGER, due INTEGER,"
-    " group_hash INTEGER, holder_hash INTEGER, error TEXT, PRIMARY KEY (queue, place))"
-    " WITHOUT ROWID;"
-    "CREATE INDEX moonbean_retries_due ON moonbean_retries (due);"
-    "CREATE INDEX moonbean_retries_holding ON moonbean_retries (due)"
-    " WHERE group_hash OR holder_hash;"
-    "CREATE TABLE moonbean_values (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID";
-
 enum {
     QUEUES,
     CLAIMS,

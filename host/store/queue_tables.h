@@ -15,8 +15,6 @@
 
 typedef struct queue_tables queue_tables;
 
-extern const char queue_tables_schema[];
-
 // What a row of moonbean_runs must have in its checksum, as SQL.
 #define CLAIM_CHECKSUM "moonbean_run_checksum(queue, segment, present)"
 // Defines that function on the connection, and moonbean_count_bits.

@@ -1,12 +1,8 @@
 #include "store/schema.h"
 
 #include "base/memory.h"
-#include "store/dedup.h"
-#include "store/migration.h"
-#include "store/once.h"
 #include "store/outbox_table.h"
 #include "store/query.h"
-#include "store/queue_tables.h"
 
 #include <inttypes.h>
 
@@ -14,6 +10,45 @@
 #define APPLICATION_ID 0x4D6F6F6E // "Moon"
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
+
+// The tables of queue_tables.c, dedup.c, once.c and migration.c, which work on an open store.
+static const char queue_tables_schema[] =
+    "CREATE TABLE moonbean_queues (id INTEGER PRIMARY KEY, name TEXT, topic TEXT, selector TEXT,"
+    " depth INTEGER, delayed INTEGER, retrying INTEGER, expired INTEGER, unwanted INTEGER,"
+    " position INTEGER, damaged INTEGER DEFAULT 0);"
+    "CREATE TABLE moonbean_segments (id INTEGER PRIMARY KEY, slots BLOB, messages BLOB);"
+    "CREATE TABLE moonbean_charges (segment INTEGER, quota INTEGER, bytes INTEGER,"
+    " PRIMARY KEY (segment, quota)) WITHOUT ROWID;"
+    "CREATE TABLE moonbean_runs (queue INTEGER, key INTEGER, segment INTEGER, present INTEGER,"
+    " oldest INTEGER, expires INTEGER, due INTEGER, checksum INTEGER, PRIMARY KEY (queue, key))"
+    " WITHOUT ROWID;"
+    "CREATE INDEX moonbean_runs_segment ON moonbean_runs (segment);"
+    "CREATE INDEX moonbean_runs_due ON moonbean_runs (due) WHERE due > 0;"
+    "CREATE INDEX moonbean_runs_expires ON moonbean_runs (expires) WHERE expires > 0 AND due = 0;"
+    "CREATE TABLE moonbean_retries (queue INTEGER, place INTEGER, attempts INTEGER, due INTEGER,"
+    " group_hash INTEGER, holder_hash INTEGER, error TEXT, PRIMARY KEY (queue, place))"
+    " WITHOUT ROWID;"
+    "CREATE INDEX moonbean_retries_due ON moonbean_retries (due);"
+    "CREATE INDEX moonbean_retries_holding ON moonbean_retries (due)"
+    " WHERE group_hash OR holder_hash;"
+    "CREATE TABLE moonbean_values (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID";
+
+static const char dedup_schema[] =
+    "CREATE TABLE moonbean_dedup_secret (secret BLOB NOT NULL);"
+    "INSERT INTO moonbean_dedup_secret VALUES (randomblob(192));"
+    "CREATE TABLE moonbean_dedup_log (key INTEGER PRIMARY KEY, started_ms INTEGER, entries BLOB);"
+    "CREATE TABLE moonbean_dedup_buckets (key INTEGER PRIMARY KEY, entries BLOB);"
+    "CREATE TABLE moonbean_dedup_filters (key INTEGER PRIMARY KEY, blocks BLOB);"
+    "CREATE TABLE moonbean_dedup_sealed (key INTEGER PRIMARY KEY, started_ms INTEGER,"
+    " newest_ms INTEGER, buckets INTEGER);";
+
+static const char once_schema[] =
+    "CREATE TABLE moonbean_once (listener TEXT NOT NULL, key BLOB NOT NULL, expires_ms INTEGER,"
+    " PRIMARY KEY (listener, key)) WITHOUT ROWID;"
+    "CREATE INDEX moonbean_once_expiry ON moonbean_once (expires_ms) WHERE expires_ms IS NOT NULL;";
+
+const char schema_migrations_table[] = "CREATE TABLE moonbean_migrations (name TEXT PRIMARY KEY,"
+                                       " text TEXT NOT NULL, applied_ms INTEGER NOT NULL);";
 
 enum { APPLICATION, OBJECTS, HAS_TABLE, VERSION };
 
@@ -67,7 +102,7 @@ bool schema_create(sqlite3 *db, fault *f) {
         queue_tables_schema,
         dedup_schema,
         once_schema,
-        migration_schema,
+        schema_migrations_table,
         outbox_schema,
         "COMMIT",
     };

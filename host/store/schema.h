@@ -5,6 +5,8 @@
 
 #include <sqlite3.h>
 
+extern const char schema_migrations_table[];
+
 // Reads only, and accepts the earlier formats that upgrade.h knows. `*needs_creating` is set for a
 // file that may become ours: an empty one, or one that has been given the outbox table.
 bool schema_check(sqlite3 *db, bool *needs_creating, fault *f);

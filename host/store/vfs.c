@@ -1,6 +1,6 @@
 #include "store/vfs.h"
 
-#include "store/gather.h"
+#include "store/wal_buffer.h"
 #include "store/wal_lock.h"
 
 #include <pthread.h>
@@ -18,7 +18,7 @@ struct vfs_file {
     wal_locks locks;
 
     // A WAL's.
-    gather gather;
+    wal_buffer buffer;
     bool committing, written; // `written` is since the write lock was taken
     sqlite3_int64 reach;      // how far those writes went
     sqlite3_int64 kept; // how far commits have filled the file. The next ones will want that space
@@ -44,14 +44,14 @@ static int count_write(int result, int length) {
 
 // A write that fails here is reported as the write that it is.
 #define PASS_ON_AFTER_FLUSH(file, ...)                                                             \
-    int flushed = count_write(gather_flush(&((vfs_file *)(file))->gather, REAL(file)), 0);         \
+    int flushed = count_write(wal_buffer_flush(&((vfs_file *)(file))->buffer, REAL(file)), 0);     \
     return flushed == SQLITE_OK ? PASS_ON(file, __VA_ARGS__) : flushed
 
 static int close_file(sqlite3_file *file) {
     vfs_file *self = (vfs_file *)file;
     if (self->partner)
         self->partner->partner = NULL;
-    gather_free(&self->gather);
+    wal_buffer_free(&self->buffer);
     return PASS_ON(file, xClose);
 }
 
@@ -73,7 +73,7 @@ static int write_wal(sqlite3_file *file, const void *data, int length, sqlite3_i
     wal->written = true;
     wal->reach = MAX(wal->reach, offset + length);
     if (wal->committing)
-        return count_write(gather_write(&wal->gather, wal->real, data, length, offset), length);
+        return count_write(wal_buffer_write(&wal->buffer, wal->real, data, length, offset), length);
     return spill(file, data, length, offset);
 }
 
@@ -250,7 +250,7 @@ void vfs_set_pin(vfs_file *database, wal_pin *pin) {
 
 void vfs_set_committing(vfs_file *database, bool committing) {
     database->partner->committing = committing;
-    gather_discard(&database->partner->gather);
+    wal_buffer_discard(&database->partner->buffer);
 }
 
 wal_index vfs_index(vfs_file *database) {

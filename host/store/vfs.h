@@ -1,7 +1,7 @@
 // The SQLite VFS of the connections that write or checkpoint. It lies over the default one, and:
 //
 // - keeps checkpoints apart from restarts of the WAL (wal_lock.h);
-// - gathers a commit's frames into large writes (gather.h);
+// - joins a commit's frames into large writes (wal_buffer.h);
 // - gives back the disk space of frames that were written and then rolled back;
 // - counts what each thread writes.
 #pragma once

@@ -10,11 +10,12 @@ typedef struct {
     buffer held;
     sqlite3_int64 held_offset;
     bool last_page_follows;
-} gather;
+} wal_buffer;
 
 // These two return what the file's xWrite does. A commit's last page is never held back.
-int gather_write(gather *g, sqlite3_file *wal, const void *data, int length, sqlite3_int64 offset);
-int gather_flush(gather *g, sqlite3_file *wal);
+int wal_buffer_write(wal_buffer *b, sqlite3_file *wal, const void *data, int length,
+                     sqlite3_int64 offset);
+int wal_buffer_flush(wal_buffer *b, sqlite3_file *wal);
 // Drops whatever a failed commit left unwritten.
-void gather_discard(gather *g);
-void gather_free(gather *g);
+void wal_buffer_discard(wal_buffer *b);
+void wal_buffer_free(wal_buffer *b);
