@@ -3,6 +3,7 @@
 -- starts with the key.
 local broker = require("moonbean.native.broker")
 local failure = require("moonbean.common.failure")
+local naming = require("moonbean.native.naming")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
 local units = require("moonbean.common.units")
@@ -183,7 +184,7 @@ end
 ---@type moonbean.Rule
 function rules.queue(value, key)
   local name = rules.destination(value, key)
-  if not name:find("^/queue/") then expected(key, "a queue", value) end
+  if naming.split(name) ~= "queue" then expected(key, "a queue", value) end
   return name
 end
 

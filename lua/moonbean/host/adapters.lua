@@ -3,6 +3,7 @@ local broker = require("moonbean.native.broker")
 local crypto = require("moonbean.crypto")
 local failure = require("moonbean.common.failure")
 local kinds = require("moonbean.host.adapters.kinds")
+local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.adapters")
 local process = require("moonbean.native.process")
 local rules = require("moonbean.common.rules")
@@ -96,7 +97,8 @@ end
 ---@return string
 function adapters.deadLetterQueue(inbound)
   local name = subscription_of(inbound.activationConfig).name
-  return name:find("^%w[%w_.-]*$") and broker.destination("DLQ." .. name) or "/queue/DLQ." .. inbound.listener
+  return name:find("^%w[%w_.-]*$") and broker.destination("DLQ." .. name)
+    or naming.PREFIX.deadLetters .. inbound.listener
 end
 
 --- As drivers read them: text by dotted names. What is false is left out, and a table is "true".
@@ -223,11 +225,11 @@ function Links:apply(connections, inbounds)
     wanted[key] = attempt(key, ...) or (self.running[key] or {}).options
   end
   for _, name in ipairs(adapters.senders(connections)) do
-    want("/outbound/" .. name, outbound_options, name, connections[name])
+    want(naming.PREFIX.outbound .. name, outbound_options, name, connections[name])
   end
   for _, inbound in ipairs(inbounds) do
-    want("/inbound/" .. inbound.listener, inbound_options, connections, inbound)
-    paused["/inbound/" .. inbound.listener] = inbound.paused
+    want(naming.PREFIX.inbound .. inbound.listener, inbound_options, connections, inbound)
+    paused[naming.PREFIX.inbound .. inbound.listener] = inbound.paused
   end
   self:stop_all_but(wanted)
   for key, options in tables.sorted(wanted) do

@@ -3,6 +3,7 @@
 -- first name, and the record lets it outlast later ones.
 local crypto = require("moonbean.crypto")
 local json = require("moonbean.json")
+local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.identity")
 local tables = require("moonbean.common.tables")
 local unrecorded = require("moonbean.host.identities.unrecorded")
@@ -136,7 +137,7 @@ end
 function Identities:holdings(record)
   if self.state.problem then return "state that cannot be read (" .. self.state.problem .. ")" end
   local found = self:keys_and_pause(record)
-  if record.subscription and self.state.queues["/subscription/" .. record.subscription] then
+  if record.subscription and self.state.queues[naming.PREFIX.subscription .. record.subscription] then
     found[#found + 1] = "a durable subscription"
   end
   found[#found + 1] = record.connection and "its place on the connection " .. record.connection

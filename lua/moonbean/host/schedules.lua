@@ -5,6 +5,7 @@ local cron = require("moonbean.host.cron")
 local crypto = require("moonbean.crypto")
 local failure = require("moonbean.common.failure")
 local json = require("moonbean.json")
+local naming = require("moonbean.native.naming")
 local process = require("moonbean.native.process")
 local rules = require("moonbean.common.rules")
 local selector = require("moonbean.native.selector")
@@ -49,7 +50,7 @@ local function schedule_rule(value, key)
   -- Trying a selector makes a message of the headers, which checks them.
   rules.checked(key .. ".headers", selector.matches("", { headers = schedule.headers }))
   if type(value.body) == "table" then
-    schedule.headers = tables.merged({ ["content-type"] = "application/json" }, schedule.headers)
+    schedule.headers = tables.merged({ [naming.HEADER.contentType] = "application/json" }, schedule.headers)
   end
   return schedule
 end

@@ -1,6 +1,7 @@
 -- What each adapter accepts in the configuration, and the settings that its driver gets.
 local broker = require("moonbean.native.broker")
 local failure = require("moonbean.common.failure")
+local naming = require("moonbean.native.naming")
 local rules = require("moonbean.common.rules")
 local sources = require("moonbean.host.sources")
 local tables = require("moonbean.common.tables")
@@ -126,13 +127,14 @@ local STOMP_SCHEMES = { tcp = "tcp://", stomp = "tcp://", ["tls+tcp"] = "tls+tcp
 ---@param wanted moonbean.Subscription
 ---@return string
 local function stomp_destination(wanted)
-  local lookup, prefix = wanted.activation.destinationLookup, wanted.topic and "/topic/" or "/queue/"
+  local lookup = wanted.activation.destinationLookup
+  local prefix = naming.PREFIX[wanted.topic and "topic" or "queue"]
   -- The store refuses a wildcard in a queue's name, so a letter stands in for each while it finds the prefix.
   local parsed = broker.destination((lookup:gsub("[*#]", "x")))
-  if not parsed or parsed:find("^/temp%-queue/") then return lookup:find("^/") and lookup or prefix .. lookup end
-  local kind, name = parsed:match("^(/%a+/)(.*)$")
-  local bare = kind == "/queue/" and not lookup:sub(1, -#name - 1):lower():find("queue")
-  return (bare and prefix or kind) .. lookup:sub(-#name)
+  local kind, name = naming.split(parsed or "")
+  if not kind or kind == "temporary" then return lookup:find("^/") and lookup or prefix .. lookup end
+  local bare = kind == "queue" and not lookup:sub(1, -#name - 1):lower():find("queue")
+  return (bare and prefix or naming.PREFIX[kind]) .. lookup:sub(-#name)
 end
 
 kinds.stomp = {

@@ -1,6 +1,7 @@
 -- State that no record accounts for, as in a database of format 1: it names a listener, but seldom
 -- says what that listener read.
 local crypto = require("moonbean.crypto")
+local naming = require("moonbean.native.naming")
 local tables = require("moonbean.common.tables")
 
 local unrecorded = {}
@@ -34,7 +35,8 @@ function unrecorded.subscribers(state, listeners)
     add(subscription and (subscription:gsub("~(%x%x)", crypto.fromHex)), { connection = connection })
   end
   for name, queue in pairs(state.queues) do
-    local subscription = name:match("^/subscription/(.+)$")
+    local kind, rest = naming.split(name)
+    local subscription = kind == "subscription" and rest or nil
     add(subscription, { destination = queue.topic, subscription = subscription })
   end
   return records
@@ -70,7 +72,7 @@ function unrecorded.may_be(each, record, state, alone)
   local connection, queue = each.activation.connectionFactoryLookup, state.queues[each.queue]
   if record.connection then return record.connection == connection end
   if state.once[record.identity] then return mentions_once(each) end
-  return alone or each.queue == "/queue/" .. record.identity or queue ~= nil and queue.depth > 0
+  return alone or each.queue == naming.PREFIX.queue .. record.identity or queue ~= nil and queue.depth > 0
 end
 
 return unrecorded

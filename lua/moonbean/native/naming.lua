@@ -1,29 +1,29 @@
----@meta moonbean.native.names
+---@meta moonbean.native.naming
 -- The names of headers and the spellings of destinations, from host/message/.
 
 ---@alias moonbean.DestinationKind "queue"|"topic"|"temporary"|"subscription"|"inbound"|"outbound"
 
-local names = {}
+local naming = {}
 
 --- A header's name in a frame, by its name in Lua: `HEADER.dedupId` is "dedup-id".
 ---@type table<string, string>
-names.HEADER = {}
+naming.HEADER = {}
 
 --- How the canonical names of each kind start, and those of the default dead-letter queues.
 ---@type table<moonbean.DestinationKind|"deadLetters", string>
-names.PREFIX = {}
+naming.PREFIX = {}
 
 ---@type string
-names.DAMAGED_QUEUE = ""
+naming.DAMAGED_QUEUE = ""
 
 --- Turns another broker's name for a header into ours, and returns any other name as it is.
 ---@param name string
 ---@return string
-function names.usual_header(name) end
+function naming.usual_header(name) end
 
 --- A canonical destination's kind, and what follows its prefix. Text with no prefix has no kind.
 ---@param canonical string
 ---@return moonbean.DestinationKind?, string
-function names.split(canonical) end
+function naming.split(canonical) end
 
-return names
+return naming

@@ -1,4 +1,4 @@
-// moonbean.native.names
+// moonbean.native.naming
 #include "message/dead_letter.h"
 #include "message/destination.h"
 #include "message/header.h"
@@ -26,7 +26,7 @@ static int split(lua_State *L) {
     return 2;
 }
 
-int luaopen_names(lua_State *L) {
+int luaopen_naming(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"usual_header", usual_header}, {"split", split}, {NULL, NULL}};
     luaL_newlib(L, functions);
