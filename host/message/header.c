@@ -45,9 +45,12 @@ static const struct {
 
 _Static_assert(DECIMAL_SIZE <= VALUE_TEXT_SIZE, "a cursor's scratch holds any number");
 
-static int find_between(int first, int end, bytes name) {
+// Unrolled, each name is a constant, and is compared with no call. Every header passes through
+// here.
+__attribute__((always_inline)) static inline int find_between(int first, int end, bytes name) {
+#pragma GCC unroll 32
     for (int id = first; id < end; id++)
-        if (name.len == HEADER_TEXT(id).len && name.len && bytes_equal(name, HEADER_TEXT(id)))
+        if (name.len == HEADER_TEXT(id).len && name.len && bytes_equal(HEADER_TEXT(id), name))
             return id;
     return HEADER_NONE;
 }
@@ -89,7 +92,7 @@ static bytes read_text(header_cursor *c, int id) {
         return m->expiration_ms ? decimal_write_digits((uint64_t)m->expiration_ms, c->scratch)
                                 : NO_BYTES;
     default:
-        return message_has(m, id) && !(c->omitted >> id & 1) ? message_field(m, id) : NO_BYTES;
+        return c->omitted >> id & 1 ? NO_BYTES : message_field(m, id);
     }
 }
 
@@ -97,6 +100,8 @@ bool header_next(header_cursor *c) {
     while (c->next <= HEADER_EXPIRATION) {
         int id = c->next;
         c->next = id + 1 == FIELD_FIRST_OF_HOST ? HEADER_PERSISTENT : id + 1;
+        if (id < FIELD_FIRST_OF_HOST && !message_has(c->message, id))
+            continue;
         c->name = HEADER_TEXT(id);
         c->text = read_text(c, id);
         if (c->text.ptr)
