@@ -46,7 +46,7 @@ typedef struct {
     size_t next;
     ARRAY(int) open_fds;
     buffer body;
-    fault unreadable; // the first such file since the last scan
+    fault unreadable; // the first such file since the last listing
     fault trouble;    // of a move, for the next pump to report
 } session;
 
@@ -166,7 +166,7 @@ static void consider(session *s, const char *name) {
                    (candidate){memory_text(bytes_of(name)), nanoseconds(st.st_mtim)});
 }
 
-static bool scan(session *s, fault *f) {
+static bool list_files(session *s, fault *f) {
     const char *path = link_text(s->link, "path");
     struct stat named, opened;
     if (stat(path, &named) != 0 || fstat(dirfd(s->directory), &opened) != 0)
@@ -207,7 +207,7 @@ static bool is_in_place(session *s, const claim *c, struct stat *st) {
            is_same_file(st, &named);
 }
 
-// A file that has shrunk is being written, and the next scan finds it again.
+// A file that has shrunk is being written, and the next listing finds it again.
 static bool read_body(session *s, const claim *c, size_t size) {
     s->body.len = 0;
     char *body = buffer_extend(&s->body, size);
@@ -328,7 +328,7 @@ static bool pump(void *self, const demand *d, int timeout_ms, fault *f) {
     size_t room = MOST_OPEN - s->open_fds.count < d->room ? MOST_OPEN - s->open_fds.count : d->room;
     int64_t until_scan_ms = (s->next_scan_ns - clock_monotonic_ns()) / NS_PER_MS;
     if (room && s->next == s->candidates.count && until_scan_ms <= 0)
-        return scan(s, f);
+        return list_files(s, f);
     if (!room || s->next == s->candidates.count) {
         link_wait(s->link, -1,
                   room && until_scan_ms < timeout_ms ? (int)until_scan_ms : timeout_ms);

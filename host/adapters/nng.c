@@ -1,4 +1,4 @@
-// Plain NNG sockets: pull and sub feed a listener, and push and pub carry what handlers send. A
+// Plain NNG sockets: pull and sub supply a listener, and push and pub carry what handlers send. A
 // message is its body and nothing else, and no peer confirms it.
 #include "adapters/inbound.h"
 #include "adapters/outbound.h"

@@ -3,7 +3,7 @@ local program = require("spec.support.program")
 local scale = require("spec.torture.scale")
 local system = require("spec.support.system")
 
-local TOOL = Host.executable:match("^(.*)/") .. "/spec/record/record-properties"
+local TOOL = Host.executable:match("^(.*)/") .. "/spec/message/record-properties"
 
 describe("the stored record", function()
   for property, meaning in pairs({
