@@ -86,7 +86,8 @@ describe("moonbean compact", function()
       assert.matches("cannot compact the database: .*" .. reason, result.stderr)
       disk.set(host, state, false)
     end
-    host:eventually(function() return host:request("GET", "/readyz") == 200 end)
+    -- The host measures the disk only now and then.
+    host:eventually(function() host:send("other", "x") end)
     assert_intact()
   end)
 
