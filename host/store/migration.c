@@ -10,9 +10,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-const char migration_schema[] = "CREATE TABLE moonbean_migrations (name TEXT PRIMARY KEY,"
-                                " text TEXT NOT NULL, applied_ms INTEGER NOT NULL);";
-
 enum { IS_UNCHANGED, RECORD, GUARDED_OBJECTS, KEYS_ONTO_HOST };
 
 #define IS_HOSTS(name) name " LIKE 'moonbean\\_%' ESCAPE '\\'"

@@ -8,8 +8,6 @@ typedef struct {
     bytes name, text;
 } migration;
 
-extern const char migration_schema[];
-
 // Whether any of them has yet to be applied; fails if an applied one has changed. It only reads, so
 // any connection will do (see store_connect), and a reload with nothing pending needs no writer.
 bool migration_pending(sqlite3 *db, const migration *list, size_t count, bool *pending, fault *f);

@@ -3,17 +3,13 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "store/sql_error.h"
 
 #include <sqlite3.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
 typedef struct sql sql;
-
-typedef struct {
-    int code; // SQLite's extended result code; SQLITE_AUTH for what the fence forbids
-    char text[512];
-} sql_error;
 
 // Follows a migration, statement by statement.
 typedef struct {

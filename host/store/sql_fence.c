@@ -2,8 +2,9 @@
 
 #include "store/outbox_table.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include <sqlite3.h>
+#include <stdbool.h>
+#include <string.h>
 
 #define HOST_PREFIX "moonbean_"
 // The authorizer's way to say no.
@@ -26,14 +27,6 @@ static const char *const reporting_pragmas[] = {
 static const char *const needless_pragmas[] = {"defer_foreign_keys", "foreign_keys", NULL};
 
 static const char *const unsafe_functions[] = {"fts3_tokenizer", "load_extension", NULL};
-
-int sql_error_set(sql_error *error, int code, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->text, sizeof error->text, format, arguments);
-    va_end(arguments);
-    return error->code = code;
-}
 
 static bool listed(const char *name, const char *const *names) {
     while (*names && sqlite3_stricmp(name, *names) != 0)

@@ -3,6 +3,7 @@ local arguments = require("moonbean.cli.arguments")
 local crypto = require("moonbean.crypto")
 local failure = require("moonbean.common.failure")
 local json = require("moonbean.json")
+local naming = require("moonbean.native.naming")
 local rules = require("moonbean.common.rules")
 local tables = require("moonbean.common.tables")
 local terminal = require("moonbean.cli.terminal")
@@ -38,7 +39,7 @@ messages.HEADER_OPTIONS = {
 function messages.headers(destination, options)
   local headers = { destination = destination }
   local function set(name, value)
-    if name == "_AMQ_DUPL_ID" then name = "dedup-id" end
+    if naming.usual_header(name) == naming.HEADER.dedupId then name = naming.HEADER.dedupId end
     if headers[name] then failure.usage("%s is given twice", name) end
     headers[name] = type(value) == "number" and ("%d"):format(value) or value
   end
@@ -47,9 +48,9 @@ function messages.headers(destination, options)
   end
   for _, option in ipairs(messages.HEADER_OPTIONS) do
     local value = not option.repeats and options[option.name]
-    if value then set(option.name == "group" and "JMSXGroupID" or option.name, value) end
+    if value then set(option.name == "group" and naming.HEADER.groupId or option.name, value) end
   end
-  if options["reply-to"] then set("reply-to", options["reply-to"]) end
+  if options["reply-to"] then set(naming.HEADER.replyTo, options["reply-to"]) end
   return headers
 end
 

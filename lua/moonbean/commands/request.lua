@@ -2,6 +2,7 @@ local arguments = require("moonbean.cli.arguments")
 local failure = require("moonbean.common.failure")
 local input = require("moonbean.cli.input")
 local messages = require("moonbean.cli.messages")
+local naming = require("moonbean.native.naming")
 local remote = require("moonbean.cli.remote")
 local tables = require("moonbean.common.tables")
 local units = require("moonbean.common.units")
@@ -18,8 +19,8 @@ handled, unless it has a --ttl. --url may also be the host's STOMP address.]],
   }, messages.HEADER_OPTIONS)),
   run = function(options, given)
     local headers, timeout_ms = messages.headers(given[1], options), options.timeout or 30000
-    if headers["reply-to"] then failure.usage("a request makes its own reply-to") end
-    headers["reply-to"] = "/temp-queue/reply"
+    if headers[naming.HEADER.replyTo] then failure.usage("a request makes its own reply-to") end
+    headers[naming.HEADER.replyTo] = "/temp-queue/reply"
     local host = remote.open(options)
     local session = host:session()
     session:write("SEND", headers, given[2] or input.body(host.body_limit))

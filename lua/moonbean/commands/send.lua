@@ -1,6 +1,7 @@
 local failure = require("moonbean.common.failure")
 local input = require("moonbean.cli.input")
 local messages = require("moonbean.cli.messages")
+local naming = require("moonbean.native.naming")
 local process = require("moonbean.native.process")
 local remote = require("moonbean.cli.remote")
 local tables = require("moonbean.common.tables")
@@ -11,12 +12,12 @@ local must = failure.must
 local PROGRESS_MS = 1000
 
 local function send_lines(sender, path, limit, headers)
-  local id, started_ms, reports = headers["dedup-id"], process.monotonic_ms(), 0
+  local id, started_ms, reports = headers[naming.HEADER.dedupId], process.monotonic_ms(), 0
   input.lines(path, limit, {
     line = function(body, number)
       -- An empty id is none. Numbered, it would be one that every file shares.
       if id and id ~= "" then
-        headers["dedup-id"] = id .. ":" .. number
+        headers[naming.HEADER.dedupId] = id .. ":" .. number
         sender:headers(headers)
       end
       must(sender:send(body))

@@ -1,8 +1,7 @@
+local naming = require("moonbean.native.naming")
 local remote = require("moonbean.cli.remote")
 local terminal = require("moonbean.cli.terminal")
 local units = require("moonbean.common.units")
-
-local DAMAGED_QUEUE = "/queue/DLQ.moonbean_damaged"
 
 local function consumers(queue)
   local names = queue.consumers or {}
@@ -73,7 +72,8 @@ local function concerns(status)
     add(queue.retrying > 0, "%s has %s in retry: %s", name, terminal.count(queue.retrying, "message"),
       queue.lastError or "the error is not known")
     add(queue.unmatched > 0, "%s has %s that no selector wants", name, terminal.count(queue.unmatched, "message"))
-    add(name == DAMAGED_QUEUE and queue.depth > 0, "%s found damaged on disk; moonbean dlq list --queue %s says where",
+    add(name == naming.DAMAGED_QUEUE and queue.depth > 0,
+      "%s found damaged on disk; moonbean dlq list --queue %s says where",
       terminal.count(queue.depth, "message"), name)
     add(queue.maxDepth and queue.depth >= queue.maxDepth, "%s is full", name)
     add(queue.waitingForRoomIn, "%s waits for room in %s, which its listener has filled", name, queue.waitingForRoomIn)

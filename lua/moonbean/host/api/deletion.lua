@@ -1,5 +1,6 @@
 -- The /api/delete route.
 local broker = require("moonbean.native.broker")
+local naming = require("moonbean.native.naming")
 local reply = require("moonbean.host.api.reply")
 local status = require("moonbean.host.api.status")
 
@@ -46,9 +47,11 @@ end
 local function named(request, args)
   local list, wanted = {}, {}
   for _, given in ipairs(args.destinations) do
-    if given:find("^/subscription/") then reply.refuse("invalid", "%s is a subscription: use unsubscribe", given) end
+    if naming.split(given) == "subscription" then
+      reply.refuse("invalid", "%s is a subscription: use unsubscribe", given)
+    end
     local name = reply.check(broker.destination(given))
-    if not name:find("^/queue/") and not name:find("^/topic/") then
+    if naming.split(name) ~= "queue" and naming.split(name) ~= "topic" then
       reply.refuse("invalid", "%s is neither a queue nor a topic", name)
     end
     reply.check(request.allows("administer", name))

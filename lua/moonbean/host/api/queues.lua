@@ -1,5 +1,6 @@
 -- The routes that act on one queue or subscription.
 local broker = require("moonbean.native.broker")
+local naming = require("moonbean.native.naming")
 local reply = require("moonbean.host.api.reply")
 local walk = require("moonbean.host.api.walk")
 
@@ -15,9 +16,9 @@ local HOSTS_OWN = { subscription = true, inbound = true, outbound = true }
 ---@return string
 function queues.resolve(request, name, action)
   local canonical = HOSTS_OWN[name:match("^/(%a+)/.")] and name or reply.check(broker.destination(name))
-  if canonical:find("^/topic/") then
+  if naming.split(canonical) == "topic" then
     reply.refuse("invalid", "%s is a topic, which holds no messages: name one of its subscriptions", canonical)
-  elseif canonical:find("^/queue/") then
+  elseif naming.split(canonical) == "queue" then
     reply.check(request.allows(action, canonical))
   else
     reply.check(request.allows("administer"))
@@ -44,7 +45,7 @@ end
 function queues.unsubscribe(request, args)
   reply.check(request.allows("administer"))
   local name = args.name:gsub("^/subscription/", "")
-  local count = reply.check(broker.delete(request.broker, "/subscription/" .. name))
+  local count = reply.check(broker.delete(request.broker, naming.PREFIX.subscription .. name))
   reply.check(broker.commit(request.broker, {}))
   return { name = name, count = count }
 end
