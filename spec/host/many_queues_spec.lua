@@ -135,6 +135,20 @@ describe("status", function()
     end)
   end)
 
+  it("names a listener that holds the writer for long, with the way out", function()
+    local host = Host.start({
+      listeners = {
+        hog = listeners.script({ destinationLookup = "in", writerTimeout = "20s" },
+          'ctx.db:value("SELECT 1"); os.execute("sleep 0.4")'),
+      },
+    })
+    host:send("in", "x")
+    host:eventually(function() return host:listener("hog").longHolds == 1 end)
+    assert.matches("! listener hog held the database's writer for %d+ ms.*peek", host:command({ "status" }).stdout)
+    assert.matches('moonbean_listener_long_holds_total{listener="hog"} 1', select(2, host:request("GET", "/metrics")))
+    host:await_log("listener hog held the database's writer")
+  end)
+
   it("and metrics cover 10,000 queues in little more memory than their text #resources", function()
     local host = Host.start()
     fill(host, 10000, "q")

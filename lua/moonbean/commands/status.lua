@@ -62,6 +62,7 @@ local function concerns(status)
   end
   for _, each in ipairs(status.listeners) do
     add(each.loadError, "%s failed to load: %s", each.name, each.loadError)
+    add(each.longHoldAdvice, "%s", each.longHoldAdvice)
   end
   for _, link in ipairs(status.connections) do
     add(link.lastLoss, "%s has lost %s on connection %s: %s", link.listener, terminal.count(link.lost or 0, "message"),

@@ -64,6 +64,7 @@ local LISTENER = {
   { "busy_instances", "gauge", "Lua states that are in a call.", from = "busy" },
   { "outcomes_total", "counter", "How calls of onMessage ended.",
     outcomes = { "acknowledged", "failed", "deadLettered", "snoozed" } },
+  { "long_holds_total", "counter", "Calls that held the database's writer for 250 ms or more.", from = "longHolds" },
   { "handler_duration_seconds", "histogram", "Time taken by one call of onMessage.", from = "handlerTime" },
 }
 

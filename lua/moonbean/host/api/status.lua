@@ -2,6 +2,7 @@
 local adapters = require("moonbean.native.adapters")
 local broker = require("moonbean.native.broker")
 local control = require("moonbean.native.control")
+local database = require("moonbean.native.database")
 local json = require("moonbean.json")
 local pool = require("moonbean.native.pool")
 local process = require("moonbean.native.process")
@@ -16,6 +17,8 @@ local LOSSY = { lossy = true }
 ---@class moonbean.ListenerReport: moonbean.ListenerStatus
 ---@field state "running"|"paused"|"draining"|"failed"
 ---@field loadError string?
+---@field longHolds number? how often a call has held the writer for long
+---@field longHoldAdvice string? if one does now, or has lately
 
 ---@class moonbean.DestinationReport: moonbean.QueueStatus
 ---@field deadLetterQueue boolean
@@ -41,9 +44,10 @@ end
 ---@param snapshot moonbean.Snapshot
 ---@return moonbean.ListenerReport[]
 local function listeners(request, snapshot)
-  local list, named = pool.status(request.pool), {}
+  local list, named = pool.status(request.pool) --[=[@as moonbean.ListenerReport[]]=], {}
   for _, listener in ipairs(list) do
     named[listener.name] = listener
+    listener.longHolds, listener.longHoldAdvice = database.long_holds(request.broker, listener.name)
   end
   for _, failure in ipairs(snapshot.loadErrors) do
     local listener = named[failure.name]
