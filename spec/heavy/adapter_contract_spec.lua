@@ -24,7 +24,7 @@ local FORWARDER = [[return {
   activationConfig = { destinationLookup = "local", maxSession = 1, maxDeliveries = 1 },
   onMessage = function(message, ctx)
     ctx:send(message.properties.to, message.body,
-      { connection = "outside", properties = { region = "EU" }, correlationId = "c-" .. message.body })
+      { connection = "outside", properties = { region = "EU", note = "a\0b" }, correlationId = "c-" .. message.body })
     assert(message.body ~= "fail", "refused")
   end,
 }]]
@@ -239,6 +239,7 @@ for _, entry in ipairs(BROKERS) do
       local messages = broker:read(name, 300)
       assert.same(sent, bodies(messages))
       assert.equal("EU", messages[1].headers.region)
+      assert.equal("a b", messages[1].headers.note)
       assert.equal("c-1", messages[1].headers["correlation-id"])
       assert.matches("^ID:", messages[1].headers["dedup-id"])
       assert.not_equal(messages[1].headers["dedup-id"], messages[2].headers["dedup-id"])
