@@ -23,7 +23,7 @@ local BUILD = Host.executable:match("^(.*)/")
 local PAGE = "docs/performance.md"
 
 local jobs = {}
-for _, file in ipairs({ "comparisons", "features", "footprint", "ways", "shapes", "jetstream" }) do
+for _, file in ipairs({ "comparisons", "features", "convoys", "footprint", "ways", "shapes", "jetstream" }) do
   local defined = require("bench.jobs." .. file)
   table.move(defined, 1, #defined, #jobs + 1, jobs)
 end

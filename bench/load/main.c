@@ -7,10 +7,11 @@ static const struct {
     const char *name;
     void (*run)(void);
 } modes[] = {
-    {"stomp", stomp_produce},       {"latency", stomp_latency}, {"consume", stomp_consume},
-    {"idle", stomp_idle},           {"http", http_produce},     {"nng", nng_produce},
-    {"outbox", outbox_produce},     {"lines", lines_write},     {"redis", redis_group},
-    {"redis-offset", redis_offset}, {"nats", jetstream},        {"sqlite", bare_sqlite},
+    {"stomp", stomp_produce},   {"latency", stomp_latency},     {"probe", stomp_probe},
+    {"consume", stomp_consume}, {"idle", stomp_idle},           {"http", http_produce},
+    {"nng", nng_produce},       {"outbox", outbox_produce},     {"lines", lines_write},
+    {"redis", redis_group},     {"redis-offset", redis_offset}, {"nats", jetstream},
+    {"sqlite", bare_sqlite},
 };
 
 int main(int argc, char **argv) {

@@ -4,6 +4,7 @@
 // Clients of Moonbean.
 void stomp_produce(void);
 void stomp_latency(void);
+void stomp_probe(void);
 void stomp_consume(void);
 void stomp_idle(void);
 void http_produce(void);

@@ -7,6 +7,7 @@
 #include "run.h"
 #include "table.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -76,6 +77,29 @@ void stomp_latency(void) {
         run_sample(UNTIL_CONFIRMED, clock_monotonic_ns() - sent_ns);
         table_await(id);
         run_sample(UNTIL_COMMITTED, clock_monotonic_ns() - sent_ns);
+    }
+    run_finish();
+}
+
+// Times single sends until SIGTERM. The pauses vary, so that it keeps step with nothing.
+void stomp_probe(void) {
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &stop, NULL);
+    channel c;
+    channel_open(&c);
+    greet(&c);
+    run_start();
+    struct timespec pause = {0};
+    for (int64_t id = options.first; id == options.first || sigtimedwait(&stop, NULL, &pause) < 0;
+         id++) {
+        order_frame(&c.out, id, true);
+        int64_t sent_ns = clock_monotonic_ns();
+        channel_flush(&c);
+        expect(await_frame(&c), BYTES("RECEIPT"));
+        run_sample(UNTIL_CONFIRMED, clock_monotonic_ns() - sent_ns);
+        pause.tv_nsec = 2 * NS_PER_MS + id * 2654435761 % (6 * NS_PER_MS);
     }
     run_finish();
 }
