@@ -4,6 +4,7 @@
 #include "run.h"
 #include "table.h"
 
+#include <pthread.h>
 #include <semaphore.h>
 
 static sem_t acknowledged;

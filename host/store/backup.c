@@ -5,7 +5,7 @@
 #include "base/lock.h"
 #include "base/memory.h"
 #include "store/checkpoint.h"
-#include "store/outbox_table.h"
+#include "store/outbox_schema.h"
 #include "store/query.h"
 #include "store/schema.h"
 

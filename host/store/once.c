@@ -9,11 +9,6 @@
 #define ROWS_PER_CLEANING 64
 #define ROWS_PER_DROP 10000
 
-const char once_schema[] =
-    "CREATE TABLE moonbean_once (listener TEXT NOT NULL, key BLOB NOT NULL, expires_ms INTEGER,"
-    " PRIMARY KEY (listener, key)) WITHOUT ROWID;"
-    "CREATE INDEX moonbean_once_expiry ON moonbean_once (expires_ms) WHERE expires_ms IS NOT NULL;";
-
 enum { CLAIM, CLEAN, DROP };
 
 static const char *const statements[] = {

@@ -7,8 +7,6 @@
 
 typedef struct once once;
 
-extern const char once_schema[];
-
 once *once_open(store *s);
 // Needs the writer, and comes before store_close.
 void once_close(once *o);

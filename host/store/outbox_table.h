@@ -1,13 +1,8 @@
 // The table through which SQL sends messages. outbox/outbox.h empties it.
 #pragma once
 
+#include "store/outbox_schema.h"
 #include "store/store.h"
-
-#define OUTBOX_TABLE "moonbean_outbox"
-// Rows that are too large even to be dead-lettered whole.
-#define OUTBOX_OVERSIZE_TABLE "moonbean_outbox_oversize"
-
-extern const char outbox_schema[];
 
 typedef struct {
     int64_t id;

@@ -1,7 +1,7 @@
 #include "store/schema.h"
 
 #include "base/memory.h"
-#include "store/outbox_table.h"
+#include "store/outbox_schema.h"
 #include "store/query.h"
 
 #include <inttypes.h>

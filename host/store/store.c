@@ -43,9 +43,9 @@ static const char *const statements[] = {
     [BEGIN] = "BEGIN IMMEDIATE",
     [COMMIT] = "COMMIT",
     [ROLLBACK] = "ROLLBACK",
-    [SAVEPOINT] = "SAVEPOINT unit",
-    [RELEASE] = "RELEASE unit",
-    [ROLLBACK_TO] = "ROLLBACK TO unit",
+    [SAVEPOINT] = "SAVEPOINT handler",
+    [RELEASE] = "RELEASE handler",
+    [ROLLBACK_TO] = "ROLLBACK TO handler",
     [DATA_VERSION] = "PRAGMA data_version",
 };
 

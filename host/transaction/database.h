@@ -3,7 +3,7 @@
 // transaction.h has that function's contract.
 #pragma once
 
-#include "transaction/transaction.h"
+#include "transaction/types.h"
 
 struct database {
     // Opens the transaction and sets `writing`. On failure the delivery is not to blame.

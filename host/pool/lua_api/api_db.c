@@ -1,7 +1,7 @@
 // `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
+#include "modules/lua_statement.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
-#include "runtime/lua_statement.h"
 
 #include <stdio.h>
 

@@ -9,6 +9,7 @@
 #include "transaction/database.h"
 #include "transaction/sqlite/execute.h"
 #include "transaction/sqlite/footprint.h"
+#include "transaction/transaction.h"
 
 #include <assert.h>
 

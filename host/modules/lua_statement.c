@@ -1,4 +1,4 @@
-#include "runtime/lua_statement.h"
+#include "modules/lua_statement.h"
 
 #include "modules/json.h"
 #include "runtime/int64.h"

@@ -1,6 +1,6 @@
 // moonbean.native.database
 #include "base/clock.h"
-#include "runtime/lua_statement.h"
+#include "modules/lua_statement.h"
 #include "runtime/runtime.h"
 #include "store/backup.h"
 #include "store/compact.h"

@@ -1,0 +1,41 @@
+// What transaction.h and database.h share.
+#pragma once
+
+#include "base/memory.h"
+#include "broker/broker.h"
+#include "transaction/statement.h"
+
+#define KEEP_FOR_EVER 0
+#define CUT_SHORT_REASON "an error in a finalizer cut a statement short"
+
+typedef struct database database;
+
+typedef struct {
+    bytes name, text;
+} migration_script;
+
+typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
+
+// What a failed statement took with it.
+typedef enum {
+    LOST_STATEMENT,
+    LOST_TRANSACTION, // the whole group's, by this transaction's own doing
+    LOST_DATABASE,    // the same, but any other work would have failed too
+} transaction_loss;
+
+// Zero-initialise, set `broker`, and reuse it for one delivery after another.
+typedef struct {
+    broker *broker;
+    const database *database; // NULL for the host's own
+    delivery *delivery;       // NULL for work that answers to no message
+    bool writing;             // it holds the writer
+    // Optional. While this is true, the thread comes back with more work within microseconds.
+    const atomic_bool *returns;
+    // Private.
+    struct writer_account *account;
+    ARRAY(message *) sends;
+    size_t send_bytes;
+    struct database_session *session;
+    bool in_statement;
+    fault ruin; // why a failed statement has spoilt the group's transaction, if one has
+} transaction;
