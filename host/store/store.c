@@ -71,6 +71,7 @@ struct store {
     sql *sql;
     query_set *queries;
     once *once;
+    commit_watch *watches;
     checkpointer *checkpointer;
     bool in_transaction, tending;
     int64_t began_ns, ended_ns, last_gap_ns, outside_write_ns;
@@ -387,6 +388,20 @@ static void restart_if_commit_is_unknown(int code, const fault *f) {
     }
 }
 
+void store_watch_commit(store *s, commit_watch *w) {
+    *w = (commit_watch){.next = s->watches};
+    s->watches = w;
+}
+
+static void end_transaction(store *s, bool committed) {
+    for (; s->watches; s->watches = s->watches->next) {
+        s->watches->ended = true;
+        s->watches->committed = committed;
+    }
+    s->in_transaction = false;
+    s->ended_ns = clock_monotonic_ns();
+}
+
 bool store_commit(store *s, fault *f) {
     int64_t since_ns = clock_monotonic_ns();
     s->committing = true;
@@ -406,8 +421,7 @@ bool store_commit(store *s, fault *f) {
         return false;
     }
     note_committed_size(s);
-    s->in_transaction = false;
-    s->ended_ns = clock_monotonic_ns();
+    end_transaction(s, true);
     lock_take(&s->lock);
     histogram_add(&s->commit_time, s->ended_ns - since_ns);
     lock_drop(&s->lock);
@@ -420,8 +434,7 @@ void store_rollback(store *s) {
         log_error("restarting, because a transaction cannot be rolled back: %s", f.text);
         restart_now();
     }
-    s->in_transaction = false;
-    s->ended_ns = clock_monotonic_ns();
+    end_transaction(s, false);
 }
 
 bool store_replace(store *s, sqlite3 *copy, bool (*is_current)(void *user, fault *f), void *user,

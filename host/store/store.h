@@ -51,6 +51,14 @@ bool store_in_transaction(store *s);
 bool store_savepoint(store *s, fault *f);
 // Ends the savepoint, keeping or undoing its work.
 bool store_savepoint_end(store *s, bool keep, fault *f);
+// Learns how the open transaction ends, for a thread that lets go of the writer meanwhile. It must
+// last until `ended`, and is read with the writer.
+typedef struct commit_watch {
+    bool ended, committed;
+    struct commit_watch *next;
+} commit_watch;
+
+void store_watch_commit(store *s, commit_watch *w);
 // The only commit that the connection allows. On failure nothing was committed; where that is
 // unknown, the call restarts the host instead of returning.
 bool store_commit(store *s, fault *f);

@@ -274,6 +274,13 @@ void writer_release_briefly(writer *w) {
     lock_drop(&w->lock);
 }
 
+bool writer_has_waiters(writer *w, const writer_account *account) {
+    lock_take(&w->lock);
+    bool waiting = account->waiters;
+    lock_drop(&w->lock);
+    return waiting;
+}
+
 void writer_end_turn(writer *w) {
     lock_take(&w->lock);
     end_turn(w);

@@ -31,7 +31,8 @@ void writer_release(writer *w);
 // Releases a share, by a thread that expects to be back within microseconds. Its turn goes on, at
 // its account's expense, until it has had its share, stays away, or writer_end_turn is called.
 void writer_release_briefly(writer *w);
-// Any thread may call these three.
+// Any thread may call the rest.
+bool writer_has_waiters(writer *w, const writer_account *account);
 void writer_end_turn(writer *w);
 bool writer_contended(const writer *w);
 histogram writer_waits(writer *w);

@@ -22,7 +22,7 @@ struct database {
     // These need `writing`. After `keep` the SQL commits with the broker's next commit, which
     // `commit` makes at once. Each transaction ends with `leave`.
     bool (*keep)(transaction *t, fault *f);
-    bool (*commit)(transaction *t, fault *f);
+    bool (*commit)(transaction *t, bool has_sends, fault *f);
     void (*undo)(transaction *t);
     void (*leave)(transaction *t);
 

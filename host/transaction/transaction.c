@@ -148,11 +148,12 @@ outcome transaction_settle(transaction *t, const verdict *v, fault *f) {
 }
 
 bool transaction_commit(transaction *t, fault *f) {
+    bool has_sends = t->sends.count > 0;
     if (!transaction_write(t, f) || !keep(t, false, f)) {
         transaction_rollback(t);
         return false;
     }
-    bool committed = database_of(t)->commit(t, f);
+    bool committed = database_of(t)->commit(t, has_sends, f);
     leave_writer(t);
     return committed;
 }

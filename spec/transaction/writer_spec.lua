@@ -37,7 +37,8 @@ describe("the writer #concurrent", function()
       host:eventually(function() return host:depth("quick") == 0 end, 60)
       host:stop(60)
       local between = host:value([[SELECT count(*) FROM turns WHERE listener = 'heavy' AND rowid BETWEEN
-        (SELECT min(rowid) FROM turns WHERE listener = 'quick') AND (SELECT max(rowid) FROM turns WHERE listener = 'quick')]])
+        (SELECT min(rowid) FROM turns WHERE listener = 'quick')
+        AND (SELECT max(rowid) FROM turns WHERE listener = 'quick')]])
       assert(between < 50, between .. " of the neighbour's calls came between the quick ones")
     end)
   end
@@ -63,6 +64,22 @@ describe("the writer #concurrent", function()
     end
     table.sort(counts)
     assert(counts[5] < 16, "calls that ended during each confirm: " .. table.concat(counts, " "))
+  end)
+
+  it("lets sessions share commits, and returns from each statement only once it is committed", function()
+    local host = Host.start({ listeners = {
+      each = listeners.script({ destinationLookup = "each", deliveryActive = false, maxSession = 32,
+        transactionAttribute = "NOT_SUPPORTED" }, [[ctx:sleep(1)
+        local _, id = ctx.db:exec("INSERT INTO turns VALUES (?)", message.id)
+        assert(ctx.db:peek("SELECT * FROM turns WHERE rowid = ?", id)[1].listener == message.id)]], TURNS),
+      ruinous = paused("ruinous", 'ctx:sleep(1) ' .. QUICK
+        .. ' ctx.db:exec("INSERT OR ROLLBACK INTO turns (rowid) SELECT max(rowid) FROM turns")'),
+    } })
+    start_backlog(host, "each", 2000)
+    start_backlog(host, "ruinous", 100)
+    host:eventually(function() return host:depth("each") == 0 end, 60)
+    assert.equal(0, host:listener("each").failed)
+    assert.equal(2000, host:value("SELECT count(DISTINCT listener) FROM turns"))
   end)
 
   it("logs a listener that holds it for long, once, with the way out", function()

@@ -82,10 +82,10 @@ void api_autocommit(lua_State *L, runner *r) {
         return;
     announce_wait(r);
     api_take_writer(L, r);
-    watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
+    watch_mark(&r->watch, WATCH_IN_HOST | WATCH_QUEUED, WATCH_WRITER);
     fault f;
     bool committed = transaction_commit(&r->transaction, &f);
-    watch_mark(&r->watch, 0, WATCH_IN_HOST);
+    watch_mark(&r->watch, 0, WATCH_IN_HOST | WATCH_QUEUED);
     if (!committed && f.code == FAULT_INVALID)
         handle_raise(L, ERROR_FOREIGN_KEY, f.text);
     if (!committed && f.code == FAULT_TOO_LARGE)

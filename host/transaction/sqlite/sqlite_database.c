@@ -169,8 +169,26 @@ static bool keep(transaction *t, fault *f) {
     return store_savepoint_end(store_of(t), true, f);
 }
 
-static bool commit(transaction *t, fault *f) {
+// Goes to the back of the listener's line, so that the sessions ahead add their work to the same
+// commit. The first to come round again makes it.
+static bool share_commit(transaction *t, fault *f) {
+    store *s = store_of(t);
+    commit_watch watch;
+    store_watch_commit(s, &watch);
+    writer_release(store_writer(s));
+    writer_take_share(store_writer(s), t->account);
+    if (!watch.ended)
+        return work_commit(t->broker, t->delivery, f);
+    return watch.committed ||
+           fault_set(f, FAULT_UNAVAILABLE, "the commit that it was to share was rolled back");
+}
+
+// Sends cannot wait: the broker would keep them even if the SQL were rolled back meanwhile.
+static bool commit(transaction *t, bool has_sends, fault *f) {
     stop_timing(t);
+    if (!has_sends && t->delivery && t->account &&
+        writer_has_waiters(store_writer(store_of(t)), t->account))
+        return share_commit(t, f);
     return work_commit(t->broker, t->delivery, f);
 }
 
