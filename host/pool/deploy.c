@@ -1,5 +1,6 @@
 // Loading, adding, replacing and removing listeners. All of it runs on the deploying thread.
 #include "base/clock.h"
+#include "base/log.h"
 #include "pool/pool.h"
 #include "pool/scheduling/scheduler.h"
 
@@ -68,10 +69,24 @@ static void retire(runner *r, script *s, consumer *c, instance *instances) {
         script_free(s);
 }
 
+static void count_strays(stray_owner *owner, int change) {
+    listener *l = CONTAINER_OF(owner, listener, stray_owner);
+    lock_take(&l->pool->lock);
+    l->strays += (unsigned)change;
+    bool now_held = change > 0 && l->strays == MOST_STRAYS;
+    scheduler_review(l);
+    lock_drop(&l->pool->lock);
+    if (now_held)
+        log_error("listener %s is held: %d of its calls could not be stopped. It goes on when one "
+                  "returns, or after `moonbean restart %s`",
+                  l->name, MOST_STRAYS, l->name);
+}
+
 static listener *new_listener(pool *p, const char *name) {
     size_t size = strlen(name) + 1;
     listener *l = memory_zeroed(sizeof *l + size);
     l->pool = p;
+    l->stray_owner.count = count_strays;
     memcpy(l->name, name, size);
     return l;
 }
@@ -89,6 +104,7 @@ static bool swap_in(runner *r, listener *l, const listener *replaced, script *s,
     if (!c)
         return false;
     s->loaded->deployed = true;
+    stray_disown(&l->stray_owner);
     lock_take(&p->lock);
     listener old = *l;
     if (!old.script)
@@ -150,6 +166,7 @@ bool pool_undeploy(pool *p, const char *name, fault *f) {
     if (!l)
         return false;
     set_draining(l, true);
+    stray_disown(&l->stray_owner);
     lock_take(&p->lock);
     HASH_DEL(p->listeners, l);
     lock_drop(&p->lock);

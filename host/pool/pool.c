@@ -116,11 +116,13 @@ void pool_read_status(pool *p, void (*visit)(const listener_status *, void *user
             .destination = bytes_of(l->script->consumer.destination),
             .last_error = {l->last_error.ptr, l->last_error.len},
             .last_error_ms = l->last_error_ms,
-            .state = l->draining ? "draining"
-                     : l->paused ? "paused"
-                                 : "running",
+            .state = l->draining                ? "draining"
+                     : l->paused                ? "paused"
+                     : l->strays >= MOST_STRAYS ? "held"
+                                                : "running",
             .instances = l->instances,
             .busy = l->busy,
+            .strays = l->strays,
             .max_session = l->script->max_session,
             .tally = l->tally,
         };

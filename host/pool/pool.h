@@ -21,13 +21,13 @@ typedef struct {
     bytes name, path, destination, last_error;
     int64_t last_error_ms;
     const char *state;
-    unsigned instances, busy, max_session;
+    unsigned instances, busy, max_session, strays;
     tally tally;
 } listener_status;
 
 pool *pool_open(broker *b, const pool_options *options);
-// Lets running handlers finish, and starts no more. One that cannot be stopped now ends the process
-// instead of restarting it.
+// Lets running handlers finish, and starts no more. A crash now ends the process instead of
+// restarting it.
 void pool_stop(pool *p);
 // Stops, runs onStop, and frees every listener.
 void pool_close(pool *p);

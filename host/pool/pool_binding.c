@@ -252,6 +252,7 @@ static void push_status(lua_State *L, bytes *copies) {
     runtime_set_bytes(L, "state", bytes_of(status.state));
     runtime_set_number(L, "instances", status.instances);
     runtime_set_number(L, "busy", status.busy);
+    runtime_set_number(L, "abandoned", status.strays);
     runtime_set_number(L, "maxSession", status.max_session);
     runtime_set_number(L, "acknowledged", (double)status.tally.acknowledged);
     runtime_set_number(L, "failed", (double)status.tally.failed);

@@ -37,7 +37,7 @@
 ---@field writerTimeout moonbean.Duration? for holding the database's writer: 2s by default
 ---@field memoryLimit number|string|nil for each instance: "128MiB" by default
 ---@field deliveryActive boolean? false deploys it paused
----@field jit boolean? compiled loops are faster, but only a restart of the host can stop one
+---@field jit boolean? compiles hot code; true by default
 
 ---@class moonbean.Message
 ---@field id string

@@ -17,6 +17,10 @@ typedef struct instance {
     bool started;
     bool deployed; // its script has been a listener's running version
     bool spoiled;  // a call was cut off at an arbitrary point, so close it
+    bool closing;  // lua_close has begun
+    // Its call's thread has been left behind, and still uses the state: see stray.h.
+    bool abandoned, released;
+    struct stray_owner *owner;
     struct instance *next;
 } instance;
 

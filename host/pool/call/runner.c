@@ -1,12 +1,20 @@
 #include "pool/call/runner.h"
 
+#include "base/clock.h"
+#include "base/thread.h"
 #include "base/utf8.h"
+#include "runtime/luajit_check.h"
 #include "runtime/runtime.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #define TRACE_BYTES 8192
+// How long a stopped call may go on before it is signalled, and before it is abandoned.
+#define SIGNAL_AFTER_NS (20 * NS_PER_MS)
+#define ABANDON_AFTER_NS (250 * NS_PER_MS)
+// One that is stuck inside the host, as in SQLite, holds what others need and cannot be abandoned.
+#define RESTART_AFTER_NS (10000 * NS_PER_MS)
 #define CLOSE_TIMEOUT_MS 5000
 // A buffer that one large message has grown is not kept for ever.
 #define SCRATCH_KEPT_BYTES (64 << 10)
@@ -38,64 +46,104 @@ bool runner_is_stopped(const runner *r) {
     return r->call.exhausted || r->call.too_deep || r->watch.stop;
 }
 
-// It runs at every instruction once it is armed, so that no pcall or coroutine outlasts it.
-static void on_hook(lua_State *L, lua_Debug *where) {
-    (void)where;
-    runner *r = instance_of(L)->runner;
-    if (!runner_is_stopped(r)) {
-        lua_sethook(L, NULL, 0, 0);
-        lua_gc(L, LUA_GCCOLLECT, 0);
-        heap_collected(&instance_of(L)->heap);
-        return;
-    }
-    if (!r->call.instance->spoiled) {
-        r->call.instance->spoiled = true;
-        runner_trace(L, r, 0);
-    }
-    lua_pushliteral(L, "the call has been stopped");
-    lua_error(L);
+static void on_stop_hook(lua_State *L, lua_Debug *where);
+
+static void arm_stop(const instance *in) {
+    lua_sethook(in->L, on_stop_hook, LUA_MASKCOUNT, HOOK_STOP);
 }
 
-static void arm_hook(instance *in) {
-    lua_sethook(in->L, on_hook, LUA_MASKCOUNT, 1);
+static int raise_stopped(lua_State *L) {
+    instance *in = instance_of(L);
+    if (!in->spoiled) {
+        in->spoiled = true;
+        runner_trace(L, in->runner, 0);
+    }
+    lua_pushliteral(L, "the call has been stopped");
+    return lua_error(L);
+}
+
+// It runs at every instruction once it is armed, so that no pcall or coroutine outlasts it.
+static void on_stop_hook(lua_State *L, lua_Debug *where) {
+    (void)where;
+    arm_stop(instance_of(L));
+    fence_call_host(L, raise_stopped);
+}
+
+// If this undoes the watchdog's hook, that is set again within a tick.
+static void on_collect_hook(lua_State *L, lua_Debug *where) {
+    (void)where;
+    lua_sethook(L, NULL, 0, 0);
+    lua_gc(L, LUA_GCCOLLECT, 0);
+    heap_collected(&instance_of(L)->heap);
 }
 
 static void on_alarm(heap *h, heap_event event) {
     instance *in = CONTAINER_OF(h, instance, heap);
+    if (!fence_enter_host())
+        return;
     in->runner->call.exhausted |= event == HEAP_EXHAUSTED;
     in->runner->call.too_deep |= event == HEAP_TOO_DEEP;
-    if (in->runner->call.task != TASK_CLOSE)
-        arm_hook(in);
+    if (runner_is_stopped(in->runner))
+        arm_stop(in);
+    else if (!in->closing)
+        lua_sethook(in->L, on_collect_hook, LUA_MASKCOUNT, 1);
+    fence_leave_host();
 }
 
-static void on_interrupt(watch *w) {
-    const call_state *call = &CONTAINER_OF(w, runner, watch)->call;
-    if (call->task != TASK_CLOSE)
-        arm_hook(call->instance);
+static void on_cut_off(fence *f) {
+    CONTAINER_OF(f, call_state, fence)->instance->abandoned = true;
+    crash_file_enter_abandoned();
 }
 
-static void on_stuck(watch *w, overrun cause) {
-    runner *r = CONTAINER_OF(w, runner, watch);
+// A test answers onStart's requests on the deploying thread, which must therefore make the call.
+static bool can_call_apart(const runner *r) {
+    return !(r->services && r->services->ask_test);
+}
+
+static _Noreturn void give_up(runner *r, overrun cause) {
     buffer reason = {0};
     describe_overrun(&r->call, cause, &reason);
     buffer_printf(&reason, " and could not be stopped");
     buffer_put(&reason, '\0');
-    crash_file_give_up(&r->crash_thread, reason.ptr);
+    crash_file_give_up(r->crash_thread, reason.ptr);
+}
+
+static void on_interrupt(watch *w, overrun cause, int64_t ignored_ns) {
+    runner *r = CONTAINER_OF(w, runner, watch);
+    call_state *call = &r->call;
+    bool own_thread = r->calls_apart;
+    if (call->fence.closed) {
+        if (!call->handed_over)
+            call->handed_over = own_thread ? sem_post(&r->call_over) == 0 : r->replace_thread(r);
+        return;
+    }
+    arm_stop(call->instance);
+    if (ignored_ns > RESTART_AFTER_NS)
+        give_up(r, cause);
+    call->fence.wanted =
+        ignored_ns > ABANDON_AFTER_NS && (own_thread || call->task == TASK_MESSAGE);
+    if (ignored_ns > SIGNAL_AFTER_NS)
+        fence_signal(&call->fence);
+}
+
+static void adopt_thread(void) {
+    heap_note_stack();
+    crash_file_add_thread();
 }
 
 void runner_open(runner *r, services *s) {
     r->services = s;
     r->transaction.broker = s ? s->broker : NULL;
     r->watch.interrupt = on_interrupt;
-    r->watch.stuck = on_stuck;
-    heap_note_stack();
-    crash_file_add_thread(&r->crash_thread);
+    sem_init(&r->call_over, 0, 0);
+    adopt_thread();
     watchdog_add(&r->watch);
 }
 
 void runner_close(runner *r) {
     watchdog_remove(&r->watch);
-    crash_file_remove_thread(&r->crash_thread);
+    crash_file_remove_thread();
+    sem_destroy(&r->call_over);
     transaction_free(&r->transaction);
     draft_free(&r->draft);
     buffer_free(&r->reason);
@@ -107,21 +155,25 @@ void runner_close(runner *r) {
     sqlite3_close(r->reader);
 }
 
-void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial) {
+static void begin_call(runner *r, const call_request *request) {
+    instance *in = request->instance;
     const script *s = in->script;
-    r->call = (call_state){
-        .instance = in, .task = t, .in_transaction = s->transaction == TRANSACTION_REQUIRED};
+    task t = request->task;
+    r->call = (call_state){.instance = in,
+                           .task = t,
+                           .in_transaction = s->transaction == TRANSACTION_REQUIRED,
+                           .fence = {on_cut_off, pthread_self()}};
     r->reason.len = r->trace.len = 0;
-    r->transaction.delivery = d;
+    r->transaction.delivery = request->delivery;
     in->runner = r;
+    in->closing = t == TASK_CLOSE;
     in->heap.alarm = on_alarm;
-    r->crash_thread.listener = s->consumer.name;
-    r->crash_thread.activity = activities[t];
+    r->crash_thread = crash_file_describe(s->consumer.name, activities[t]);
     // What goes wrong in stopping a version that has served would not recur in starting it.
-    if (d)
-        crash_file_enter_delivery(&r->crash_thread, d, on_trial);
+    if (request->delivery)
+        crash_file_enter_delivery(request->delivery, request->on_trial);
     else
-        crash_file_enter_script(&r->crash_thread, t >= TASK_STOP && in->deployed ? 0 : s->digest);
+        crash_file_enter_script(t >= TASK_STOP && in->deployed ? 0 : s->digest);
     watch_begin(&r->watch, timeout_ms_of(&r->call), s->writer_timeout_ms);
 }
 
@@ -150,6 +202,8 @@ static void judge_stopped(runner *r, overrun cause) {
                       activities[call->task], call->instance->heap.limit_bytes);
     else
         describe_overrun(call, cause, &r->reason);
+    if (call->instance->abandoned)
+        buffer_printf(&r->reason, " and could not be stopped, so its thread was left behind");
 }
 
 static void judge_unended(runner *r, int status) {
@@ -170,12 +224,14 @@ static void judge_unended(runner *r, int status) {
     }
 }
 
-const verdict *runner_end(runner *r, int status) {
+static const verdict *end_call(runner *r, int status) {
     call_state *call = &r->call;
     overrun cause = watch_end(&r->watch);
-    crash_file_enter_nothing(&r->crash_thread);
-    call->instance->heap.alarm = NULL;
-    call->instance->call_number++;
+    crash_file_enter_nothing();
+    if (!call->instance->abandoned) {
+        call->instance->heap.alarm = NULL;
+        call->instance->call_number++;
+    }
     if (call->statement)
         sql_finish(call->statement);
     if (cause != OVERRUN_NONE || call->exhausted || call->too_deep)
@@ -189,4 +245,56 @@ const verdict *runner_end(runner *r, int status) {
     if (r->scratch.capacity > SCRATCH_KEPT_BYTES)
         buffer_free(&r->scratch);
     return &call->verdict;
+}
+
+const verdict *runner_take_over(runner *r) {
+    adopt_thread();
+    return end_call(r, LUA_ERRRUN);
+}
+
+// Once the listener's code has returned, the runner may be another thread's.
+static const verdict *call_here(runner *r, const call_request *request) {
+    instance *in = request->instance;
+    int status = 0;
+    begin_call(r, request);
+    fence_enter(&r->call.fence);
+    if (request->task == TASK_CLOSE)
+        lua_close(in->L);
+    else
+        status = lua_pcall(in->L, request->arguments, request->results, 1);
+    if (fence_leave())
+        stray_end(in);
+    return end_call(r, status);
+}
+
+typedef struct {
+    runner *runner;
+    const call_request *request;
+} errand;
+
+static void *run_errand(void *user) {
+    errand e = *(errand *)user;
+    adopt_thread();
+    call_here(e.runner, e.request);
+    crash_file_remove_thread();
+    sem_post(&e.runner->call_over);
+    return NULL;
+}
+
+const verdict *runner_call(runner *r, const call_request *request) {
+    errand e = {r, request};
+    pthread_t thread;
+    r->calls_apart = request->task != TASK_MESSAGE && can_call_apart(r);
+    if (r->calls_apart && !thread_start(THREAD_WORKER, run_errand, &e, &thread, &(fault){0}))
+        r->calls_apart = false;
+    if (!r->calls_apart)
+        return call_here(r, request);
+    while (sem_wait(&r->call_over) != 0)
+        continue;
+    if (!request->instance->abandoned) {
+        pthread_join(thread, NULL);
+        return &r->call.verdict;
+    }
+    pthread_detach(thread);
+    return end_call(r, LUA_ERRRUN);
 }

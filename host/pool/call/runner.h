@@ -5,11 +5,14 @@
 
 #include "message/draft.h"
 #include "modules/http_client.h"
-#include "pool/call/instance_state.h"
+#include "pool/call/stray.h"
 #include "pool/containment/crash_file.h"
+#include "pool/containment/fence.h"
 #include "pool/containment/watchdog.h"
 #include "store/once.h"
 #include "transaction/transaction.h"
+
+#include <semaphore.h>
 
 #define REASON_BYTES 2048
 #define ROLLBACK_ONLY_REASON "ctx:setRollbackOnly() was called"
@@ -40,6 +43,8 @@ typedef struct {
     unsigned cached; // a bit for each of the instance's cache slots that this call has filled
     bool exhausted, too_deep; // the allocator has stopped it
     sql *statement;           // whose statement is in use
+    fence fence;
+    bool handed_over; // it is abandoned, and another thread is to end it
     int64_t last_rowid;
     int64_t first_write_ns; // when it asked for the writer, if `times_first_write`
 } call_state;
@@ -47,9 +52,15 @@ typedef struct {
 struct runner {
     services *services;        // NULL where scripts are only loaded
     void (*blocks)(runner *r); // optional: the call is about to wait
+    // Needed for messages. The call has been abandoned: start a thread that carries on the work,
+    // beginning with runner_take_over. Returns whether it could. It runs as a watch's callbacks do.
+    bool (*replace_thread)(runner *r);
+    stray_owner *stray_owner; // optional
     bool times_first_write;
     watch watch;
-    crash_thread crash_thread;
+    crash_thread *crash_thread; // of the call in progress
+    bool calls_apart;           // that call has a thread of its own
+    sem_t call_over;            // posted when such a call ends or is abandoned
     transaction transaction;
     call_state call;
     buffer reason, trace;
@@ -66,11 +77,22 @@ struct runner {
 void runner_open(runner *r, services *s);
 void runner_close(runner *r);
 
-// Starts the watch on a call. `d` is NULL unless the task is TASK_MESSAGE.
-void runner_begin(runner *r, instance *in, task t, delivery *d, bool on_trial);
-// Takes lua_pcall's status and returns the verdict, which lasts until the next call. The unit is
-// left for the caller to settle.
-const verdict *runner_end(runner *r, int status);
+// Calls the function that is on the instance's stack, below its arguments, with the message handler
+// at index 1. TASK_CLOSE closes the state instead. `d` is NULL unless the task is TASK_MESSAGE.
+typedef struct {
+    instance *instance;
+    task task;
+    int arguments, results;
+    delivery *delivery;
+    bool on_trial;
+} call_request;
+
+// Returns the verdict, which lasts until the next call, and leaves the transaction for the caller
+// to settle. If a message's call is abandoned, this never returns: see `replace_thread`. Any other
+// has a thread of its own, and then this returns with the instance marked.
+const verdict *runner_call(runner *r, const call_request *request);
+// Makes the runner this thread's, and returns the abandoned call's verdict.
+const verdict *runner_take_over(runner *r);
 // Whether the watchdog or the allocator has stopped the call.
 bool runner_is_stopped(const runner *r);
 // Records a traceback of L, from `level` outwards. It can raise.

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sysexits.h>
@@ -37,11 +38,17 @@ typedef struct {
     int64_t queue;
 } subject;
 
-struct crash_entry {
+typedef struct {
     _Atomic uint32_t state;
     uint32_t starts; // that a mark has outlived
     subject subject;
     char listener[64], reason[CRASH_REASON_SIZE];
+} crash_entry;
+
+struct crash_thread {
+    crash_entry *entry;              // NULL unless the thread has been added
+    const char *listener, *activity; // of the running call, for the reason
+    stack_t signal_stack, previous_signal_stack;
 };
 
 // Unlikely numbers, so that a file of anything else reads as a clean end.
@@ -62,7 +69,7 @@ static mapped_file *file;
 static bool on_trial;
 static bool marked[FILTER_SIZE], any_marked; // by subject.low; fixed once the file is open
 static atomic_bool may_restart;
-static _Thread_local crash_thread *this_thread;
+static _Thread_local crash_thread this_thread;
 static _Thread_local crash_entry unrecorded; // serves when the file is missing or full
 
 static void append_text(char *text, size_t size, const char *more) {
@@ -71,10 +78,10 @@ static void append_text(char *text, size_t size, const char *more) {
 }
 
 // Safe in a signal handler. The next run does the logging, since the log's lock may be held.
-static _Noreturn void blame(crash_thread *w, note_state mark, const char *const *reason) {
-    crash_entry *n = w->entry;
+static _Noreturn void blame(crash_thread *t, note_state mark, const char *const *reason) {
+    crash_entry *n = t->entry;
     n->listener[0] = n->reason[0] = '\0';
-    append_text(n->listener, sizeof n->listener, w->listener);
+    append_text(n->listener, sizeof n->listener, t->listener);
     for (; *reason; reason++)
         append_text(n->reason, sizeof n->reason, *reason);
     n->starts = 0;
@@ -84,24 +91,24 @@ static _Noreturn void blame(crash_thread *w, note_state mark, const char *const 
     if (may_restart)
         restart_now();
     char line[1024] = "moonbean: ";
-    const char *parts[] = {w->listener, ": ", n->reason, "\n"};
+    const char *parts[] = {t->listener, ": ", n->reason, "\n"};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         append_text(line, sizeof line, parts[i]);
     (void)!write(STDERR_FILENO, line, strlen(line));
     _exit(EX_SOFTWARE);
 }
 
-void crash_file_give_up(crash_thread *w, const char *reason) {
-    blame(w, MARK_CONDEMNED, (const char *[]){reason, NULL});
+void crash_file_give_up(crash_thread *t, const char *reason) {
+    blame(t, MARK_CONDEMNED, (const char *[]){reason, NULL});
 }
 
 static void on_crash(int number, siginfo_t *info, void *context) {
     (void)context;
-    crash_thread *w = this_thread;
+    crash_thread *t = &this_thread;
     bool from_outside = info->si_code <= 0 && info->si_pid != getpid();
-    if (w && w->entry->state != ENTRY_IDLE && !from_outside)
-        blame(w, MARK_KILLER,
-              (const char *[]){w->activity, " crashed the host with SIG", sigabbrev_np(number),
+    if (t->entry && t->entry->state != ENTRY_IDLE && !from_outside)
+        blame(t, MARK_KILLER,
+              (const char *[]){t->activity, " crashed the host with SIG", sigabbrev_np(number),
                                NULL});
     // No listener did it, so it takes its usual course. A fault happens again on return.
     for (size_t i = 0; i < COUNT_OF(crash_signals); i++)
@@ -194,23 +201,24 @@ static crash_entry *claim_entry(void) {
     return file && file->used < ENTRY_COUNT ? &file->entries[file->used++] : &unrecorded;
 }
 
-void crash_file_add_thread(crash_thread *w) {
+void crash_file_add_thread(void) {
+    crash_thread *t = &this_thread;
     static pthread_once_t caught = PTHREAD_ONCE_INIT;
     pthread_once(&caught, catch_crashes);
     lock_take(&lock);
-    w->entry = claim_entry();
-    w->entry->state = ENTRY_IDLE;
+    t->entry = claim_entry();
+    t->entry->state = ENTRY_IDLE;
     lock_drop(&lock);
-    w->signal_stack = (stack_t){memory_alloc(SIGNAL_STACK_BYTES), 0, SIGNAL_STACK_BYTES};
-    sigaltstack(&w->signal_stack, &w->previous_signal_stack);
-    this_thread = w;
+    t->signal_stack = (stack_t){memory_alloc(SIGNAL_STACK_BYTES), 0, SIGNAL_STACK_BYTES};
+    sigaltstack(&t->signal_stack, &t->previous_signal_stack);
 }
 
-void crash_file_remove_thread(crash_thread *w) {
-    this_thread = NULL;
-    sigaltstack(&w->previous_signal_stack, NULL);
-    free(w->signal_stack.ss_sp);
-    w->entry->state = ENTRY_FREE;
+void crash_file_remove_thread(void) {
+    crash_thread *t = &this_thread;
+    sigaltstack(&t->previous_signal_stack, NULL);
+    free(t->signal_stack.ss_sp);
+    t->entry->state = ENTRY_FREE;
+    t->entry = NULL;
 }
 
 static subject subject_of(const delivery *d) {
@@ -278,17 +286,30 @@ bool crash_file_bans(uint64_t digest, char reason[CRASH_REASON_SIZE]) {
     return banned;
 }
 
-void crash_file_enter_delivery(crash_thread *w, const delivery *d, bool trial) {
-    w->entry->subject = subject_of(d);
-    atomic_store_explicit(&w->entry->state, trial ? ENTRY_TRIAL : ENTRY_MESSAGE,
-                          memory_order_release);
+crash_thread *crash_file_describe(const char *listener, const char *activity) {
+    this_thread.listener = listener;
+    this_thread.activity = activity;
+    return &this_thread;
 }
 
-void crash_file_enter_script(crash_thread *w, uint64_t digest) {
-    w->entry->subject = (subject){.low = digest};
-    w->entry->state = ENTRY_SCRIPT;
+void crash_file_enter_delivery(const delivery *d, bool trial) {
+    crash_entry *e = this_thread.entry;
+    e->subject = subject_of(d);
+    atomic_store_explicit(&e->state, trial ? ENTRY_TRIAL : ENTRY_MESSAGE, memory_order_release);
 }
 
-void crash_file_enter_nothing(crash_thread *w) {
-    atomic_store_explicit(&w->entry->state, ENTRY_IDLE, memory_order_release);
+void crash_file_enter_script(uint64_t digest) {
+    this_thread.entry->subject = (subject){.low = digest};
+    this_thread.entry->state = ENTRY_SCRIPT;
+}
+
+void crash_file_enter_nothing(void) {
+    atomic_store_explicit(&this_thread.entry->state, ENTRY_IDLE, memory_order_release);
+}
+
+void crash_file_enter_abandoned(void) {
+    this_thread.entry->state = ENTRY_FREE;
+    this_thread.entry = &unrecorded;
+    crash_file_describe("unknown", "an abandoned call");
+    crash_file_enter_script(0);
 }

@@ -5,29 +5,22 @@
 
 #include "broker/broker.h"
 
-#include <signal.h>
-
 #define CRASH_REASON_SIZE 160
 
-typedef struct crash_entry crash_entry;
-
 // One thread's place in the file. Only that thread uses it, unless it is stuck.
-typedef struct {
-    crash_entry *entry;
-    const char *listener, *activity; // of the running call, for the reason
-    stack_t signal_stack, previous_signal_stack;
-} crash_thread;
+typedef struct crash_thread crash_thread;
 
 // Returns whether the last run ended uncleanly. Without the file, the process exits where it would
 // have restarted.
 bool crash_file_open(const char *path);
 // From now on the process exits where it would have restarted.
 void crash_file_begin_shutdown(void);
-// Records a clean end. Every thread has been removed.
+// Records a clean end.
 void crash_file_close(void);
 
-void crash_file_add_thread(crash_thread *w);
-void crash_file_remove_thread(crash_thread *w);
+// These act on the calling thread.
+void crash_file_add_thread(void);
+void crash_file_remove_thread(void);
 
 typedef enum {
     HISTORY_CLEAN,
@@ -44,10 +37,14 @@ void crash_file_end_trial(void);
 // Whether a script with this digest has brought down a run since the last clean end.
 bool crash_file_bans(uint64_t digest, char reason[CRASH_REASON_SIZE]);
 
-// These note what the thread is about to run. Set `listener` and `activity` first.
-void crash_file_enter_delivery(crash_thread *w, const delivery *d, bool trial);
+// These note what the calling thread is about to run. The texts must last until the next of them.
+crash_thread *crash_file_describe(const char *listener, const char *activity);
+void crash_file_enter_delivery(const delivery *d, bool trial);
 // A digest of 0 blames nothing.
-void crash_file_enter_script(crash_thread *w, uint64_t digest);
-void crash_file_enter_nothing(crash_thread *w);
+void crash_file_enter_script(uint64_t digest);
+void crash_file_enter_nothing(void);
+// Gives up the thread's place in the file; a crash in it still restarts the host. Safe in a signal
+// handler.
+void crash_file_enter_abandoned(void);
 // Blames what the thread is running, and restarts the host.
-_Noreturn void crash_file_give_up(crash_thread *w, const char *reason);
+_Noreturn void crash_file_give_up(crash_thread *t, const char *reason);

@@ -1,5 +1,6 @@
 #include "pool/containment/heap.h"
 
+#include <lauxlib.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ bool heap_stack_is_deep(void) {
     return (uintptr_t)__builtin_frame_address(0) < stack_floor;
 }
 
-// The classes are malloc's own sizes (8, 24, 40, ...), so rounding up wastes nothing.
+// The classes are 8, 24, 40, ..., which the allocator's header rounds to a multiple of 16.
 static size_t class_of(size_t size) {
     return (size + 7) / 16;
 }
@@ -61,16 +62,18 @@ __attribute__((noinline)) static void *resize(heap *h, void *block, size_t old_s
         return block;
     if (after > before && !may_grow(h, after - before))
         return NULL;
-    void *moved = NULL;
-    if (after == 0)
-        free(block);
-    else if (!(moved = realloc(block, after)))
+    if (block && block == h->state_block)
+        return NULL; // it goes with the arena
+    void *moved = h->allocate(h->allocator, block, before, after);
+    if (after && !moved)
         return NULL;
+    if (!h->state_block)
+        h->state_block = moved;
     h->used_bytes += after - before;
     return moved;
 }
 
-void *heap_allocate(void *user, void *block, size_t old_size, size_t new_size) {
+static void *allocate(void *user, void *block, size_t old_size, size_t new_size) {
     heap *h = user;
     if (!block) {
         if (new_size == 0 || new_size > SMALL_BYTES || !h->spare[class_of(new_size)])
@@ -93,9 +96,23 @@ void heap_trim(heap *h) {
         while (h->spare[i]) {
             void *block = h->spare[i];
             h->spare[i] = *(void **)block;
-            free(block);
+            h->allocate(h->allocator, block, i * 16 + 8, 0);
         }
     }
     h->used_bytes -= h->spare_bytes;
     h->spare_bytes = 0;
+}
+
+lua_State *heap_open(heap *h) {
+    if (!(h->arena = luaL_newstate()))
+        return NULL;
+    h->allocate = lua_getallocf(h->arena, &h->allocator);
+    lua_State *L = lua_newstate(allocate, h);
+    if (!L)
+        heap_close(h);
+    return L;
+}
+
+void heap_close(heap *h) {
+    lua_close(h->arena);
 }

@@ -1,6 +1,8 @@
-// The allocator of one Lua state: it counts, enforces the limit, and recycles small blocks.
+// The allocator of one Lua state: it counts, enforces the limit, and recycles small blocks. The
+// memory comes from LuaJIT's own allocator, which finds addresses that fit in its 47 bits.
 #pragma once
 
+#include <lua.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -17,14 +19,20 @@ typedef struct heap {
     // Called from inside the allocator, if it is set.
     void (*alarm)(struct heap *self, heap_event event);
     // Private.
+    lua_State *arena; // an empty state, which is the only way to have such an allocator
+    lua_Alloc allocate;
+    void *allocator;
+    void *state_block; // the first, which holds the state's hook
     void *spare[HEAP_CLASSES];
     size_t spare_bytes;
     size_t live_bytes; // after the last full collection
     bool crowded;
 } heap;
 
-// A lua_Alloc, whose user data is the heap.
-void *heap_allocate(void *user, void *block, size_t old_size, size_t new_size);
+// Makes the heap's state, whose allocator's user data is the heap. NULL if there is no memory.
+lua_State *heap_open(heap *h);
+// Follows lua_close. Until then, another thread may still set the closed state's hook.
+void heap_close(heap *h);
 // Follows a full collection.
 void heap_collected(heap *h);
 // Frees the recycled blocks.

@@ -15,7 +15,6 @@
 #define DOZING_TICK_NS (10 * NS_PER_MS)
 // A longer gap between ticks means that the whole process was held up, which is no call's fault.
 #define LONGEST_TICK_NS (50 * NS_PER_MS)
-#define GRACE_NS (750 * NS_PER_MS)
 
 // A watch's state is the number of its call, times CALL, plus one of these.
 enum { IDLE, RUNNING, STOPPED, CALL = 4 };
@@ -31,7 +30,7 @@ static void stop_call(watch *w, uint64_t state, overrun cause) {
         return;
     w->cause = cause;
     w->stop = true;
-    w->interrupt(w);
+    w->interrupt(w, cause, 0);
 }
 
 // Time is charged only between two samples of the same call, so no deadline comes early.
@@ -49,9 +48,7 @@ static void charge(watch *w, uint64_t state, int64_t elapsed_ns) {
         w->lingers(w);
     if (state % CALL == STOPPED) {
         w->ignored_ns += activity & WATCH_IN_HOST ? 0 : elapsed_ns;
-        if (w->ignored_ns > GRACE_NS)
-            w->stuck(w, w->cause);
-        w->interrupt(w);
+        w->interrupt(w, w->cause, w->ignored_ns);
     } else if (w->writer_ns / NS_PER_MS >= w->writer_timeout_ms) {
         stop_call(w, state, OVERRUN_WRITER_TIMEOUT);
     } else if (w->spent_ns / NS_PER_MS >= w->timeout_ms) {

@@ -15,13 +15,13 @@ enum {
 
 typedef enum { OVERRUN_NONE, OVERRUN_TIMEOUT, OVERRUN_WRITER_TIMEOUT } overrun;
 
-// One thread's watch. The callbacks run on the watchdog's thread, holding its lock. The last two
-// come only before watch_end returns.
+// One thread's watch. The callbacks run on the watchdog's thread, holding its lock. The last
+// comes only before watch_end returns.
 typedef struct watch {
-    void (*lingers)(struct watch *self);   // optional: a call has run a few ms without the writer
-    void (*interrupt)(struct watch *self); // a call is past a deadline; repeated until it ends
-    void (*stuck)(struct watch *self, overrun cause); // interrupting it has had no effect
-    atomic_bool stop;                                 // the call is past a deadline
+    void (*lingers)(struct watch *self); // optional: a call has run a few ms without the writer
+    // The call is past a deadline, and has gone on for this long since. Repeated until it ends.
+    void (*interrupt)(struct watch *self, overrun cause, int64_t ignored_ns);
+    atomic_bool stop; // the call is past a deadline
     // Private, and written by the watched thread.
     _Atomic uint64_t state;
     _Atomic unsigned activity, writer_turn;

@@ -47,7 +47,7 @@ runner *handle_check(lua_State *L, handle_kind kind) {
 }
 
 // Each kind's members are in the upvalue of its number: methods as such, and fields by index.
-static int index_handle(lua_State *L) {
+static int push_member(lua_State *L) {
     uintptr_t handle = (uintptr_t)lua_touserdata(L, 1);
     handle_kind kind = kind_of(handle);
     if (!kind)
@@ -95,11 +95,24 @@ static int concatenate_error(lua_State *L) {
     return 1;
 }
 
+static int call_host(lua_State *L) {
+    return fence_call_host(L, lua_tocfunction(L, lua_upvalueindex(1)));
+}
+
+void handle_push_function(lua_State *L, lua_CFunction function) {
+    lua_pushcfunction(L, function);
+    lua_pushcclosure(L, call_host, 1);
+}
+
+static int index_handle(lua_State *L) {
+    return fence_call_host(L, push_member);
+}
+
 static void push_members(lua_State *L, const handle_member *members) {
     lua_newtable(L);
     for (int i = 0; members[i].name; i++) {
         if (members[i].method)
-            lua_pushcfunction(L, members[i].method);
+            handle_push_function(L, members[i].method);
         else
             lua_pushinteger(L, i);
         lua_setfield(L, -2, members[i].name);

@@ -31,6 +31,8 @@ typedef enum { CACHE_BODY = 1, CACHE_PROPERTIES, CACHE_RETHROWN, CACHE_SLOTS } c
 #define JSON_ERROR_CODE "INVALID_JSON"
 
 void handle_install(lua_State *L);
+// Pushes a function that uses the runner or the script, behind the fence.
+void handle_push_function(lua_State *L, lua_CFunction function);
 // Does not raise.
 void handle_push(lua_State *L, const instance *in, handle_kind kind);
 // The runner of the call that a method's first argument belongs to.

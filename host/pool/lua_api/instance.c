@@ -50,6 +50,8 @@ static void explain_error(lua_State *L, runner *r) {
 // The message handler for lua_pcall: it records the reason and the trace.
 static int catch_error(lua_State *L) {
     runner *r = instance_of(L)->runner;
+    if (r->watch.stop && r->trace.len == 0)
+        runner_trace(L, r, 1); // a pattern or a sort was stopped, with no hook
     if (!r->call.ended && !runner_is_stopped(r)) {
         if (!handle_is_cached(L, r, CACHE_RETHROWN, 1))
             runner_trace(L, r, 1);
@@ -68,17 +70,18 @@ static void prepare_state(instance *in, bool describe) {
     runtime_open(L);
     luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     handle_install(L);
-    lua_register(L, "print", api_print);
+    handle_push_function(L, api_print);
+    lua_setglobal(L, "print");
     lua_getglobal(L, "string");
     lua_getfield(L, -1, "gsub");
     lua_pushcclosure(L, guarded_gsub, 1);
     lua_setfield(L, -2, "gsub");
     lua_pop(L, 1);
-    lua_pushcfunction(L, catch_error);
+    handle_push_function(L, catch_error);
     marshal_push_function(L, "moonbean.host.instance", "load");
     runtime_push_bytes(L, in->script->main.text);
     lua_pushstring(L, in->script->main.path);
-    lua_pushcfunction(L, find_lib);
+    handle_push_function(L, find_lib);
     uint64_t seed = 0;
     if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
         abort(); // every instance would draw the same numbers
@@ -99,15 +102,14 @@ instance *instance_load(runner *r, const script *s, buffer *description, fault *
     instance *in = NEW(instance);
     in->script = s;
     in->heap.limit_bytes = s->memory_limit_bytes;
-    in->L = lua_newstate(heap_allocate, &in->heap);
+    in->L = heap_open(&in->heap);
     if (!in->L) {
         free(in);
         fault_set(f, FAULT_SYSTEM, "%s: no memory for a Lua state", s->main.path);
         return NULL;
     }
     prepare_state(in, description);
-    runner_begin(r, in, TASK_LOAD, NULL, false);
-    const verdict *v = runner_end(r, lua_pcall(in->L, 5, 4, SLOT_CATCH));
+    const verdict *v = runner_call(r, &(call_request){in, TASK_LOAD, .arguments = 5, .results = 4});
     if (v->outcome != OUTCOME_ACKNOWLEDGED) {
         explain(in, "", v->reason, f);
         instance_close(r, in);
@@ -121,14 +123,14 @@ instance *instance_load(runner *r, const script *s, buffer *description, fault *
 
 static const verdict *call(runner *r, instance *in, task t, int slot, delivery *d, bool on_trial) {
     lua_State *L = in->L;
-    runner_begin(r, in, t, d, on_trial);
     lua_pushvalue(L, slot);
     if (d)
         handle_push(L, in, HANDLE_MESSAGE);
     handle_push(L, in, HANDLE_CTX);
-    int status = lua_pcall(L, d ? 2 : 1, 0, SLOT_CATCH);
-    const verdict *v = runner_end(r, status);
-    if (status != 0)
+    const verdict *v = runner_call(r, &(call_request){in, t, d ? 2 : 1, 0, d, on_trial});
+    if (in->abandoned)
+        return v;
+    if (v->outcome != OUTCOME_ACKNOWLEDGED)
         lua_settop(L, SLOT_LAST);
     if (r->call.cached)
         handle_clear_cache(L, r);
@@ -158,7 +160,8 @@ bool instance_start(runner *r, instance *in, fault *f) {
     if (s->jit)
         luaJIT_setmode(in->L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_ON);
     in->started = call_hook(r, in, TASK_START, SLOT_ON_START, f);
-    heap_trim(&in->heap);
+    if (in->started)
+        heap_trim(&in->heap);
     return in->started;
 }
 
@@ -172,11 +175,15 @@ void instance_close(runner *r, instance *in) {
     fault f;
     if (in->started && !in->spoiled && !call_hook(r, in, TASK_STOP, SLOT_ON_STOP, &f))
         log_error("%s", f.text);
-    // Finalizers are the script's code too.
-    lua_sethook(in->L, NULL, 0, 0);
-    runner_begin(r, in, TASK_CLOSE, NULL, false);
-    lua_close(in->L);
-    runner_end(r, 0);
-    heap_trim(&in->heap);
+    if (!in->abandoned) {
+        // Finalizers are the script's code too.
+        lua_sethook(in->L, NULL, 0, 0);
+        runner_call(r, &(call_request){.instance = in, .task = TASK_CLOSE});
+    }
+    if (in->abandoned) {
+        stray_release(in, r->stray_owner);
+        return;
+    }
+    heap_close(&in->heap);
     free(in);
 }

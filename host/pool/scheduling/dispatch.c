@@ -79,29 +79,32 @@ static bool start_instance(slice *s) {
     return false;
 }
 
-static int64_t run(slice *s, delivery *d, bool on_trial) {
+static void drop_instance(slice *s) {
+    instance_close(s->runner, s->instance);
+    s->instance = NULL;
+    count_instances(s->listener, -1);
+}
+
+static int64_t run(slice *s, delivery *d) {
     runner *r = s->runner;
     if (!s->instance && !start_instance(s)) {
         settle(s, d, &(verdict){.outcome = OUTCOME_RETURNED});
         return 0;
     }
-    if (d->alone || on_trial)
+    if (d->alone || s->on_trial)
         broker_commit(r->services->broker);
     // Workers that share a listener wait for each other in the broker. If that counted as the
     // handler's time, a listener that had once been taken for slow would stay so.
     int64_t start_ns = s->shared ? clock_monotonic_ns() : s->now_ns;
-    const verdict *v = instance_handle(r, s->instance, d, on_trial);
+    const verdict *v = instance_handle(r, s->instance, d, s->on_trial);
     s->now_ns = clock_monotonic_ns();
     settle(s, d, v);
     histogram_add(&s->tally.handler_time, s->now_ns - start_ns);
     int64_t apart_ns = (r->call.first_write_ns ? r->call.first_write_ns : s->now_ns) - start_ns;
     if (r->call.blocked)
         apart_ns = INT64_MAX;
-    if (s->instance->spoiled) {
-        instance_close(r, s->instance);
-        s->instance = NULL;
-        count_instances(s->listener, -1);
-    }
+    if (s->instance->spoiled)
+        drop_instance(s);
     return apart_ns;
 }
 
@@ -109,15 +112,26 @@ int64_t dispatch(slice *s, delivery *d) {
     char reason[CRASH_REASON_SIZE];
     crash_history found = crash_file_history(d, reason);
     int64_t apart_ns = 0;
+    s->on_trial = found == HISTORY_ON_TRIAL;
+    s->runner->stray_owner = &s->listener->stray_owner;
     if (found == HISTORY_CLEAN || found == HISTORY_ON_TRIAL)
-        apart_ns = run(s, d, found == HISTORY_ON_TRIAL);
+        apart_ns = run(s, d);
     else if (found == HISTORY_AWAIT_TRIAL)
         settle(s, d, &(verdict){OUTCOME_SNOOZED, .delay_ms = AWAIT_TRIAL_MS});
     else
         punish(s, d, found == HISTORY_KILLER ? OUTCOME_FAILED : OUTCOME_REJECTED, reason);
-    if (found == HISTORY_ON_TRIAL)
+    if (s->on_trial)
         crash_file_end_trial();
     return apart_ns;
+}
+
+void dispatch_take_over(slice *s) {
+    const verdict *v = runner_take_over(s->runner);
+    settle(s, s->runner->transaction.delivery, v);
+    histogram_add(&s->tally.handler_time, clock_monotonic_ns() - s->now_ns);
+    drop_instance(s);
+    if (s->on_trial)
+        crash_file_end_trial();
 }
 
 void dispatch_report(const slice *s) {

@@ -11,11 +11,14 @@ typedef struct {
     int64_t now_ns;     // when the last call ended
     bool shared;        // other workers may be serving the listener too
     bool start_failed;
+    bool on_trial; // the message is: see crash_file.h
     tally tally;
 } slice;
 
 // Returns how long the call ran before it asked for the writer, or in all if the runner does not
 // time that; for ever, if it blocked.
 int64_t dispatch(slice *s, delivery *d);
+// Sees through the delivery whose call has been abandoned, on the thread that takes over.
+void dispatch_take_over(slice *s);
 // Adds the slice's tally to the listener's. Needs the pool's lock.
 void dispatch_report(const slice *s);

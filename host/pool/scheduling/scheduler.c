@@ -23,6 +23,7 @@ struct worker {
     runner runner;
     pool *pool;
     listener *serving;
+    slice slice; // at that listener
     atomic_bool has_baton;
     bool woken;
     pthread_cond_t wake;
@@ -93,7 +94,7 @@ static void dequeue(listener *l) {
 
 void scheduler_review(listener *l) {
     pool *p = l->pool;
-    l->halted = l->paused || l->draining;
+    l->halted = l->paused || l->draining || l->strays >= MOST_STRAYS;
     bool runnable = l->pending && !l->halted && l->busy < l->script->max_session;
     if (!runnable && l->run_queue)
         dequeue(l);
@@ -186,32 +187,15 @@ static void rest(worker *w, listener *l) {
         lock_wait_until(&p->changed, &p->lock, until_ns);
 }
 
-// Called with the lock held, which it lets go of meanwhile.
-static void serve(worker *w, listener *l) {
+static void end_slice(worker *w, bool more) {
     pool *p = w->pool;
-    dequeue(l);
-    l->pending = false;
-    l->busy++;
-    w->serving = l;
-    slice s = {.runner = &w->runner, .listener = l, .instance = l->idle};
-    if (l->idle)
-        LL_DELETE(l->idle, s.instance);
-    int64_t mean_ns = l->mean_ns;
-    int64_t before_ns = mean_ns;
-    recruit(p); // this worker may have been counted on for other work
-    lock_drop(&p->lock);
-    int64_t began_ns = s.now_ns = clock_monotonic_ns();
-    bool more = run_slice(w, &s, &mean_ns);
-    lock_take(&p->lock);
-    if (w->has_baton)
-        l->baton_ns += s.now_ns - began_ns;
+    listener *l = w->serving;
+    const slice *s = &w->slice;
     w->serving = NULL;
-    mean_ns += l->mean_ns - before_ns; // what others have seen meanwhile
-    l->mean_ns = mean_ns < 0 ? 0 : mean_ns > LONGEST_SAMPLE_NS ? LONGEST_SAMPLE_NS : mean_ns;
-    dispatch_report(&s);
-    if (s.instance)
-        LL_PREPEND(l->idle, s.instance);
-    if (s.start_failed)
+    dispatch_report(s);
+    if (s->instance)
+        LL_PREPEND(l->idle, s->instance);
+    if (s->start_failed)
         rest(w, l);
     l->busy--;
     l->pending |= more;
@@ -221,6 +205,31 @@ static void serve(worker *w, listener *l) {
     p->seeking -= !w->has_baton;
     if (l->draining)
         pthread_cond_broadcast(&p->changed);
+}
+
+// Called with the lock held, which it lets go of meanwhile.
+static void serve(worker *w, listener *l) {
+    pool *p = w->pool;
+    dequeue(l);
+    l->pending = false;
+    l->busy++;
+    w->serving = l;
+    slice *s = &w->slice;
+    *s = (slice){.runner = &w->runner, .listener = l, .instance = l->idle};
+    if (l->idle)
+        LL_DELETE(l->idle, s->instance);
+    int64_t mean_ns = l->mean_ns;
+    int64_t before_ns = mean_ns;
+    recruit(p); // this worker may have been counted on for other work
+    lock_drop(&p->lock);
+    int64_t began_ns = s->now_ns = clock_monotonic_ns();
+    bool more = run_slice(w, s, &mean_ns);
+    lock_take(&p->lock);
+    if (w->has_baton)
+        l->baton_ns += s->now_ns - began_ns;
+    mean_ns += l->mean_ns - before_ns; // what others have seen meanwhile
+    l->mean_ns = mean_ns < 0 ? 0 : mean_ns > LONGEST_SAMPLE_NS ? LONGEST_SAMPLE_NS : mean_ns;
+    end_slice(w, more);
 }
 
 static void commit_unlocked(pool *p) {
@@ -277,16 +286,10 @@ static bool sleep_until_woken(worker *w) {
     return w->woken;
 }
 
-static void *work(void *user) {
-    worker *w = user;
+// Called with the lock held. `worked` says that there may be work to commit.
+static void *work_until_idle(worker *w, bool worked) {
     pool *p = w->pool;
-    w->runner.blocks = on_blocks;
-    w->runner.watch.lingers = on_lingers;
-    runner_open(&w->runner, &p->services);
-    w->runner.transaction.returns = &w->has_baton;
-    lock_take(&p->lock);
-    p->seeking--;
-    for (bool worked = false; !p->closing;) {
+    while (!p->closing) {
         bool has_work = p->baton_offered || p->slow;
         if (p->surplus && p->slow && !p->baton_offered) {
             p->surplus--;
@@ -312,6 +315,34 @@ static void *work(void *user) {
     pthread_cond_broadcast(&p->changed);
     lock_drop(&p->lock);
     return NULL;
+}
+
+static void *take_over(void *user) {
+    worker *w = user;
+    dispatch_take_over(&w->slice);
+    lock_take(&w->pool->lock);
+    if (w->has_baton)
+        drop_baton(w);
+    end_slice(w, true);
+    return work_until_idle(w, true);
+}
+
+static bool replace_thread(runner *r) {
+    return thread_start(THREAD_WORKER, take_over, CONTAINER_OF(r, worker, runner), NULL,
+                        &(fault){0});
+}
+
+static void *work(void *user) {
+    worker *w = user;
+    pool *p = w->pool;
+    w->runner.blocks = on_blocks;
+    w->runner.replace_thread = replace_thread;
+    w->runner.watch.lingers = on_lingers;
+    runner_open(&w->runner, &p->services);
+    w->runner.transaction.returns = &w->has_baton;
+    lock_take(&p->lock);
+    p->seeking--;
+    return work_until_idle(w, false);
 }
 
 void scheduler_stop(pool *p) {

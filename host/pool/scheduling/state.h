@@ -9,6 +9,9 @@
 #include <uthash.h>
 #include <utlist.h>
 
+// A listener that has left this many threads behind is held: it gets no more messages.
+#define MOST_STRAYS 8
+
 typedef struct pool pool;
 
 typedef struct listener {
@@ -20,7 +23,9 @@ typedef struct listener {
     unsigned busy; // workers that are serving it
     bool pending;  // the broker may have a message for it
     bool paused, draining;
-    atomic_bool halted;          // either of those two
+    stray_owner stray_owner;
+    unsigned strays;             // threads that its calls have left behind
+    atomic_bool halted;          // it is paused, draining or held
     int64_t mean_ns;             // of a call's time before it asks for the writer
     int64_t baton_ns;            // how much of the baton's time it has had
     struct listener **run_queue; // the one that it is in, if any

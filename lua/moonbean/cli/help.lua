@@ -10,7 +10,7 @@ local GROUPS = {
   { title = "Messages", "send", "request", "receive", "browse", "purge", "delete", "dlq" },
   {
     title = "Operate a running host",
-    "status", "health", "reload", "pause", "resume", "forget", "unsubscribe", "backup", "compact",
+    "status", "health", "reload", "pause", "resume", "restart", "forget", "unsubscribe", "backup", "compact",
   },
   { title = "Help", "help" },
 }

@@ -61,6 +61,8 @@ local function concerns(status)
     add(true, "the last reload failed: %s", problem)
   end
   for _, each in ipairs(status.listeners) do
+    add(each.state == "held", "%s is held, as %s could not be stopped; moonbean restart %s lets it go on", each.name,
+      terminal.count(each.abandoned or 0, "call"), each.name)
     add(each.loadError, "%s failed to load: %s", each.name, each.loadError)
     add(each.longHoldAdvice, "%s", each.longHoldAdvice)
   end

@@ -58,7 +58,7 @@ local DEFAULTS = {
   writerTimeout = 2 * 1000,
   memoryLimit = 128 * 2 ^ 20,
   deliveryActive = true,
-  jit = false,
+  jit = true,
 }
 
 --- The rule for the keys that one script or one override gives.

@@ -44,6 +44,11 @@ local function forget(request, args)
   return command(request, { action = "forget", listener = args.listener }).forgotten
 end
 
+local function restart(request, args)
+  command(request, { action = "restart", listener = args.listener })
+  return { listener = args.listener }
+end
+
 local function reload(request)
   local answer = command(request, { action = "reload" })
   local listeners, errors = reply.list(answer.listeners), reply.list(answer.errors)
@@ -105,6 +110,7 @@ local ROUTES = {
   ["/api/dlq/drop"] = { run = dead_letters.drop, takes = SELECTION },
   ["/api/pause"] = switch("pause"),
   ["/api/resume"] = switch("resume"),
+  ["/api/restart"] = { run = restart, takes = { "listener" }, needs = "listener" },
   ["/api/forget"] = { run = forget, takes = { "listener" }, needs = "listener" },
   ["/api/reload"] = { run = reload },
   ["/api/unsubscribe"] = { run = queues.unsubscribe, takes = { "name" }, needs = "name" },

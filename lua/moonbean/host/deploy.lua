@@ -50,16 +50,18 @@ local function recall_pause(self, each)
   return not each.activation.deliveryActive
 end
 
+local function not_deployed(self, name)
+  return nil, ("no listener named %s is deployed%s"):format(name, spelling.hint(name, tables.keys(self.running))),
+    "not_found"
+end
+
 --- Pauses or resumes a listener, in a way that lasts through reloads and restarts.
 ---@param name string
 ---@param paused boolean
 ---@return true?, string?, moonbean.FaultCode?
 function Deployer:set_paused(name, paused)
   local each = self.running[name]
-  if not each then
-    return nil, ("no listener named %s is deployed%s"):format(name, spelling.hint(name, tables.keys(self.running))),
-      "not_found"
-  end
+  if not each then return not_deployed(self, name) end
   -- Resuming an active listener leaves no record, so that a later deliveryActive = false counts.
   local record = (paused or not each.activation.deliveryActive) and tostring(paused)
   -- It takes effect first, as a slow or full disk may be the very reason for it.
@@ -153,12 +155,25 @@ local function start(self, each, hold)
   return true
 end
 
+-- From the source that it was deployed with, whatever its file says now.
+local function start_again(self, old, hold)
+  local loaded, problem = pool.load({ path = old.script.path, source = old.script.source, libs = old.libs })
+  if not loaded then return nil, problem end
+  old.loaded = loaded
+  return start(self, old, hold)
+end
+
+--- Gives a listener fresh instances, once its running calls have ended. After a failure the old ones go on.
+---@param name string
+---@return true?, string?, moonbean.FaultCode?
+function Deployer:restart(name)
+  if not self.running[name] then return not_deployed(self, name) end
+  return start_again(self, self.running[name], false)
+end
+
 -- Brings back a listener that was removed to make way for a version that then failed.
 local function restore(self, old)
-  if listener.clash(old, self:listeners()) then return false end
-  local script = old.script
-  old.loaded = pool.load({ path = script.path, source = script.source, libs = old.libs })
-  return old.loaded and start(self, old, true)
+  return not listener.clash(old, self:listeners()) and start_again(self, old, true)
 end
 
 -- Removes the listeners that the pool cannot simply replace: those with no successor, and those whose

@@ -255,6 +255,11 @@ function Host:answer(request)
     if forgotten then log("info", "listener forgotten", "listener", request.listener) end
     return { forgotten = forgotten, error = problem, code = code }
   end
+  if request.action == "restart" then
+    local ok, problem, code = self.deployer:restart(request.listener)
+    if ok then log("info", "listener restarted", "listener", request.listener) end
+    return { error = problem, code = code }
+  end
   local paused = request.action == "pause"
   local ok, problem, code = self.deployer:set_paused(request.listener, paused)
   if ok then log("info", paused and "listener paused" or "listener resumed", "listener", request.listener) end

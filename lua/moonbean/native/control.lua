@@ -3,9 +3,11 @@
 -- Requests, replies and snapshots are plain data, copied between Lua states.
 
 --- `reload` answers `{ listeners = moonbean.DeployResult[], errors = string[] }`, where `errors`
---- are those of the configuration or the directory. `pause` and `resume` answer `{}`, and
+--- are those of the configuration or the directory. `pause`, `resume` and `restart` answer `{}`, and
 --- `forget` answers `{ forgotten = ... }`.
----@alias moonbean.ControlRequest { action: "reload" }|{ action: "pause"|"resume"|"forget", listener: string }
+---@alias moonbean.ControlRequest
+---| { action: "reload" }
+---| { action: "pause"|"resume"|"restart"|"forget", listener: string }
 
 ---@class moonbean.ControlReply
 ---@field error string? why the request was refused

@@ -46,7 +46,8 @@
 ---@field name string
 ---@field path string
 ---@field destination string
----@field state "running"|"paused"|"draining"
+---@field state "running"|"paused"|"draining"|"held"
+---@field abandoned number threads that its calls have left behind
 ---@field instances integer
 ---@field busy integer instances that are in a call
 ---@field maxSession integer
@@ -76,8 +77,7 @@ local pool = {}
 ---@return moonbean.Pool?, string?, moonbean.FaultCode?
 function pool.open(broker, options) end
 
---- Lets running handlers finish, and starts no more. One that cannot be stopped now ends the process
---- instead of restarting it.
+--- Lets running handlers finish, and starts no more. A crash now ends the process instead of restarting it.
 ---@param handle moonbean.Pool
 function pool.stop(handle) end
 

@@ -15,7 +15,7 @@ local LOSSY = { lossy = true }
 
 --- A listener that never loaded has only `name`, `path`, `state` and `loadError`.
 ---@class moonbean.ListenerReport: moonbean.ListenerStatus
----@field state "running"|"paused"|"draining"|"failed"
+---@field state "running"|"paused"|"draining"|"held"|"failed"
 ---@field loadError string?
 ---@field longHolds number? how often a call has held the writer for long
 ---@field longHoldAdvice string? if one does now, or has lately

@@ -4,7 +4,6 @@ local system = require("spec.support.system")
 
 local RAISE = "local ffi = require('ffi'); ffi.cdef('int raise(int);'); ffi.C.raise(%d)"
 local SEGFAULT = "require('ffi').cast('int *', 8)[0] = 1"
-local BACKTRACK = "('a'):rep(60):find(('a*'):rep(30) .. 'b')"
 
 local function start(activation)
   activation.destinationLookup, activation.redeliveryDelay = "work", 1
@@ -41,25 +40,7 @@ local function dead_reason(host)
   return listeners.await(host, "DLQ.work", 1)[1].properties.deadLetterReason
 end
 
-describe("the backstop", function()
-  for _, case in ipairs({
-    { "a long C call", BACKTRACK, "ran past its timeout of 200 ms" },
-    { "a long C call with the writer", "ctx.db:value('SELECT 1'); " .. BACKTRACK, "writerTimeout of 100 ms" },
-    { "a loop in an xpcall handler", "local function spin() while true do end end; xpcall(spin, spin)", "timeout" },
-  }) do
-    it("restarts the host, and dead-letters " .. case[1], function()
-      local host = start({ timeout = 200, writerTimeout = 100 })
-      local descriptors = host.process:descriptors()
-      send_among_neighbours(host, case[2])
-      assert.matches(case[3] .. ".* could not be stopped", dead_reason(host))
-      assert_neighbours_unharmed(host)
-      assert.equal(1, restarts(host))
-      host:eventually(function() return host.process:descriptors() <= descriptors + 1 end)
-      assert.matches("reload finished", host:reload())
-      host:stop()
-    end)
-  end
-
+describe("the crash file", function()
   for signal, code in pairs({
     SIGSEGV = SEGFAULT, SIGABRT = RAISE:format(6), SIGFPE = RAISE:format(8), SIGILL = RAISE:format(4),
     SIGBUS = "ctx.db:exec('INSERT INTO done VALUES (0, 0)'); " .. RAISE:format(7),
@@ -108,16 +89,6 @@ describe("the backstop", function()
     assert.same({ 1, 1, 1 }, host:column("SELECT attempt FROM done"))
   end)
 
-  it("exits, and does not restart, over a handler that is stuck at shutdown", function()
-    local host = start({ timeout = 400 })
-    host:send("work", "ctx:sleep(0); print('stuck'); " .. BACKTRACK)
-    host:await_log("stuck")
-    host:signal("TERM")
-    assert.equal(70, host.process:wait())
-    host:restart()
-    assert.matches("could not be stopped", dead_reason(host))
-  end)
-
   it("starts on a damaged record of messages in flight", function()
     local host = start({})
     host:stop()
@@ -136,8 +107,6 @@ describe("the backstop", function()
       "loading the script crashed the host with SIGSEGV" },
     { "crashes in onStart", listeners.script({ destinationLookup = "bad" }, "",
       "onStart = function() " .. SEGFAULT .. " end"), "onStart crashed the host with SIGSEGV" },
-    { "hangs in onStart", listeners.script({ destinationLookup = "bad", timeout = 50 }, "",
-      "onStart = function() local _ = " .. BACKTRACK .. " end"), "could not be stopped" },
   }) do
     it("leaves out a script that " .. case[1] .. ", until it changes", function()
       local host = Host.new({ listeners = { bad = case[2], good = listeners.probe({ destinationLookup = "good" }) } })
