@@ -40,23 +40,6 @@ static void set_draining(listener *l, bool draining) {
     lock_drop(&p->lock);
 }
 
-static bool check_migrations(pool *p, const script *s, bool *pending, fault *f) {
-    *pending = false;
-    if (s->migrations.count == 0)
-        return true;
-    if (!p->reader && !(p->reader = store_connect(broker_store(p->services.broker), f)))
-        return false;
-    return migration_pending(p->reader, s->migrations.items, s->migrations.count, pending, f);
-}
-
-static bool migrate(pool *p, const script *s, fault *f) {
-    store *st = broker_store(p->services.broker);
-    broker_write_alone(p->services.broker);
-    bool applied = migration_apply(st, s->migrations.items, s->migrations.count, s->timeout_ms, f);
-    store_release(st);
-    return applied;
-}
-
 // Frees a version that has been taken out of its listener.
 static void retire(runner *r, script *s, consumer *c, instance *instances) {
     if (c)
@@ -145,11 +128,14 @@ bool pool_deploy(pool *p, script *s, bool paused, fault *f) {
     listener *running = look_up(p, s->consumer.name, f);
     listener *l = running ? running : new_listener(p, s->consumer.name);
     listener *replaced = running ? running : look_up_identity(p, s->identity);
-    bool pending, deployed = check_migrations(p, s, &pending, f);
+    bool pending, deployed = transaction_migrations_pending(&r.transaction, s->migrations.items,
+                                                            s->migrations.count, &pending, f);
     if (deployed && replaced)
         set_draining(replaced, true);
-    deployed = deployed && (!pending || migrate(p, s, f)) && instance_start(&r, s->loaded, f) &&
-               swap_in(&r, l, replaced, s, paused, f);
+    deployed = deployed &&
+               (!pending || transaction_migrate(&r.transaction, s->migrations.items,
+                                                s->migrations.count, s->timeout_ms, f)) &&
+               instance_start(&r, s->loaded, f) && swap_in(&r, l, replaced, s, paused, f);
     if (!deployed) {
         if (replaced)
             set_draining(replaced, false);

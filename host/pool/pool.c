@@ -39,7 +39,7 @@ void pool_wait(pool *p, int64_t deadline_ns) {
 pool *pool_open(broker *b, const pool_options *options) {
     pool *p = NEW(pool);
     *p = (pool){
-        .services = {b, once_open(broker_store(b)), options->answer_http ? ask_test : NULL},
+        .services = {b, options->answer_http ? ask_test : NULL},
         .answer_http = options->answer_http,
         .user = options->user,
         .deployer = pthread_self(),
@@ -58,7 +58,7 @@ static bool is_idle(const pool *p) {
 void pool_stop(pool *p) {
     crash_file_begin_shutdown();
     // No timeout would end a handler's wait for another program's lock.
-    store_stop_waiting(broker_store(p->services.broker));
+    transactions_stop_waiting(p->services.broker);
     lock_take(&p->lock);
     for (listener *l = p->listeners; l; l = l->hh.next) {
         l->draining = true;
@@ -79,11 +79,6 @@ void pool_close(pool *p) {
     scheduler_stop(p);
     lock_drop(&p->lock);
     crash_file_close();
-    store *s = broker_store(p->services.broker);
-    store_acquire(s);
-    once_close(p->services.once);
-    store_release(s);
-    sqlite3_close(p->reader);
     pthread_cond_destroy(&p->changed);
     free(p);
 }
@@ -144,8 +139,7 @@ bool pool_await_idle(pool *p, int64_t timeout_ms) {
         // that another thread has begun.
         uint64_t slices = p->slices;
         lock_drop(&p->lock);
-        broker_write_alone(p->services.broker);
-        store_release(broker_store(p->services.broker));
+        transactions_flush(p->services.broker);
         lock_take(&p->lock);
         settled = is_idle(p) && p->slices == slices;
     } while (!settled && clock_monotonic_ns() < deadline_ns);

@@ -185,7 +185,7 @@ static void read_deployment(lua_State *L, int index, script *s) {
     s->jit = runtime_field_boolean(L, index, "jit", false);
     s->reply_connection = keep_field(L, s, index, "replyConnection").ptr;
     for (begin_entries(L, index, "migrations"); lua_next(L, -2); lua_pop(L, 1))
-        ARRAY_PUSH(s->migrations, (migration){keep_key(L, s), keep_top(L, s)});
+        ARRAY_PUSH(s->migrations, (migration_script){keep_key(L, s), keep_top(L, s)});
     for (begin_entries(L, index, "connections"); lua_next(L, -2); lua_pop(L, 1))
         ARRAY_PUSH(s->connections, keep_top(L, s).ptr);
     lua_getfield(L, index, "settings");

@@ -151,8 +151,6 @@ void runner_close(runner *r) {
     buffer_free(&r->correlation_id);
     buffer_free(&r->scratch);
     http_client_close(r->http);
-    sql_detach(r->reader_sql);
-    sqlite3_close(r->reader);
 }
 
 static void begin_call(runner *r, const call_request *request) {
@@ -215,8 +213,6 @@ static void judge_unended(runner *r, int status) {
         // There was no stack or no memory left to run the message handler in.
         bool explained = lua_type(call->instance->L, -1) == LUA_TSTRING;
         runner_set_reason(r, bytes_of(explained ? lua_tostring(call->instance->L, -1) : "failed"));
-    } else if (call->statement) {
-        runner_set_reason(r, BYTES("an error in a finalizer cut a statement short"));
     } else if (call->rollback_only) {
         runner_set_reason(r, BYTES(ROLLBACK_ONLY_REASON));
     } else {
@@ -232,8 +228,6 @@ static const verdict *end_call(runner *r, int status) {
         call->instance->heap.alarm = NULL;
         call->instance->call_number++;
     }
-    if (call->statement)
-        sql_finish(call->statement);
     if (cause != OVERRUN_NONE || call->exhausted || call->too_deep)
         judge_stopped(r, cause);
     else if (!call->ended)

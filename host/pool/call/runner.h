@@ -9,7 +9,6 @@
 #include "pool/containment/crash_file.h"
 #include "pool/containment/fence.h"
 #include "pool/containment/watchdog.h"
-#include "store/once.h"
 #include "transaction/transaction.h"
 
 #include <semaphore.h>
@@ -22,7 +21,6 @@ typedef struct runner runner;
 // What the pool offers to every call.
 typedef struct {
     broker *broker;
-    once *once;
     // Set in a test pool, where time is simulated and the test answers HTTP. Both are marshal.h's.
     void (*ask_test)(runner *r, bytes request, buffer *answer);
 } services;
@@ -42,7 +40,6 @@ typedef struct {
     bool blocked;
     unsigned cached; // a bit for each of the instance's cache slots that this call has filled
     bool exhausted, too_deep; // the allocator has stopped it
-    sql *statement;           // whose statement is in use
     fence fence;
     bool handed_over; // it is abandoned, and another thread is to end it
     int64_t last_rowid;
@@ -69,8 +66,6 @@ struct runner {
     draft draft;
     buffer scratch;
     http_client *http;
-    sqlite3 *reader;
-    sql *reader_sql;
 };
 
 // On the thread that will use it. Zero it first; the callbacks may be set.

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "broker/delivery/consumer.h"
-#include "store/migration.h"
+#include "transaction/transaction.h"
 
 typedef enum { TRANSACTION_REQUIRED, TRANSACTION_NOT_SUPPORTED, TRANSACTION_BEAN } transaction_mode;
 
@@ -27,7 +27,7 @@ typedef struct script {
     unsigned max_session;
     int64_t timeout_ms, writer_timeout_ms;
     bool jit;
-    ARRAY(migration) migrations;
+    ARRAY(migration_script) migrations;
     ARRAY(const char *) connections;
     const char *reply_connection; // the outside system that its messages come from, or NULL
     bytes settings;               // see marshal.h; absent for none

@@ -113,8 +113,9 @@ static void leave_scope(const bool *unused) {
     fence_leave_host();
 }
 
-// This file is compiled with -fexceptions, so that a Lua error runs the cleanup too.
-int fence_call_host(lua_State *L, lua_CFunction function) {
+// This file is compiled with -fexceptions, so that a Lua error runs the cleanup too. Inlining
+// it into another file would lose that.
+__attribute__((noinline)) int fence_call_host(lua_State *L, lua_CFunction function) {
     __attribute__((cleanup(leave_scope))) bool open = fence_enter_host();
     return open ? function(L) : luaL_error(L, "the call has been abandoned");
 }

@@ -52,7 +52,6 @@ struct pool {
     void (*answer_http)(void *user, bytes request, buffer *answer);
     void *user;
     pthread_t deployer;
-    sqlite3 *reader; // the deploying thread's, opened on first use
     ranked_lock lock;
     pthread_cond_t
         changed;         // a listener has drained, a worker has gone idle, or a question has moved
