@@ -230,13 +230,6 @@ bool frame_connects(bytes command) {
     return bytes_equal(command, BYTES("CONNECT")) || bytes_equal(command, BYTES("STOMP"));
 }
 
-bytes frame_get(const frame *fr, bytes name) {
-    for (size_t i = 0; i < fr->header_count; i++)
-        if (bytes_equal(fr->headers[i].name, name))
-            return fr->headers[i].value;
-    return NO_BYTES;
-}
-
 bool frame_number(bytes text, uint64_t *number) {
     return text.len <= 18 && decimal_read_digits(text, number);
 }

@@ -53,8 +53,15 @@ void frame_parser_free(frame_parser *p);
 // Whether the command is CONNECT or its synonym.
 bool frame_connects(bytes command);
 bool frame_escapes(frame_version version, bytes command);
-// The first header of that name, or an absent string.
-bytes frame_get(const frame *fr, bytes name);
+
+// The first header of that name, or an absent string. Inline, a constant name needs no memcmp.
+static inline bytes frame_get(const frame *fr, bytes name) {
+    for (size_t i = 0; i < fr->header_count; i++)
+        if (bytes_equal(name, fr->headers[i].name))
+            return fr->headers[i].value;
+    return NO_BYTES;
+}
+
 // Reads a whole number of decimal digits, of at most 18.
 bool frame_number(bytes text, uint64_t *number);
 // Reads the heart-beat header, which is "0,0" if absent.
@@ -75,9 +82,8 @@ frame_writer frame_begin(buffer *out, frame_version version, bytes command);
 // no escape for) is written as a space, so that no text can add a header or end the frame.
 void frame_put(frame_writer w, bytes name, bytes text);
 void frame_put_number(frame_writer w, bytes name, uint64_t number);
-// The headers that would send this message again: persistent, priority, expires, each producer's
-// field whose bit (1 << FIELD_...) is not in `omitted`, and the properties, less any whose name
-// means something to a frame. The first of a name counts, so write your own before these.
+// The headers that a header_cursor gives. The first of a name counts, so write your own before
+// these.
 void frame_put_message(frame_writer w, const message *m, unsigned omitted);
 void frame_end(frame_writer w);
 // Writes content-length and the body.

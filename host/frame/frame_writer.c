@@ -2,27 +2,7 @@
 #include "frame/frame.h"
 
 #include "base/decimal.h"
-
-#define NAME(literal)                                                                              \
-    { literal, sizeof(literal) - 1 }
-
-static const bytes field_names[] = {
-    [FIELD_DESTINATION] = NAME("destination"),
-    [FIELD_CONTENT_TYPE] = NAME("content-type"),
-    [FIELD_CORRELATION_ID] = NAME("correlation-id"),
-    [FIELD_REPLY_TO] = NAME("reply-to"),
-    [FIELD_TYPE] = NAME("type"),
-    [FIELD_GROUP_ID] = NAME("JMSXGroupID"),
-    [FIELD_DEDUP_ID] = NAME("dedup-id"),
-};
-
-// As headers, properties with these names would steer the frame's reader.
-static const bytes reserved_names[] = {
-    NAME("destination"),       NAME("content-length"), NAME("receipt"), NAME("transaction"),
-    NAME("message-id"),        NAME("subscription"),   NAME("ack"),     NAME("redelivered"),
-    NAME("persistent"),        NAME("priority"),       NAME("expires"), NAME("reply-to"),
-    NAME("JMSXDeliveryCount"),
-};
+#include "message/header.h"
 
 frame_writer frame_begin(buffer *out, frame_version version, bytes command) {
     buffer_append(out, command);
@@ -63,30 +43,9 @@ void frame_put_number(frame_writer w, bytes name, uint64_t number) {
     frame_put(w, name, decimal_write_digits(number, scratch));
 }
 
-static bool is_taken(const message *m, bytes name) {
-    for (size_t i = 0; i < COUNT_OF(reserved_names); i++)
-        if (bytes_equal(name, reserved_names[i]))
-            return true;
-    for (field id = 0; id < COUNT_OF(field_names); id++)
-        if (message_has(m, id) && bytes_equal(name, field_names[id]))
-            return true;
-    return false;
-}
-
 void frame_put_message(frame_writer w, const message *m, unsigned omitted) {
-    for (field id = 0; id < COUNT_OF(field_names); id++)
-        if (message_has(m, id) && !(omitted >> id & 1))
-            frame_put(w, field_names[id], message_field(m, id));
-    frame_put(w, BYTES("persistent"), m->persistent ? BYTES("true") : BYTES("false"));
-    frame_put_number(w, BYTES("priority"), m->priority);
-    if (m->expiration_ms)
-        frame_put_number(w, BYTES("expires"), (uint64_t)m->expiration_ms);
-    bytes name;
-    value v;
-    char scratch[VALUE_TEXT_SIZE];
-    for (size_t cursor = 0; message_next_property(m, &cursor, &name, &v);)
-        if (!is_taken(m, name))
-            frame_put(w, name, value_text(v, scratch));
+    for (header_cursor c = {.message = m, .omitted = omitted}; header_next(&c);)
+        frame_put(w, c.name, c.text);
 }
 
 void frame_end(frame_writer w) {
@@ -94,7 +53,7 @@ void frame_end(frame_writer w) {
 }
 
 void frame_end_with(frame_writer w, bytes body) {
-    frame_put_number(w, BYTES("content-length"), body.len);
+    frame_put_number(w, HEADER_TEXT(HEADER_CONTENT_LENGTH), body.len);
     buffer_put(w.out, '\n');
     buffer_append(w.out, body);
     buffer_put(w.out, '\0');

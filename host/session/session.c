@@ -1,6 +1,7 @@
 #include "session/session.h"
 
 #include "base/memory.h"
+#include "message/header.h"
 #include "net/server.h"
 #include "session/client_transactions.h"
 #include "session/intake.h"
@@ -141,12 +142,12 @@ static bool is_temporary(bytes name) {
 bool session_address(session *s, draft *d, bytes destination, bytes reply_to, fault *f) {
     const client *c = &s->client;
     char name[DESTINATION_SIZE];
-    if (is_temporary(destination) &&
-        !draft_header(d, BYTES("destination"), client_private_queue(c, destination, name), f))
+    if (is_temporary(destination) && !draft_header(d, HEADER_TEXT(FIELD_DESTINATION),
+                                                   client_private_queue(c, destination, name), f))
         return false;
-    return !is_temporary(reply_to) ||
-           (subscriptions_expect_reply(s->subscriptions, reply_to, f) &&
-            draft_header(d, BYTES("reply-to"), client_private_queue(c, reply_to, name), f));
+    return !is_temporary(reply_to) || (subscriptions_expect_reply(s->subscriptions, reply_to, f) &&
+                                       draft_header(d, HEADER_TEXT(FIELD_REPLY_TO),
+                                                    client_private_queue(c, reply_to, name), f));
 }
 
 static bool may_send(session *s, const message *m, fault *f) {

@@ -4,7 +4,6 @@
 #include "broker/types.h"
 #include "net/peer.h"
 
-#define TEMPORARY_PREFIX "/temp-queue/"
 // How another connection's temporary queue is spelled, as in ActiveMQ.
 #define REMOTE_TEMPORARY_PREFIX "/remote-temp-queue/"
 

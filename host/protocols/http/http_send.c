@@ -3,6 +3,7 @@
 #include "base/decimal.h"
 #include "base/limit.h"
 #include "base/position.h"
+#include "message/header.h"
 #include "protocols/http/http_reply.h"
 #include "session/confirmation.h"
 
@@ -33,8 +34,9 @@ typedef struct {
 typedef ARRAY(message *) message_list;
 
 bool http_send_is_path(bytes path) {
-    return bytes_start_with(path, BYTES("/queue/")) || bytes_start_with(path, BYTES("/topic/")) ||
-           bytes_start_with(path, BYTES("/temp-queue/"));
+    return bytes_start_with(path, BYTES(QUEUE_PREFIX)) ||
+           bytes_start_with(path, BYTES(TOPIC_PREFIX)) ||
+           bytes_start_with(path, BYTES(TEMPORARY_PREFIX));
 }
 
 static bool is_batch(const http_request *r) {
@@ -153,12 +155,12 @@ void http_send_draft(http_request *r, broker *b, draft *d, const http_send_terms
 
 static bool read_parameter(http_pair parameter, draft *d, send_options *options, fault *f) {
     bytes name = parameter.name, text = parameter.value;
-    if (bytes_equal(name, BYTES("dedup-id")) || bytes_equal(name, BYTES("_AMQ_DUPL_ID"))) {
+    if (header_find(name) == FIELD_DEDUP_ID) {
         if (!options->dedup_id.len)
             buffer_append(&options->dedup_id, text);
         return true;
     }
-    if (bytes_equal(name, BYTES("destination")))
+    if (header_find(name) == FIELD_DESTINATION)
         return fault_set(f, FAULT_INVALID, "destination: the path already names it");
     if (!bytes_equal(name, BYTES("reply-timeout")))
         return draft_header(d, name, text, f);

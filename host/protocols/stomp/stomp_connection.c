@@ -2,6 +2,7 @@
 
 #include "base/decimal.h"
 #include "message/destination.h"
+#include "message/header.h"
 
 static void write_replies(peer *p, bytes frames) {
     buffer_append(&p->out, frames);
@@ -25,7 +26,7 @@ static void put_reply_to(frame_writer w, bytes reply_to) {
         char *end = mempcpy(stpcpy(name, REMOTE_TEMPORARY_PREFIX), rest.ptr, rest.len);
         reply_to = (bytes){name, (size_t)(end - name)};
     }
-    frame_put(w, BYTES("reply-to"), reply_to);
+    frame_put(w, HEADER_TEXT(FIELD_REPLY_TO), reply_to);
 }
 
 // NUMBER/SUBSCRIPTION, which says where to look for the delivery.
@@ -36,7 +37,7 @@ static void put_ack(frame_writer w, const outgoing *o) {
     buffer_append(&ack, decimal_write_digits(o->number, digits));
     buffer_put(&ack, '/');
     buffer_append(&ack, o->subscription_id);
-    frame_put(w, BYTES("ack"), buffer_bytes(&ack));
+    frame_put(w, HEADER_TEXT(HEADER_ACK), buffer_bytes(&ack));
 }
 
 bool stomp_connection_read_ack(bytes ack, bytes *subscription_id, uint64_t *number) {
@@ -52,17 +53,18 @@ static void write_message(peer *p, const outgoing *o) {
     const message *m = o->delivery->message;
     char id[MESSAGE_ID_SIZE];
     frame_writer w = frame_begin(&p->out, stomp_connection_of(p)->parser.version, BYTES("MESSAGE"));
-    frame_put(w, BYTES("subscription"), o->subscription_id);
-    frame_put(w, BYTES("message-id"), message_id_text(m, id));
+    frame_put(w, HEADER_TEXT(HEADER_SUBSCRIPTION), o->subscription_id);
+    frame_put(w, HEADER_TEXT(HEADER_MESSAGE_ID), message_id_text(m, id));
     if (o->awaits_ack && w.version == STOMP_1_2)
         put_ack(w, o);
-    frame_put(w, BYTES("destination"), o->destination);
+    frame_put(w, HEADER_TEXT(FIELD_DESTINATION), o->destination);
     if (message_has(m, FIELD_REPLY_TO))
         put_reply_to(w, message_field(m, FIELD_REPLY_TO));
-    frame_put(w, BYTES("redelivered"), o->delivery->count > 1 ? BYTES("true") : BYTES("false"));
-    frame_put_number(w, BYTES("JMSXDeliveryCount"), o->delivery->count);
-    if (message_property(m, BYTES("timestamp")).type == VALUE_NULL)
-        frame_put_number(w, BYTES("timestamp"), (uint64_t)m->timestamp_ms);
+    frame_put(w, HEADER_TEXT(HEADER_REDELIVERED),
+              o->delivery->count > 1 ? BYTES("true") : BYTES("false"));
+    frame_put_number(w, HEADER_TEXT(HEADER_DELIVERY_COUNT), o->delivery->count);
+    if (message_property(m, HEADER_TEXT(HEADER_TIMESTAMP)).type == VALUE_NULL)
+        frame_put_number(w, HEADER_TEXT(HEADER_TIMESTAMP), (uint64_t)m->timestamp_ms);
     frame_put_message(w, m, 1U << FIELD_DESTINATION | 1U << FIELD_REPLY_TO);
     frame_end_with(w, message_body(m));
 }
