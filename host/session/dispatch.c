@@ -51,7 +51,7 @@ static void wake(dispatch_target *t) {
 }
 
 static void rest(dispatch_target *t) {
-    if (t->prev)
+    if (t->prev) // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see the links
         DL_DELETE(t->dispatch->hungry, t);
     t->prev = NULL;
 }
@@ -105,6 +105,7 @@ static held_delivery *take_written(const dispatch *d, held_delivery **list) {
     held_delivery *taken = NULL;
     while (*list && (*list)->position <= d->client->peer->written) {
         held_delivery *h = *list;
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see the links
         DL_DELETE(*list, h);
         DL_APPEND(taken, h);
     }

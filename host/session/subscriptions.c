@@ -136,9 +136,12 @@ bool subscriptions_remove(subscriptions *all, bytes id, bytes destination) {
 }
 
 void subscriptions_remove_all(subscriptions *all, outcome unacknowledged) {
-    subscription *sub, *next;
-    HASH_ITER(hh, all->table, sub, next) {
-        remove_one(all, sub, unacknowledged);
+    subscription *sub = all->table;
+    HASH_CLEAR(hh, all->table);
+    for (subscription *next; sub; sub = next) {
+        next = sub->hh.next;
+        dispatch_remove(sub->target, unacknowledged);
+        free(sub);
     }
 }
 
