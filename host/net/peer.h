@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "net/loop.h"
+#include "net/port.h"
 #include "net/stranger.h"
 #include "net/stream.h"
 

@@ -4,7 +4,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/fault.h"
-#include "net/port.h"
+#include "net/port_address.h"
 
 #include <openssl/ssl.h>
 

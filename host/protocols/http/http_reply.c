@@ -1,5 +1,7 @@
 #include "protocols/http/http_reply.h"
 
+#include "message/header.h"
+
 #include <event2/http.h>
 #include <inttypes.h>
 
@@ -31,7 +33,8 @@ static void append_headers(buffer *out, const message *m) {
     char id[MESSAGE_ID_SIZE], scratch[VALUE_TEXT_SIZE];
     buffer_append(out, BYTES("Moonbean-Headers: message-id="));
     append_encoded(out, message_id_text(m, id));
-    append_parameter(out, BYTES("correlation-id"), message_field(m, FIELD_CORRELATION_ID));
+    append_parameter(out, HEADER_TEXT(FIELD_CORRELATION_ID),
+                     message_field(m, FIELD_CORRELATION_ID));
     append_parameter(out, BYTES("type"), message_field(m, FIELD_TYPE));
     bytes name;
     value v;

@@ -2,6 +2,7 @@
 
 #include "base/limit.h"
 #include "net/loop.h"
+#include "net/port.h"
 #include "net/stranger.h"
 #include "net/stream.h"
 #include "protocols/http/http_budget.h"

@@ -1,6 +1,7 @@
 #include "protocols/nng/nng_client.h"
 
 #include "base/clock.h"
+#include "message/header.h"
 #include "protocols/nng/nng_link.h"
 
 #include <inttypes.h>
@@ -32,7 +33,7 @@ static void request(nng_client *c, size_t first, size_t end) {
     buffer connect = {0};
     frame_writer w = frame_begin(&connect, STOMP_1_2, BYTES("CONNECT"));
     frame_put(w, BYTES("passcode"), bytes_of(c->token));
-    frame_put(w, BYTES("dedup-id"), bytes_of(id));
+    frame_put(w, HEADER_TEXT(FIELD_DEDUP_ID), bytes_of(id));
     frame_end(w);
     size_t start = first ? c->flying.ends.items[first - 1] : 0;
     size_t length = c->flying.ends.items[end - 1] - start;
