@@ -14,6 +14,7 @@
 //   disk.unlucky  while it exists a checkpoint loses the processor at the worst moments
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sqlite3.h>
@@ -195,11 +196,11 @@ static int faulty_open(sqlite3_vfs *self, const char *name, sqlite3_file *file, 
     int result = real_vfs->xOpen(real_vfs, name, file, flags, out_flags);
     if (result != SQLITE_OK || !name)
         return result;
-    char *path = sqlite3_mprintf("%s.unsynced", name);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s.unsynced", name);
     overlay *o = overlay_of(file);
     *o = (overlay){*file->pMethods, file->pMethods, open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
                    false};
-    sqlite3_free(path);
     o->methods.xRead = faulty_read;
     o->methods.xWrite = faulty_write;
     o->methods.xSync = faulty_sync;
@@ -214,9 +215,9 @@ static int faulty_open(sqlite3_vfs *self, const char *name, sqlite3_file *file, 
 static int faulty_delete(sqlite3_vfs *self, const char *name, int sync_directory) {
     (void)self;
     int result = real_vfs->xDelete(real_vfs, name, sync_directory);
-    char *path = sqlite3_mprintf("%s.unsynced", name);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s.unsynced", name);
     unlink(path);
-    sqlite3_free(path);
     return result;
 }
 
