@@ -4,6 +4,7 @@ local broker = require("moonbean.native.broker")
 local database = require("moonbean.native.database")
 local engine = require("moonbean.testing.engine")
 local json = require("moonbean.json")
+local naming = require("moonbean.native.naming")
 local pool = require("moonbean.native.pool")
 local sources = require("moonbean.host.sources")
 
@@ -157,10 +158,10 @@ end
 ---@return moonbean.TestMessage[]
 function Host:messages(destination, options)
   local inside, found = engine_of(self), {}
-  local name, queue = destination, options and options.connection and "/outbound/" .. options.connection
+  local name, queue = destination, options and options.connection and naming.PREFIX.outbound .. options.connection
   if not queue then
     name = must(broker.destination(destination))
-    queue = name:find("^/topic/") and engine.TOPICS or name
+    queue = naming.split(name) == "topic" and engine.TOPICS or name
   end
   for _, message in ipairs(inside:browse(queue)) do
     if queue == name or message.destination == name then found[#found + 1] = message end

@@ -1,4 +1,5 @@
 // `message`. A field becomes a Lua value only when it is read.
+#include "message/header.h"
 #include "modules/json.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
@@ -23,31 +24,29 @@ static void get_cached(lua_State *L, runner *r, int slot) {
     handle_cache(L, r, (cache_slot)slot);
 }
 
-enum { ID, TIMESTAMP, EXPIRATION, DELIVERY_TIME, PRIORITY, MODE, REDELIVERED, DELIVERY_COUNT };
-
 static void get_header(lua_State *L, runner *r, int header) {
     const message *m = message_of(r);
     char id[MESSAGE_ID_SIZE];
     switch (header) {
-    case ID:
+    case HEADER_MESSAGE_ID:
         runtime_push_bytes(L, message_id_text(m, id));
         break;
-    case TIMESTAMP:
+    case HEADER_TIMESTAMP:
         int64_push(L, m->timestamp_ms);
         break;
-    case EXPIRATION:
+    case HEADER_EXPIRATION:
         int64_push(L, m->expiration_ms);
         break;
-    case DELIVERY_TIME:
+    case HEADER_DELIVERY_TIME:
         int64_push(L, m->delivery_time_ms);
         break;
-    case PRIORITY:
+    case HEADER_PRIORITY:
         lua_pushinteger(L, m->priority);
         break;
-    case MODE:
+    case HEADER_PERSISTENT:
         lua_pushstring(L, m->persistent ? "PERSISTENT" : "NON_PERSISTENT");
         break;
-    case REDELIVERED:
+    case HEADER_REDELIVERED:
         lua_pushboolean(L, r->transaction.delivery->count > 1);
         break;
     default:
@@ -70,20 +69,20 @@ const handle_member api_message[] = {
     {"json", .method = message_json},
     {"body", .get = get_cached, CACHE_BODY},
     {"properties", .get = get_cached, CACHE_PROPERTIES},
-    {"destination", .get = get_field, FIELD_DESTINATION},
-    {"correlationId", .get = get_field, FIELD_CORRELATION_ID},
-    {"producerId", .get = get_field, FIELD_PRODUCER_ID},
-    {"replyTo", .get = get_field, FIELD_REPLY_TO},
-    {"type", .get = get_field, FIELD_TYPE},
-    {"contentType", .get = get_field, FIELD_CONTENT_TYPE},
-    {"groupId", .get = get_field, FIELD_GROUP_ID},
-    {"id", .get = get_header, ID},
-    {"timestamp", .get = get_header, TIMESTAMP},
-    {"expiration", .get = get_header, EXPIRATION},
-    {"deliveryTime", .get = get_header, DELIVERY_TIME},
-    {"priority", .get = get_header, PRIORITY},
-    {"deliveryMode", .get = get_header, MODE},
-    {"redelivered", .get = get_header, REDELIVERED},
-    {"deliveryCount", .get = get_header, DELIVERY_COUNT},
+    {HEADER_LUA(FIELD_DESTINATION), .get = get_field, FIELD_DESTINATION},
+    {HEADER_LUA(FIELD_CORRELATION_ID), .get = get_field, FIELD_CORRELATION_ID},
+    {HEADER_LUA(FIELD_PRODUCER_ID), .get = get_field, FIELD_PRODUCER_ID},
+    {HEADER_LUA(FIELD_REPLY_TO), .get = get_field, FIELD_REPLY_TO},
+    {HEADER_LUA(FIELD_TYPE), .get = get_field, FIELD_TYPE},
+    {HEADER_LUA(FIELD_CONTENT_TYPE), .get = get_field, FIELD_CONTENT_TYPE},
+    {HEADER_LUA(FIELD_GROUP_ID), .get = get_field, FIELD_GROUP_ID},
+    {HEADER_LUA(HEADER_MESSAGE_ID), .get = get_header, HEADER_MESSAGE_ID},
+    {HEADER_LUA(HEADER_TIMESTAMP), .get = get_header, HEADER_TIMESTAMP},
+    {HEADER_LUA(HEADER_EXPIRATION), .get = get_header, HEADER_EXPIRATION},
+    {HEADER_LUA(HEADER_DELIVERY_TIME), .get = get_header, HEADER_DELIVERY_TIME},
+    {HEADER_LUA(HEADER_PRIORITY), .get = get_header, HEADER_PRIORITY},
+    {HEADER_LUA(HEADER_PERSISTENT), .get = get_header, HEADER_PERSISTENT},
+    {HEADER_LUA(HEADER_REDELIVERED), .get = get_header, HEADER_REDELIVERED},
+    {HEADER_LUA(HEADER_DELIVERY_COUNT), .get = get_header, HEADER_DELIVERY_COUNT},
     {0},
 };

@@ -1,5 +1,6 @@
 // `ctx:send` and `ctx:reply`.
 #include "message/destination.h"
+#include "message/header.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
 #include "runtime/runtime.h"
@@ -89,16 +90,16 @@ static const struct {
     int detail;
 } options[] = {
     {"properties", set_properties, 0},
-    {"priority", set_priority, 0},
-    {"timeToLive", set_duration, false},
-    {"deliveryDelay", set_duration, true},
-    {"deliveryMode", set_mode, 0},
-    {"correlationId", set_field, FIELD_CORRELATION_ID},
-    {"replyTo", set_field, FIELD_REPLY_TO},
-    {"type", set_field, FIELD_TYPE},
-    {"contentType", set_field, FIELD_CONTENT_TYPE},
-    {"groupId", set_field, FIELD_GROUP_ID},
-    {"dedupId", set_field, FIELD_DEDUP_ID},
+    {HEADER_LUA(HEADER_PRIORITY), set_priority, 0},
+    {HEADER_LUA(HEADER_TTL), set_duration, false},
+    {HEADER_LUA(HEADER_DELAY), set_duration, true},
+    {HEADER_LUA(HEADER_PERSISTENT), set_mode, 0},
+    {HEADER_LUA(FIELD_CORRELATION_ID), set_field, FIELD_CORRELATION_ID},
+    {HEADER_LUA(FIELD_REPLY_TO), set_field, FIELD_REPLY_TO},
+    {HEADER_LUA(FIELD_TYPE), set_field, FIELD_TYPE},
+    {HEADER_LUA(FIELD_CONTENT_TYPE), set_field, FIELD_CONTENT_TYPE},
+    {HEADER_LUA(FIELD_GROUP_ID), set_field, FIELD_GROUP_ID},
+    {HEADER_LUA(FIELD_DEDUP_ID), set_field, FIELD_DEDUP_ID},
     {"connection", set_connection, 0},
 };
 

@@ -1,5 +1,6 @@
 -- A listener's activationConfig.
 local broker = require("moonbean.native.broker")
+local naming = require("moonbean.native.naming")
 local rules = require("moonbean.common.rules")
 local selector = require("moonbean.native.selector")
 local tables = require("moonbean.common.tables")
@@ -67,9 +68,9 @@ activation.partial = rules.record(FIELDS)
 -- A name with no prefix is a queue, unless destinationType says otherwise.
 local function resolve(lookup, wanted)
   local name, problem = broker.destination(lookup, true)
-  local prefixed = ("/" .. lookup:lower()):find("[/:]queue[/:]") or (name and not name:find("^/queue/"))
+  local prefixed = ("/" .. lookup:lower()):find("[/:]queue[/:]") or (name and naming.split(name) ~= "queue")
   if wanted == "topic" and not prefixed then
-    name, problem = broker.destination("/topic/" .. (name and name:sub(#"/queue/" + 1) or lookup), true)
+    name, problem = broker.destination(naming.PREFIX.topic .. (name and name:sub(#"/queue/" + 1) or lookup), true)
   end
   local kind = rules.checked("activationConfig.destinationLookup", name, problem):match("^/([^/]+)/")
   if kind == "temp-queue" then

@@ -4,6 +4,7 @@ local broker = require("moonbean.native.broker")
 local identities = require("moonbean.host.identities")
 local links = require("moonbean.native.adapters")
 local listener = require("moonbean.host.listener")
+local naming = require("moonbean.native.naming")
 local native_identity = require("moonbean.native.identity")
 local planner = require("moonbean.host.deploy.plan")
 local pool = require("moonbean.native.pool")
@@ -109,7 +110,7 @@ function Deployer:forget(name, failed)
   self.records = known:encode()
   self.unsaved[identities.KEY], self.unsaved[identities.pause_key(record.identity)] = self.records, false
   local ok, problem, code = self:save()
-  local subscription = record.subscription and known.state.queues["/subscription/" .. record.subscription]
+  local subscription = record.subscription and known.state.queues[naming.PREFIX.subscription .. record.subscription]
   if not ok then return nil, problem, code end
   return { listener = name, onceKeys = count, subscription = subscription and record.subscription }
 end

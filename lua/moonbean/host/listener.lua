@@ -5,6 +5,7 @@ local crypto = require("moonbean.crypto")
 local failure = require("moonbean.common.failure")
 local holder_of = require("moonbean.native.identity").holder
 local json = require("moonbean.json")
+local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.pool")
 local rules = require("moonbean.common.rules")
 local spelling = require("moonbean.common.spelling")
@@ -59,7 +60,7 @@ local function source_of(self)
   local settings, inbound = self.activation, listener.inbound(self)
   if inbound then
     return {
-      destination = "/inbound/" .. self.identity,
+      destination = naming.PREFIX.inbound .. self.identity,
       deadLetterQueue = settings.deadLetterQueue or adapters.deadLetterQueue(inbound),
     }
   end
@@ -86,7 +87,7 @@ function listener.identify(self, identity, holder)
   local source = source_of(self)
   local stored_as = { identity = identity, holder = holder or holder_of(identity) }
   self.deployment = tables.merged(self.deployment, source, stored_as)
-  self.queue = source.subscription and "/subscription/" .. source.subscription or source.destination
+  self.queue = source.subscription and naming.PREFIX.subscription .. source.subscription or source.destination
 end
 
 local function deployment_of(self, migrations, config)
@@ -120,7 +121,7 @@ local function warnings_of(self, given)
       .. " error repeats that work; make it idempotent"):format(deployment.transaction)
   end
   local subscribes = given.subscriptionName or given.subscriptionDurability == "Durable" or given.shareSubscriptions
-  if subscribes and not given.destinationType and deployment.destination:find("^/queue/") then
+  if subscribes and not given.destinationType and naming.split(deployment.destination) == "queue" then
     warnings[#warnings + 1] = ("%s is a queue, so the subscription settings do nothing; a topic's name starts with"
       .. " /topic/"):format(deployment.destination)
   end
@@ -250,7 +251,9 @@ function listener.review(listeners, config, failed)
       warnings[#warnings + 1] = ("%s goes on with the subscriptionName %s, which only this database remembers; add"
         .. " identity = %q to its script, so that every host agrees"):format(each.name, each.identity, each.identity)
     end
-    if queue:find("^/queue/") then selective[queue] = selective[queue] ~= false and each.deployment.selector ~= nil end
+    if naming.split(queue) == "queue" then
+      selective[queue] = selective[queue] ~= false and each.deployment.selector ~= nil
+    end
   end
   for queue, only_selectors in tables.sorted(selective) do
     if only_selectors then
