@@ -36,7 +36,7 @@ static void set_draining(listener *l, bool draining) {
     scheduler_review(l);
     pthread_cond_broadcast(&p->changed);
     while (draining && l->busy)
-        pool_wait(p, INT64_MAX);
+        lock_wait(&p->changed, &p->lock);
     lock_drop(&p->lock);
 }
 

@@ -7,48 +7,20 @@
 // never confirmed comes back under a new id, and would never be recognised.
 #define STORE_FIRST_MS 60000
 
-static void ask_test(runner *r, bytes request, buffer *answer) {
-    pool *p = CONTAINER_OF(r->services, pool, services);
-    if (pthread_equal(pthread_self(), p->deployer)) {
-        p->answer_http(p->user, request, answer);
-        return;
-    }
-    question q = {.request = request, .answer = answer};
-    lock_take(&p->lock);
-    LL_APPEND(p->questions, &q);
-    pthread_cond_broadcast(&p->changed);
-    while (!q.answered)
-        lock_wait(&p->changed, &p->lock);
-    lock_drop(&p->lock);
-}
-
-void pool_wait(pool *p, int64_t deadline_ns) {
-    question *q = p->questions;
-    if (!q) {
-        lock_wait_until(&p->changed, &p->lock, deadline_ns);
-        return;
-    }
-    p->questions = q->next;
-    lock_drop(&p->lock);
-    p->answer_http(p->user, q->request, q->answer);
-    lock_take(&p->lock);
-    q->answered = true;
-    pthread_cond_broadcast(&p->changed);
-}
-
 pool *pool_open(broker *b, const pool_options *options) {
     pool *p = NEW(pool);
     *p = (pool){
-        .services = {b, options->answer_http ? ask_test : NULL},
-        .answer_http = options->answer_http,
-        .user = options->user,
-        .deployer = pthread_self(),
+        .services = {b, options->surroundings},
         .lock = RANKED_LOCK(LOCK_POOL),
         .changed = PTHREAD_COND_INITIALIZER,
     };
     if (options->crash_file && crash_file_open(options->crash_file))
         broker_store_first(b, STORE_FIRST_MS);
     return p;
+}
+
+surroundings *pool_surroundings(const pool *p) {
+    return p->services.surroundings;
 }
 
 static bool is_idle(const pool *p) {
@@ -66,7 +38,7 @@ void pool_stop(pool *p) {
     }
     pthread_cond_broadcast(&p->changed);
     while (!is_idle(p))
-        pool_wait(p, INT64_MAX);
+        lock_wait(&p->changed, &p->lock);
     lock_drop(&p->lock);
 }
 
@@ -132,7 +104,7 @@ bool pool_await_idle(pool *p, int64_t timeout_ms) {
     lock_take(&p->lock);
     do {
         if (!is_idle(p)) {
-            pool_wait(p, deadline_ns);
+            lock_wait_until(&p->changed, &p->lock, deadline_ns);
             continue;
         }
         // A commit lets out sends and retries, which are more work. This one also waits for any

@@ -5,16 +5,14 @@
 
 #include "base/buffer.h"
 #include "pool/call/script.h"
+#include "pool/call/surroundings.h"
 #include "pool/scheduling/tally.h"
 
 typedef struct pool pool;
 
 typedef struct {
     const char *crash_file; // see crash_file.h; NULL for none
-    // Makes it a test pool. It answers ctx.http on the deploying thread, while that waits in here.
-    // The request and the answer are marshal.h's encodings.
-    void (*answer_http)(void *user, bytes request, buffer *answer);
-    void *user;
+    surroundings *surroundings; // optional; it must outlast the pool
 } pool_options;
 
 typedef struct {
@@ -26,6 +24,7 @@ typedef struct {
 } listener_status;
 
 pool *pool_open(broker *b, const pool_options *options);
+surroundings *pool_surroundings(const pool *p);
 // Lets running handlers finish, and starts no more. A crash now ends the process instead of
 // restarting it.
 void pool_stop(pool *p);

@@ -19,30 +19,10 @@ static int push_result(lua_State *L, bool ok, const fault *f) {
     return 1;
 }
 
-static int ask_function(lua_State *L) {
-    marshal_decode(L, *(const bytes *)lua_touserdata(L, 2));
-    lua_replace(L, 2);
-    lua_call(L, 1, 2);
-    if (lua_istable(L, 1))
-        lua_pop(L, 1);
-    else if (!lua_isstring(L, 2))
-        lua_pushliteral(L, "the test gave no reply");
-    marshal_encode(L);
-    return 1;
-}
-
-// `user` is a coroutine of the test's state, which holds the test's function.
-static void answer_http(void *user, bytes request, buffer *answer) {
-    lua_State *L = user;
-    lua_pushcfunction(L, ask_function);
-    lua_pushvalue(L, 1);
-    lua_pushlightuserdata(L, &request);
-    if (lua_pcall(L, 2, 1, 0) != 0) {
-        lua_pushfstring(L, "the test's HTTP function failed: %s", lua_tostring(L, -1));
-        marshal_encode(L);
-    }
-    buffer_append(answer, runtime_check_bytes(L, -1));
-    lua_settop(L, 1);
+// Goes around each call that waits for listeners.
+static void announce_wait(surroundings *outside, bool waits) {
+    if (outside)
+        outside->deployer_waits(outside, waits);
 }
 
 static int native_open(lua_State *L) {
@@ -53,31 +33,27 @@ static int native_open(lua_State *L) {
     }
     luaL_checktype(L, 2, LUA_TTABLE);
     pool_options options = {.crash_file = runtime_field_string(L, 2, "crashFile", NULL)};
-    lua_State *answerer = lua_newthread(L);
-    lua_getfield(L, 2, "http");
-    if (!lua_isnil(L, -1)) {
-        options.answer_http = answer_http;
-        options.user = answerer;
-    }
-    lua_xmove(L, answerer, 1);
+    lua_getfield(L, 2, "surroundings");
+    options.surroundings = lua_touserdata(L, -1);
     lua_pushlightuserdata(L, pool_open(b, &options));
-    lua_pushvalue(L, -1);
-    lua_pushvalue(L, -3);
-    lua_rawset(L, LUA_REGISTRYINDEX);
     return 1;
 }
 
-static int native_stop(lua_State *L) {
-    pool_stop(runtime_check_handle(L, 1));
+static int wind_down(lua_State *L, void (*step)(pool *)) {
+    pool *p = runtime_check_handle(L, 1);
+    surroundings *outside = pool_surroundings(p);
+    announce_wait(outside, true);
+    step(p);
+    announce_wait(outside, false);
     return 0;
 }
 
+static int native_stop(lua_State *L) {
+    return wind_down(L, pool_stop);
+}
+
 static int native_close(lua_State *L) {
-    pool_close(runtime_check_handle(L, 1));
-    lua_settop(L, 1);
-    lua_pushnil(L);
-    lua_rawset(L, LUA_REGISTRYINDEX);
-    return 0;
+    return wind_down(L, pool_close);
 }
 
 static bytes keep_top(lua_State *L, script *s) {
@@ -199,13 +175,21 @@ static int native_deploy(lua_State *L) {
     luaL_checktype(L, 3, LUA_TTABLE);
     read_deployment(L, 3, s);
     fault f;
-    return push_result(L, pool_deploy(p, s, runtime_field_boolean(L, 3, "paused", false), &f), &f);
+    bool paused = runtime_field_boolean(L, 3, "paused", false);
+    announce_wait(pool_surroundings(p), true);
+    bool deployed = pool_deploy(p, s, paused, &f);
+    announce_wait(pool_surroundings(p), false);
+    return push_result(L, deployed, &f);
 }
 
 static int native_undeploy(lua_State *L) {
+    pool *p = runtime_check_handle(L, 1);
+    const char *name = luaL_checkstring(L, 2);
     fault f;
-    return push_result(L, pool_undeploy(runtime_check_handle(L, 1), luaL_checkstring(L, 2), &f),
-                       &f);
+    announce_wait(pool_surroundings(p), true);
+    bool removed = pool_undeploy(p, name, &f);
+    announce_wait(pool_surroundings(p), false);
+    return push_result(L, removed, &f);
 }
 
 static int set_paused(lua_State *L, bool paused) {
@@ -278,7 +262,11 @@ static int native_status(lua_State *L) {
 
 static int native_await_idle(lua_State *L) {
     pool *p = runtime_check_handle(L, 1);
-    lua_pushboolean(L, pool_await_idle(p, (int64_t)fmin(luaL_checknumber(L, 2), LARGEST_NUMBER)));
+    int64_t timeout_ms = (int64_t)fmin(luaL_checknumber(L, 2), LARGEST_NUMBER);
+    announce_wait(pool_surroundings(p), true);
+    bool idle = pool_await_idle(p, timeout_ms);
+    announce_wait(pool_surroundings(p), false);
+    lua_pushboolean(L, idle);
     return 1;
 }
 

@@ -95,11 +95,6 @@ static void on_cut_off(fence *f) {
     crash_file_enter_abandoned();
 }
 
-// A test answers onStart's requests on the deploying thread, which must therefore make the call.
-static bool can_call_apart(const runner *r) {
-    return !(r->services && r->services->ask_test);
-}
-
 static _Noreturn void give_up(runner *r, overrun cause) {
     buffer reason = {0};
     describe_overrun(&r->call, cause, &reason);
@@ -278,7 +273,7 @@ static void *run_errand(void *user) {
 const verdict *runner_call(runner *r, const call_request *request) {
     errand e = {r, request};
     pthread_t thread;
-    r->calls_apart = request->task != TASK_MESSAGE && can_call_apart(r);
+    r->calls_apart = request->task != TASK_MESSAGE;
     if (r->calls_apart && !thread_start(THREAD_WORKER, run_errand, &e, &thread, &(fault){0}))
         r->calls_apart = false;
     if (!r->calls_apart)

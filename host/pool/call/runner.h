@@ -6,6 +6,7 @@
 #include "message/draft.h"
 #include "modules/http_client.h"
 #include "pool/call/stray.h"
+#include "pool/call/surroundings.h"
 #include "pool/containment/crash_file.h"
 #include "pool/containment/fence.h"
 #include "pool/containment/watchdog.h"
@@ -21,8 +22,7 @@ typedef struct runner runner;
 // What the pool offers to every call.
 typedef struct {
     broker *broker;
-    // Set in a test pool, where time is simulated and the test answers HTTP. Both are marshal.h's.
-    void (*ask_test)(runner *r, bytes request, buffer *answer);
+    surroundings *surroundings; // NULL for the real ones
 } services;
 
 typedef enum { TASK_LOAD, TASK_START, TASK_MESSAGE, TASK_STOP, TASK_CLOSE } task;

@@ -53,8 +53,9 @@ static int ctx_set_rollback_only(lua_State *L) {
 }
 
 static void pass_time(const runner *r, int64_t duration_ms) {
-    if (r->services->ask_test) {
-        broker_advance(r->services->broker, duration_ms);
+    surroundings *outside = r->services->surroundings;
+    if (outside) {
+        outside->sleep(outside, duration_ms);
         return;
     }
     for (; duration_ms > 0; duration_ms -= LONGEST_NAP_MS)

@@ -93,8 +93,8 @@ static void set_headers(lua_State *L, const http_client_header *headers, size_t 
     lua_setfield(L, -2, "headers");
 }
 
-// The test sees the request as it would be sent. Its answer is a reply, or the text of a failure.
-static int ask_test(lua_State *L, runner *r, const http_client_request *request) {
+// They see the request as it would be sent.
+static int ask_surroundings(lua_State *L, runner *r, const http_client_request *request) {
     lua_newtable(L);
     bytes usual = request->body.ptr ? BYTES("POST") : BYTES("GET");
     runtime_set_bytes(L, "method", request->method.ptr ? request->method : usual);
@@ -102,10 +102,10 @@ static int ask_test(lua_State *L, runner *r, const http_client_request *request)
     runtime_set_bytes(L, "body", request->body);
     runtime_set_number(L, "timeout", (double)request->timeout_ms);
     set_headers(L, request->headers, request->header_count);
-    bytes question = marshal_encode(L);
+    bytes encoded = marshal_encode(L);
     r->scratch.len = 0;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
-    r->services->ask_test(r, question, &r->scratch);
+    r->services->surroundings->request(r->services->surroundings, encoded, &r->scratch);
     watch_mark(&r->watch, 0, WATCH_QUEUED);
     marshal_decode(L, buffer_bytes(&r->scratch));
     return lua_istable(L, -1) ? 1 : luaL_error(L, "ctx.http:request: %s", lua_tostring(L, -1));
@@ -119,8 +119,8 @@ static int http_request(lua_State *L) {
     int64_t remaining_ms = watch_remaining_ms(&r->watch);
     if (!p.request.timeout_ms)
         p.request.timeout_ms = remaining_ms * DEFAULT_TIMEOUT_PERCENT / 100 + 1;
-    if (r->services->ask_test)
-        return ask_test(L, r, &p.request);
+    if (r->services->surroundings)
+        return ask_surroundings(L, r, &p.request);
     if (p.request.timeout_ms > remaining_ms)
         p.request.timeout_ms = remaining_ms + 1;
     if (!r->http)

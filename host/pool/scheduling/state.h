@@ -37,26 +37,13 @@ typedef struct listener {
     char name[];
 } listener;
 
-// A handler's HTTP request, which waits for the test to answer it.
-typedef struct question {
-    bytes request;
-    buffer *answer;
-    bool answered;
-    struct question *next;
-} question;
-
 typedef struct worker worker;
 
 struct pool {
     services services;
-    void (*answer_http)(void *user, bytes request, buffer *answer);
-    void *user;
-    pthread_t deployer;
     ranked_lock lock;
-    pthread_cond_t
-        changed;         // a listener has drained, a worker has gone idle, or a question has moved
+    pthread_cond_t changed; // a listener has drained, or a worker has gone idle
     listener *listeners; // by name
-    question *questions;
     // The scheduler's.
     listener *quick, *slow; // the run queues
     unsigned slow_count;
@@ -74,6 +61,4 @@ struct pool {
     bool closing;
 };
 
-// Waits for `changed`, answering any questions. For the deploying thread.
-void pool_wait(pool *p, int64_t deadline_ns);
 listener *pool_find(pool *p, const char *name, fault *f);

@@ -61,17 +61,13 @@
 
 ---@class moonbean.PoolOptions
 ---@field crashFile string? notes the messages in flight, so that one that kills the host is known
----@field http (fun(request: table): table?, string?)? for tests: see `await_idle`
+---@field surroundings userdata? stands in for HTTP and the passing of time: see test_kit.lua
 
 local pool = {}
 
 -- In a script's description, values that are not plain data are "\0function", "\0userdata",
 -- "\0thread" and "\0cdata". A table met inside itself is "\0cycle".
 
---- With `options.http` the pool is a test pool: `ctx:sleep` advances the clocks instead of waiting,
---- and `ctx.http:request` is answered by that function, which gets the request as it would be sent, and
---- returns `{ status, headers, body }`, or nil and the text that the handler sees raised. It runs in
---- the calling state, during `await_idle`, `deploy`, `undeploy` and `close`.
 ---@param broker moonbean.Broker
 ---@param options moonbean.PoolOptions?
 ---@return moonbean.Pool?, string?, moonbean.FaultCode?

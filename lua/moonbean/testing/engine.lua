@@ -11,6 +11,7 @@ local rules = require("moonbean.common.rules")
 local sources = require("moonbean.host.sources")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
+local test_kit = require("moonbean.native.test_kit")
 
 ffi.cdef("char *mkdtemp(char *);")
 
@@ -42,6 +43,7 @@ local engine = { TOPICS = "/subscription/moonbean.testing.topics" }
 ---@field directory string
 ---@field broker moonbean.Broker
 ---@field pool moonbean.Pool
+---@field surroundings userdata
 ---@field http moonbean.FakeHttp?
 ---@field requests moonbean.OutgoingRequest[]
 ---@field raised any what the fake raised, until `settle` passes it on
@@ -136,7 +138,8 @@ function Engine:start(directory, names, options, loaded)
     path = self.directory .. "/test.db", dedupWindowMs = settings.dedupWindow, diskReserveBytes = 0,
   }))
   broker.declare(self.broker, settings.destinations)
-  self.pool = must(pool.open(self.broker, { http = function(request) return self:answer(request) end }))
+  self.surroundings = test_kit.simulate(self.broker, function(request) return self:answer(request) end)
+  self.pool = must(pool.open(self.broker, { surroundings = self.surroundings }))
   for _, name in ipairs(rules.list(rules.text)(type(names) == "table" and names or { names }, "names")) do
     local script, libs = find_script(directory, name)
     local each = must(listener.load(script, libs, settings))
@@ -235,12 +238,16 @@ end
 function Engine:send(destination, body, options)
   local send = { destination = self.stand_ins[destination] or destination, options = options }
   send.json = type(body) == "table"
+  -- The relay, like any handler, could send past a maxDepth.
+  local given = type(options) == "table" and options or {}
+  local headers = tables.merged(type(given.properties) == "table" and given.properties or {},
+    { destination = send.destination, ["dedup-id"] = given.dedupId })
+  if not test_kit.has_room(self.broker, headers) then return nil, destination .. " is full" end
   local ok, problem = self:produce(RELAY_QUEUE, body, { send = json.encode(send) })
   if not ok then return nil, problem end
-  local failed, held = self:browse(RELAY_FAILURES)[1], self:browse(RELAY_QUEUE)[1]
-  if not failed and not held then return true end
-  self:browse(failed and RELAY_FAILURES or RELAY_QUEUE, "remove")
-  if held then return nil, destination .. " is full" end
+  local failed = self:browse(RELAY_FAILURES)[1]
+  if not failed then return true end
+  self:browse(RELAY_FAILURES, "remove")
   return nil, (failed.properties.deadLetterReason:gsub("^moonbean%.testing:%d+: ", ""))
 end
 
