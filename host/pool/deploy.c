@@ -98,7 +98,7 @@ static bool swap_in(runner *r, listener *l, const listener *replaced, script *s,
     l->instances = 1;
     l->paused = paused;
     l->draining = false;
-    l->pending = true;
+    l->may_have_work = true;
     s->loaded = NULL;
     scheduler_review(l);
     lock_drop(&p->lock);

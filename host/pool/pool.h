@@ -11,7 +11,7 @@
 typedef struct pool pool;
 
 typedef struct {
-    const char *crash_file; // see crash_file.h; NULL for none
+    const char *crash_file;     // see crash_file.h; NULL for none
     surroundings *surroundings; // optional; it must outlast the pool
 } pool_options;
 

@@ -1,5 +1,6 @@
 // moonbean.native.test_kit
 #include "base/lock.h"
+#include "base/memory.h"
 #include "broker/broker.h"
 #include "message/draft.h"
 #include "pool/call/surroundings.h"

@@ -1,21 +1,13 @@
 #include "pool/lua_api/handle.h"
 
-#include "pool/lua_api/api.h"
-
 #define KIND_BITS 3
 // Light userdata below 2^39 share one of LuaJIT's address segments, so pushing one never allocates.
 #define NUMBER_MASK ((UINT64_C(1) << 36) - 1)
 #define ERROR_TYPE "moonbean.Error"
 
-static const struct {
-    const char *name;
-    const handle_member *members;
-} kinds[HANDLE_KINDS] = {
-    [HANDLE_MESSAGE] = {"message", api_message},
-    [HANDLE_CTX] = {"ctx", api_ctx},
-    [HANDLE_DB] = {"ctx.db", api_db},
-    [HANDLE_LOG] = {"ctx.log", api_log},
-    [HANDLE_HTTP] = {"ctx.http", api_http},
+static const char *const names[HANDLE_KINDS] = {
+    [HANDLE_MESSAGE] = "message", [HANDLE_CTX] = "ctx",       [HANDLE_DB] = "ctx.db",
+    [HANDLE_LOG] = "ctx.log",     [HANDLE_HTTP] = "ctx.http",
 };
 
 static uintptr_t handle_for(const instance *in, handle_kind kind) {
@@ -33,7 +25,7 @@ static handle_kind kind_of(uintptr_t handle) {
 }
 
 static int refuse(lua_State *L, handle_kind wanted) {
-    const char *name = kinds[wanted].name;
+    const char *name = names[wanted];
     if (kind_of((uintptr_t)lua_touserdata(L, 1)) != wanted)
         return luaL_error(L, "expected %s before a colon, as in %s:method(...)", name, name);
     return luaL_error(L, "%s is valid only during the call that it was passed to", name);
@@ -46,7 +38,7 @@ runner *handle_check(lua_State *L, handle_kind kind) {
     return in->runner;
 }
 
-// Each kind's members are in the upvalue of its number: methods as such, and fields by index.
+// Each kind's members are in the upvalue of its number: methods as such, and fields by address.
 static int push_member(lua_State *L) {
     uintptr_t handle = (uintptr_t)lua_touserdata(L, 1);
     handle_kind kind = kind_of(handle);
@@ -58,11 +50,11 @@ static int push_member(lua_State *L) {
     lua_pushvalue(L, 2);
     lua_rawget(L, lua_upvalueindex(kind));
     int type = lua_type(L, -1);
-    if (type == LUA_TNUMBER) {
-        const handle_member *member = &kinds[kind].members[lua_tointeger(L, -1)];
+    if (type == LUA_TLIGHTUSERDATA) {
+        const handle_member *member = lua_touserdata(L, -1);
         member->get(L, in->runner, member->detail);
     } else if (type == LUA_TNIL) {
-        return luaL_error(L, "%s has no field '%s'", kinds[kind].name,
+        return luaL_error(L, "%s has no field '%s'", names[kind],
                           lua_isstring(L, 2) ? lua_tostring(L, 2) : luaL_typename(L, 2));
     }
     return 1;
@@ -70,7 +62,7 @@ static int push_member(lua_State *L) {
 
 static const char *name_first(lua_State *L) {
     uintptr_t handle = (uintptr_t)lua_touserdata(L, 1);
-    return kind_of(handle) ? kinds[kind_of(handle)].name : handle ? "userdata" : "null";
+    return kind_of(handle) ? names[kind_of(handle)] : handle ? "userdata" : "null";
 }
 
 static int assign_to_handle(lua_State *L) {
@@ -114,7 +106,7 @@ static void push_members(lua_State *L, const handle_member *members) {
         if (members[i].method)
             handle_push_function(L, members[i].method);
         else
-            lua_pushinteger(L, i);
+            lua_pushlightuserdata(L, (void *)&members[i]);
         lua_setfield(L, -2, members[i].name);
     }
 }
@@ -130,11 +122,11 @@ static void empty_slot(lua_State *L, cache_slot slot) {
     lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
-void handle_install(lua_State *L) {
+void handle_install(lua_State *L, const handle_member *const members[HANDLE_KINDS]) {
     lua_pushlightuserdata(L, NULL);
     lua_newtable(L);
     for (handle_kind kind = 1; kind < HANDLE_KINDS; kind++)
-        push_members(L, kinds[kind].members);
+        push_members(L, members[kind]);
     lua_pushcclosure(L, index_handle, HANDLE_KINDS - 1);
     lua_setfield(L, -2, "__index");
     luaL_setfuncs(

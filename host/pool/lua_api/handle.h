@@ -30,7 +30,7 @@ typedef enum { CACHE_BODY = 1, CACHE_PROPERTIES, CACHE_RETHROWN, CACHE_SLOTS } c
 
 #define JSON_ERROR_CODE "INVALID_JSON"
 
-void handle_install(lua_State *L);
+void handle_install(lua_State *L, const handle_member *const members[HANDLE_KINDS]);
 // Pushes a function that uses the runner or the script, behind the fence.
 void handle_push_function(lua_State *L, lua_CFunction function);
 // Does not raise.

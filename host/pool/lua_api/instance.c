@@ -13,6 +13,11 @@
 // What stays on the state's stack between calls.
 enum { SLOT_CATCH = 1, SLOT_ON_MESSAGE, SLOT_ON_START, SLOT_ON_STOP, SLOT_LAST = SLOT_ON_STOP };
 
+static const handle_member *const members[HANDLE_KINDS] = {
+    [HANDLE_MESSAGE] = api_message, [HANDLE_CTX] = api_ctx,   [HANDLE_DB] = api_db,
+    [HANDLE_LOG] = api_log,         [HANDLE_HTTP] = api_http,
+};
+
 // Returns the source and the path of a module in the snapshot, or nothing.
 static int find_lib(lua_State *L) {
     const char *module = luaL_checkstring(L, 1);
@@ -69,7 +74,7 @@ static void prepare_state(instance *in, bool describe) {
     lua_State *L = in->L;
     runtime_open(L);
     luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
-    handle_install(L);
+    handle_install(L, members);
     handle_push_function(L, api_print);
     lua_setglobal(L, "print");
     lua_getglobal(L, "string");

@@ -21,7 +21,7 @@ static void count_instances(listener *l, int change) {
     lock_drop(&l->pool->lock);
 }
 
-static void report_failure(slice *s, const message *m, unsigned attempt, outcome result,
+static void report_failure(time_slice *s, const message *m, unsigned attempt, outcome result,
                            bytes reason) {
     char digits[16];
     snprintf(digits, sizeof digits, "%u", attempt);
@@ -38,7 +38,7 @@ static void report_failure(slice *s, const message *m, unsigned attempt, outcome
     *(final ? &s->tally.dead_lettered : &s->tally.failed) += 1;
 }
 
-static void settle(slice *s, delivery *d, const verdict *v) {
+static void settle(time_slice *s, delivery *d, const verdict *v) {
     // Settling may free the message, so the log gets copies of its ids.
     message heading = {.id = d->message->id};
     s->runner->correlation_id.len = 0;
@@ -54,7 +54,7 @@ static void settle(slice *s, delivery *d, const verdict *v) {
 }
 
 // A message that is blamed for a restart is not run: it only pays for the last time.
-static void punish(slice *s, delivery *d, outcome penalty, const char *reason) {
+static void punish(time_slice *s, delivery *d, outcome penalty, const char *reason) {
     message heading = {.id = d->message->id};
     delivery copy = {&heading, .queue = d->queue};
     settle(s, d, &(verdict){penalty, .reason = bytes_of(reason)});
@@ -62,7 +62,7 @@ static void punish(slice *s, delivery *d, outcome penalty, const char *reason) {
     crash_file_pardon(&copy);
 }
 
-static bool start_instance(slice *s) {
+static bool start_instance(time_slice *s) {
     fault f;
     instance *in = instance_load(s->runner, s->listener->script, NULL, &f);
     if (in && instance_start(s->runner, in, &f)) {
@@ -79,13 +79,13 @@ static bool start_instance(slice *s) {
     return false;
 }
 
-static void drop_instance(slice *s) {
+static void drop_instance(time_slice *s) {
     instance_close(s->runner, s->instance);
     s->instance = NULL;
     count_instances(s->listener, -1);
 }
 
-static int64_t run(slice *s, delivery *d) {
+static int64_t run(time_slice *s, delivery *d) {
     runner *r = s->runner;
     if (!s->instance && !start_instance(s)) {
         settle(s, d, &(verdict){.outcome = OUTCOME_RETURNED});
@@ -108,7 +108,7 @@ static int64_t run(slice *s, delivery *d) {
     return apart_ns;
 }
 
-int64_t dispatch(slice *s, delivery *d) {
+int64_t dispatch(time_slice *s, delivery *d) {
     char reason[CRASH_REASON_SIZE];
     crash_history found = crash_file_history(d, reason);
     int64_t apart_ns = 0;
@@ -125,7 +125,7 @@ int64_t dispatch(slice *s, delivery *d) {
     return apart_ns;
 }
 
-void dispatch_take_over(slice *s) {
+void dispatch_take_over(time_slice *s) {
     const verdict *v = runner_take_over(s->runner);
     settle(s, s->runner->transaction.delivery, v);
     histogram_add(&s->tally.handler_time, clock_monotonic_ns() - s->now_ns);
@@ -134,7 +134,7 @@ void dispatch_take_over(slice *s) {
         crash_file_end_trial();
 }
 
-void dispatch_report(const slice *s) {
+void dispatch_report(const time_slice *s) {
     tally *total = &s->listener->tally;
     total->acknowledged += s->tally.acknowledged;
     total->failed += s->tally.failed;

@@ -13,12 +13,12 @@ typedef struct {
     bool start_failed;
     bool on_trial; // the message is: see crash_file.h
     tally tally;
-} slice;
+} time_slice;
 
 // Returns how long the call ran before it asked for the writer, or in all if the runner does not
 // time that; for ever, if it blocked.
-int64_t dispatch(slice *s, delivery *d);
+int64_t dispatch(time_slice *s, delivery *d);
 // Sees through the delivery whose call has been abandoned, on the thread that takes over.
-void dispatch_take_over(slice *s);
-// Adds the slice's tally to the listener's. Needs the pool's lock.
-void dispatch_report(const slice *s);
+void dispatch_take_over(time_slice *s);
+// Adds the time_slice's tally to the listener's. Needs the pool's lock.
+void dispatch_report(const time_slice *s);

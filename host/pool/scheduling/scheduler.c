@@ -13,7 +13,7 @@
 #define QUICK_NS 50000
 #define LONGEST_SAMPLE_NS (3 * QUICK_NS)
 #define MEAN_OVER_CALLS 16
-// How long the baton's holder stays with one listener while others wait.
+// How long the quick worker stays with one listener while others wait.
 #define SLICE_NS 200000
 #define IDLE_LIFE_NS (5000 * NS_PER_MS)
 #define RESTART_INSTANCE_NS (1000 * NS_PER_MS)
@@ -23,8 +23,8 @@ struct worker {
     runner runner;
     pool *pool;
     listener *serving;
-    slice slice; // at that listener
-    atomic_bool has_baton;
+    time_slice slice; // at that listener
+    atomic_bool serves_quick;
     bool woken;
     pthread_cond_t wake;
     struct worker *prev, *next;
@@ -62,27 +62,27 @@ static void wake_worker(pool *p) {
 }
 
 static void recruit(pool *p) {
-    if (p->seeking >= p->slow_count + p->baton_offered)
+    if (p->seeking >= p->slow_count + p->quick_offered)
         return;
     if (p->idle)
         wake_worker(p);
-    else if (p->workers < (p->most_workers && !p->baton_offered ? p->most_workers : MOST_WORKERS))
+    else if (p->workers < (p->most_workers && !p->quick_offered ? p->most_workers : MOST_WORKERS))
         start_worker(p);
 }
 
-static void offer_baton(pool *p) {
-    if (p->baton || p->baton_offered)
+static void offer_quick_turn(pool *p) {
+    if (p->quick_worker || p->quick_offered)
         return;
-    p->baton_offered = p->quick;
-    broker_promise(p->services.broker, p->baton_offered);
+    p->quick_offered = p->quick;
+    broker_promise(p->services.broker, p->quick_offered);
     recruit(p);
 }
 
-static void drop_baton(worker *w) {
-    w->has_baton = false;
-    w->pool->baton = NULL;
+static void end_quick_turn(worker *w) {
+    w->serves_quick = false;
+    w->pool->quick_worker = NULL;
     transaction_end_turn(&w->runner.transaction);
-    offer_baton(w->pool);
+    offer_quick_turn(w->pool);
 }
 
 static void dequeue(listener *l) {
@@ -95,7 +95,7 @@ static void dequeue(listener *l) {
 void scheduler_review(listener *l) {
     pool *p = l->pool;
     l->halted = l->paused || l->draining || l->strays >= MOST_STRAYS;
-    bool runnable = l->pending && !l->halted && l->busy < l->script->max_session;
+    bool runnable = l->may_have_work && !l->halted && l->busy < l->script->max_session;
     if (!runnable && l->run_queue)
         dequeue(l);
     if (!runnable || l->run_queue)
@@ -103,19 +103,19 @@ void scheduler_review(listener *l) {
     bool slow = l->mean_ns > QUICK_NS;
     l->run_queue = slow ? &p->slow : &p->quick;
     DL_APPEND(*l->run_queue, l);
-    if (l->baton_ns < p->baton_floor_ns)
-        l->baton_ns = p->baton_floor_ns;
+    if (l->quick_time_ns < p->quick_floor_ns)
+        l->quick_time_ns = p->quick_floor_ns;
     p->slow_count += slow;
     if (slow)
         recruit(p);
     else
-        offer_baton(p);
+        offer_quick_turn(p);
 }
 
 void scheduler_ready(void *user) {
     listener *l = user;
     lock_take(&l->pool->lock);
-    l->pending = true;
+    l->may_have_work = true;
     scheduler_review(l);
     lock_drop(&l->pool->lock);
 }
@@ -127,16 +127,16 @@ static int64_t next_mean_ns(int64_t mean_ns, int64_t sample_ns) {
 
 // The call in progress will take a while, so let others serve the rest.
 static void step_aside(worker *w, int64_t least_mean_ns) {
-    if (!w->has_baton)
+    if (!w->serves_quick)
         return;
     lock_take(&w->pool->lock);
     listener *l = w->serving;
-    if (w->has_baton && l) {
+    if (w->serves_quick && l) {
         l->mean_ns =
             next_mean_ns(l->mean_ns > least_mean_ns ? l->mean_ns : least_mean_ns, INT64_MAX);
-        l->pending = true;
+        l->may_have_work = true;
         scheduler_review(l);
-        drop_baton(w);
+        end_quick_turn(w);
     }
     lock_drop(&w->pool->lock);
 }
@@ -150,13 +150,13 @@ static void on_lingers(watch *w) {
     step_aside(CONTAINER_OF(w, worker, runner.watch), 0);
 }
 
-// The baton's holder goes on for a while; any other worker handles one message. Returns whether
+// The quick worker goes on for a while; any other worker handles one message. Returns whether
 // there may be more.
-static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
+static bool run_slice(worker *w, time_slice *s, int64_t *mean_ns) {
     broker *b = w->pool->services.broker;
     listener *l = s->listener;
     int64_t end_ns = s->now_ns + SLICE_NS;
-    s->shared = !w->has_baton;
+    s->shared = !w->serves_quick;
     transaction_charge_to(&w->runner.transaction, l->name);
     do {
         delivery *d = consumer_take(l->consumer);
@@ -167,21 +167,21 @@ static bool run_slice(worker *w, slice *s, int64_t *mean_ns) {
         // A listener whose whole calls are quick can do without this reading of the clock.
         w->runner.times_first_write = *mean_ns > QUICK_NS / 4;
         *mean_ns = next_mean_ns(*mean_ns, dispatch(s, d));
-        if (w->has_baton && broker_overdue(b, s->now_ns)) {
+        if (w->serves_quick && broker_overdue(b, s->now_ns)) {
             broker_commit(b);
             break;
         }
-    } while (w->has_baton && s->instance && s->now_ns < end_ns && !l->halted);
+    } while (w->serves_quick && s->instance && s->now_ns < end_ns && !l->halted);
     return true;
 }
 
 // Keeps one of the listener's sessions out of use for a while.
 static void rest(worker *w, listener *l) {
     pool *p = w->pool;
-    l->pending = true;
+    l->may_have_work = true;
     scheduler_review(l);
-    if (w->has_baton)
-        drop_baton(w);
+    if (w->serves_quick)
+        end_quick_turn(w);
     int64_t until_ns = clock_monotonic_ns() + RESTART_INSTANCE_NS;
     while (!l->draining && clock_monotonic_ns() < until_ns)
         lock_wait_until(&p->changed, &p->lock, until_ns);
@@ -190,7 +190,7 @@ static void rest(worker *w, listener *l) {
 static void end_slice(worker *w, bool more) {
     pool *p = w->pool;
     listener *l = w->serving;
-    const slice *s = &w->slice;
+    const time_slice *s = &w->slice;
     w->serving = NULL;
     dispatch_report(s);
     if (s->instance)
@@ -198,11 +198,11 @@ static void end_slice(worker *w, bool more) {
     if (s->start_failed)
         rest(w, l);
     l->busy--;
-    l->pending |= more;
+    l->may_have_work |= more;
     p->slices++;
-    p->seeking += !w->has_baton; // so that this worker is the one to take it next
+    p->seeking += !w->serves_quick; // so that this worker is the one to take it next
     scheduler_review(l);
-    p->seeking -= !w->has_baton;
+    p->seeking -= !w->serves_quick;
     if (l->draining)
         pthread_cond_broadcast(&p->changed);
 }
@@ -211,11 +211,11 @@ static void end_slice(worker *w, bool more) {
 static void serve(worker *w, listener *l) {
     pool *p = w->pool;
     dequeue(l);
-    l->pending = false;
+    l->may_have_work = false;
     l->busy++;
     w->serving = l;
-    slice *s = &w->slice;
-    *s = (slice){.runner = &w->runner, .listener = l, .instance = l->idle};
+    time_slice *s = &w->slice;
+    *s = (time_slice){.runner = &w->runner, .listener = l, .instance = l->idle};
     if (l->idle)
         LL_DELETE(l->idle, s->instance);
     int64_t mean_ns = l->mean_ns;
@@ -225,8 +225,8 @@ static void serve(worker *w, listener *l) {
     int64_t began_ns = s->now_ns = clock_monotonic_ns();
     bool more = run_slice(w, s, &mean_ns);
     lock_take(&p->lock);
-    if (w->has_baton)
-        l->baton_ns += s->now_ns - began_ns;
+    if (w->serves_quick)
+        l->quick_time_ns += s->now_ns - began_ns;
     mean_ns += l->mean_ns - before_ns; // what others have seen meanwhile
     l->mean_ns = mean_ns < 0 ? 0 : mean_ns > LONGEST_SAMPLE_NS ? LONGEST_SAMPLE_NS : mean_ns;
     end_slice(w, more);
@@ -238,30 +238,30 @@ static void commit_unlocked(pool *p) {
     lock_take(&p->lock);
 }
 
-// A call can outlast many slices, so the baton too is shared by time. Differences of less than a
-// slice are let pass, so that the first in line will usually do.
+// A call can outlast many slices, so the quick worker too is shared by time. Differences of less
+// than a time_slice are let pass, so that the first in line will usually do.
 static listener *next_quick(pool *p) {
     listener *least = p->quick;
-    for (listener *l = least; l && least->baton_ns > p->baton_floor_ns + SLICE_NS; l = l->next)
-        if (l->baton_ns < least->baton_ns)
+    for (listener *l = least; l && least->quick_time_ns > p->quick_floor_ns + SLICE_NS; l = l->next)
+        if (l->quick_time_ns < least->quick_time_ns)
             least = l;
-    if (least->baton_ns > p->baton_floor_ns + SLICE_NS)
-        p->baton_floor_ns = least->baton_ns;
+    if (least->quick_time_ns > p->quick_floor_ns + SLICE_NS)
+        p->quick_floor_ns = least->quick_time_ns;
     return least;
 }
 
-static void carry_baton(worker *w) {
+static void take_quick_turn(worker *w) {
     pool *p = w->pool;
-    p->baton_offered = false;
-    p->baton = w;
-    w->has_baton = true;
-    while (w->has_baton) {
+    p->quick_offered = false;
+    p->quick_worker = w;
+    w->serves_quick = true;
+    while (w->serves_quick) {
         if (!p->quick)
             commit_unlocked(p);
         if (p->quick)
             serve(w, next_quick(p));
         else
-            drop_baton(w);
+            end_quick_turn(w);
     }
 }
 
@@ -290,16 +290,16 @@ static bool sleep_until_woken(worker *w) {
 static void *work_until_idle(worker *w, bool worked) {
     pool *p = w->pool;
     while (!p->closing) {
-        bool has_work = p->baton_offered || p->slow;
-        if (p->surplus && p->slow && !p->baton_offered) {
+        bool has_work = p->quick_offered || p->slow;
+        if (p->surplus && p->slow && !p->quick_offered) {
             p->surplus--;
             break;
         }
-        if (p->baton_offered)
-            carry_baton(w);
+        if (p->quick_offered)
+            take_quick_turn(w);
         else if (p->slow)
             serve(w, p->slow);
-        else if (worked && !p->baton)
+        else if (worked && !p->quick_worker)
             commit_unlocked(p);
         else if (!sleep_until_woken(w))
             break;
@@ -321,8 +321,8 @@ static void *take_over(void *user) {
     worker *w = user;
     dispatch_take_over(&w->slice);
     lock_take(&w->pool->lock);
-    if (w->has_baton)
-        drop_baton(w);
+    if (w->serves_quick)
+        end_quick_turn(w);
     end_slice(w, true);
     return work_until_idle(w, true);
 }
@@ -339,7 +339,7 @@ static void *work(void *user) {
     w->runner.replace_thread = replace_thread;
     w->runner.watch.lingers = on_lingers;
     runner_open(&w->runner, &p->services);
-    w->runner.transaction.returns = &w->has_baton;
+    w->runner.transaction.returns = &w->serves_quick;
     lock_take(&p->lock);
     p->seeking--;
     return work_until_idle(w, false);
@@ -347,7 +347,7 @@ static void *work(void *user) {
 
 void scheduler_stop(pool *p) {
     p->closing = true;
-    p->baton_offered = false;
+    p->quick_offered = false;
     while (p->idle)
         wake_worker(p);
     while (p->workers)

@@ -1,7 +1,7 @@
 // Decides which thread serves which listener.
 //
 // Handing the writer from thread to thread costs more than a typical handler does. So one worker,
-// the holder of the baton, serves every quick listener in turn and commits their work itself. A
+// the quick worker, serves every quick listener in turn and commits their work itself. A
 // listener whose calls are slow or block gets other workers, up to its maxSession. Threads are made
 // when there is work and nobody to take it, and end after a while without any.
 #pragma once

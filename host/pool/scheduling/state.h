@@ -20,14 +20,14 @@ typedef struct listener {
     consumer *consumer;
     instance *idle;
     unsigned instances;
-    unsigned busy; // workers that are serving it
-    bool pending;  // the broker may have a message for it
+    unsigned busy;      // workers that are serving it
+    bool may_have_work; // the broker may have a message for it
     bool paused, draining;
     stray_owner stray_owner;
     unsigned strays;             // threads that its calls have left behind
     atomic_bool halted;          // it is paused, draining or held
     int64_t mean_ns;             // of a call's time before it asks for the writer
-    int64_t baton_ns;            // how much of the baton's time it has had
+    int64_t quick_time_ns;       // how much of the quick worker's time it has had
     struct listener **run_queue; // the one that it is in, if any
     struct listener *prev, *next;
     tally tally;
@@ -43,14 +43,14 @@ struct pool {
     services services;
     ranked_lock lock;
     pthread_cond_t changed; // a listener has drained, or a worker has gone idle
-    listener *listeners; // by name
+    listener *listeners;    // by name
     // The scheduler's.
     listener *quick, *slow; // the run queues
     unsigned slow_count;
-    // The baton_ns of the quick listener that was chosen last.
-    int64_t baton_floor_ns;
-    worker *baton;         // its holder serves the quick listeners, and has promised to commit
-    bool baton_offered;    // the next worker to look takes it
+    // The quick_time_ns of the quick listener that was chosen last.
+    int64_t quick_floor_ns;
+    worker *quick_worker;  // it serves the quick listeners, and has promised to commit
+    bool quick_offered;    // the next worker to look takes it
     worker *idle;          // most recently used first
     unsigned workers;      // all of them
     unsigned most_workers; // after the system has refused a thread; otherwise 0

@@ -42,7 +42,7 @@ function Deployer:save()
 end
 
 -- Whether the listener is to start paused, or nil and why that is not known.
-local function recall_pause(self, each)
+local function read_pause(self, each)
   local key, read = identities.pause_key(each.identity), true
   local stored = self.unsaved[key]
   if stored == nil then read, stored = pcall(broker.read, self.broker, key) end
@@ -141,7 +141,7 @@ end
 
 local function start(self, each, hold)
   local loaded, ok = assert(each.loaded), nil
-  local paused, problem = recall_pause(self, each)
+  local paused, problem = read_pause(self, each)
   each.loaded, each.paused = nil, paused
   if problem then
     pool.discard(loaded)

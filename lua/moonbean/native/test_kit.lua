@@ -1,4 +1,4 @@
----@meta
+---@meta moonbean.native.test_kit
 -- What moonbean.testing needs from C.
 
 local test_kit = {}
