@@ -3,24 +3,37 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/thread.h"
 #include "base/utf8.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 // Warnings and errors may come in a burst of BURST, and then one every INTERVAL_NS.
 #define BURST 500
 #define INTERVAL_NS (20 * NS_PER_MS)
 #define VALUE_MAX 16384
+// With this much unwritten, those who may wait do. The rest of the room is for those who may not.
+#define BACKLOG_WAIT_BYTES ((size_t)1 << 20)
+#define BACKLOG_MAX_BYTES ((size_t)4 << 20)
+// How long an exit waits for a reader that takes nothing.
+#define EXIT_PATIENCE_NS (1000 * NS_PER_MS)
 
 static _Atomic log_level lowest_level = LOG_LEVEL_INFO;
 static atomic_bool as_json;
 
 static ranked_lock lock = RANKED_LOCK(LOCK_LOG);
-static int64_t paid_until_ns; // this and `dropped` are under the lock
+static pthread_cond_t backlog_shrank = PTHREAD_COND_INITIALIZER;
+static int64_t paid_until_ns; // this and the rest are under the lock
 static unsigned long dropped;
+static buffer backlog;       // what the log's thread has yet to pick up
+static size_t backlog_bytes; // that, and what it has in hand. The thread runs while there is any
 
 void log_configure(log_level lowest, bool json) {
     lowest_level = lowest;
@@ -112,11 +125,72 @@ static bool within_rate(void) {
     return true;
 }
 
-void log_write(log_level level, bytes text, const log_field *fields, size_t field_count) {
-    if (!log_enabled(level))
-        return;
+// Writes one piece, of a size that a ready pipe takes without blocking. Returns how much is dealt
+// with, which includes what can never be written.
+static size_t write_piece(bytes text, int timeout_ms) {
+    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, timeout_ms) <= 0)
+        return 0;
+    ssize_t written = write(STDERR_FILENO, text.ptr, text.len < PIPE_BUF ? text.len : PIPE_BUF);
+    if (written < 0)
+        return errno == EAGAIN || errno == EINTR ? 0 : text.len;
+    return (size_t)written;
+}
+
+static void *write_backlog(void *unused) {
+    buffer taken = {0};
+    bytes rest = NO_BYTES;
     lock_take(&lock);
-    if (level >= LOG_LEVEL_WARN && !within_rate()) {
+    while (backlog_bytes) {
+        if (!rest.len) {
+            buffer_free(&taken);
+            taken = backlog;
+            backlog = (buffer){0};
+            rest = buffer_bytes(&taken);
+        }
+        lock_drop(&lock);
+        size_t done = write_piece(rest, -1);
+        rest = bytes_after(rest, done);
+        lock_take(&lock);
+        backlog_bytes -= done;
+        pthread_cond_broadcast(&backlog_shrank);
+    }
+    lock_drop(&lock);
+    buffer_free(&taken);
+    return unused;
+}
+
+__attribute__((destructor)) static void await_backlog(void) {
+    lock_take(&lock);
+    for (size_t before = SIZE_MAX; backlog_bytes && backlog_bytes < before;) {
+        before = backlog_bytes;
+        int64_t deadline_ns = clock_monotonic_ns() + EXIT_PATIENCE_NS;
+        while (backlog_bytes >= before && clock_monotonic_ns() < deadline_ns)
+            lock_wait_until(&backlog_shrank, &lock, deadline_ns);
+    }
+    lock_drop(&lock);
+}
+
+// While the reader keeps up, a line is written before its call returns, and so survives a crash.
+static void put(bytes text) {
+    for (size_t done = 1; text.len && done && !backlog_bytes; text = bytes_after(text, done))
+        done = write_piece(text, 0);
+    if (!text.len)
+        return;
+    if (backlog_bytes || thread_start(THREAD_LOG, write_backlog, NULL, NULL, &(fault){0})) {
+        buffer_append(&backlog, text);
+        backlog_bytes += text.len;
+    } else {
+        dropped++;
+    }
+}
+
+static void write_event(log_level level, bytes text, const log_field *fields, size_t field_count,
+                        bool may_wait) {
+    lock_take(&lock);
+    while (may_wait && backlog_bytes > BACKLOG_WAIT_BYTES)
+        lock_wait(&backlog_shrank, &lock);
+    if ((!may_wait && backlog_bytes > BACKLOG_MAX_BYTES) ||
+        (level >= LOG_LEVEL_WARN && !within_rate())) {
         dropped++;
         lock_drop(&lock);
         return;
@@ -130,9 +204,14 @@ void log_write(log_level level, bytes text, const log_field *fields, size_t fiel
         dropped = 0;
     }
     append_event(&line, level, text, fields, field_count);
-    fwrite(line.ptr, 1, line.len, stderr);
+    put(buffer_bytes(&line));
     lock_drop(&lock);
     buffer_free(&line);
+}
+
+void log_write(log_level level, bytes text, const log_field *fields, size_t field_count) {
+    if (log_enabled(level))
+        write_event(level, text, fields, field_count, true);
 }
 
 void log_printf(log_level level, const char *format, ...) {
@@ -143,5 +222,5 @@ void log_printf(log_level level, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    log_write(level, bytes_of(text), NULL, 0);
+    write_event(level, bytes_of(text), NULL, 0, false);
 }

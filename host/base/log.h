@@ -1,5 +1,5 @@
 // The log: one line per event on standard error, as text or JSON, whatever bytes the event holds.
-// Any thread may write to it.
+// Any thread may write to it. What a slow reader has yet to take is kept, within a bound.
 #pragma once
 
 #include "base/bytes.h"
@@ -13,8 +13,10 @@ typedef struct {
 
 void log_configure(log_level lowest, bool json);
 bool log_enabled(log_level level);
-// Warnings and errors past a rate are dropped, and the log says how many were.
+// Warnings and errors past a rate are dropped, and the log says how many were. This waits
+// while the reader is far behind, so it is not for the network thread, nor for use under a lock.
 void log_write(log_level level, bytes text, const log_field *fields, size_t field_count);
+// This never waits for the reader. Past the bound its line is dropped, and counted likewise.
 void log_printf(log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #define log_debug(...) log_printf(LOG_LEVEL_DEBUG, __VA_ARGS__)

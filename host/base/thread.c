@@ -10,7 +10,7 @@ static const char *const names[] = {
     [THREAD_WORKER] = "worker",           [THREAD_WATCHDOG] = "watchdog",
     [THREAD_HOUSEKEEPER] = "housekeeper", [THREAD_READ_AHEAD] = "read-ahead",
     [THREAD_CHECKPOINT] = "checkpoint",   [THREAD_OUTBOX] = "outbox",
-    [THREAD_ADAPTER] = "adapter",
+    [THREAD_ADAPTER] = "adapter",         [THREAD_LOG] = "log",
 };
 
 typedef struct {

@@ -16,6 +16,7 @@ typedef enum {
     THREAD_CHECKPOINT,
     THREAD_OUTBOX,
     THREAD_ADAPTER,
+    THREAD_LOG,
 } thread_job;
 
 // With no `joinable` to fill in, the thread is detached.
