@@ -30,7 +30,8 @@ local function flip_amount(host, number)
 end
 
 local function pages(host, name, kind)
-  return host:column(("SELECT pageno FROM dbstat WHERE name = '%s' AND pagetype = '%s' ORDER BY path"):format(name, kind))
+  local query = "SELECT pageno FROM dbstat WHERE name = '%s' AND pagetype = '%s' ORDER BY path"
+  return host:column(query:format(name, kind))
 end
 
 local function zero_page(host, number)
