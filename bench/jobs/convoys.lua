@@ -3,7 +3,7 @@ local json = require("dkjson")
 local system = require("spec.support.system")
 local trial = require("bench.trial")
 
-local BACKLOG = 50000
+local BACKLOG = 100000
 local HITS = { ["001_hits"] = "CREATE TABLE hits (id INTEGER)" }
 local INSERT = 'ctx.db:exec("INSERT INTO hits VALUES (1)")'
 
@@ -24,8 +24,8 @@ local NEIGHBOURS = {
 }
 
 local function paused(name, kind, config, handler)
-  return trial.listener({ migrations = HITS, handler = handler,
-    config = trial.merged(kind.config or {}, trial.merged({ destinationLookup = name, deliveryActive = false }, config)) })
+  config = trial.merged({ destinationLookup = name, deliveryActive = false }, config)
+  return trial.listener({ migrations = HITS, handler = handler, config = trial.merged(kind.config or {}, config) })
 end
 
 local function neighbour(kind)

@@ -1,6 +1,7 @@
 #include "broker/agenda.h"
 
 #include <stdatomic.h>
+#include <sys/param.h>
 
 // A handler that has promised to commit gets this long past the deadline to do so.
 #define GRACE_NS NS_PER_MS
@@ -8,17 +9,21 @@
 // this to a commit there is little to gain, so whoever waits for it is served sooner.
 #define STREAM_MESSAGES 64
 #define ANSWER_WITHIN_NS (2 * NS_PER_MS)
+#define TURN_PER_COMMIT 3
+#define LONGEST_TURN_NS (25 * NS_PER_MS)
+#define MEAN_OVER_COMMITS 8
 
 typedef struct agenda {
     errands errands;
     int64_t due_ms[TIMER_COUNT], horizon_ms;
     int64_t store_first_until_ns;
     pthread_cond_t wake;
-    bool resting; // the housekeeper is in a long sleep
+    bool resting;            // the housekeeper is in a long sleep
+    int64_t usual_commit_ns; // belongs to the writer's holder
 
     // These are read without the lock.
     _Atomic int64_t pending_since_ns; // 0 while nothing awaits a commit
-    _Atomic int64_t handlers_turn_ns;
+    _Atomic int64_t turn_ends_ns, short_turn_ends_ns;
     _Atomic uint64_t commits;
     atomic_bool promised, awaited, streaming;
 } agenda;
@@ -120,14 +125,23 @@ void agenda_promise(broker *b, bool promised) {
 bool agenda_overdue(const broker *b, int64_t now_ns) {
     const agenda *a = b->agenda;
     int64_t since_ns = a->pending_since_ns;
-    int64_t within_ns = a->awaited && !a->streaming ? ANSWER_WITHIN_NS : COMMIT_WITHIN_NS;
-    return since_ns && now_ns - since_ns >= within_ns && now_ns >= a->handlers_turn_ns;
+    if (!since_ns)
+        return false;
+    if (a->awaited && !a->streaming)
+        return now_ns - since_ns >= ANSWER_WITHIN_NS && now_ns >= a->short_turn_ends_ns;
+    return now_ns - since_ns >= COMMIT_WITHIN_NS && now_ns >= a->turn_ends_ns;
 }
 
-void agenda_note_commit(broker *b, size_t arrived, int64_t turn_until_ns) {
+// Storing a message can cost more than handling it. If such commits followed one another, handlers
+// would fall ever further behind, so after a long one they get a longer turn. The short turn only
+// keeps a slow disk from taking more than half of their time.
+void agenda_note_commit(broker *b, size_t arrived, int64_t began_ns) {
     agenda *a = b->agenda;
+    int64_t now_ns = clock_monotonic_ns(), commit_ns = MIN(now_ns - began_ns, LONGEST_TURN_NS);
+    a->usual_commit_ns += (commit_ns - a->usual_commit_ns) / MEAN_OVER_COMMITS;
     a->streaming = arrived >= STREAM_MESSAGES;
-    a->handlers_turn_ns = turn_until_ns;
+    a->turn_ends_ns = now_ns + MIN(TURN_PER_COMMIT * commit_ns, LONGEST_TURN_NS);
+    a->short_turn_ends_ns = now_ns + MIN(commit_ns, a->usual_commit_ns);
 }
 
 void agenda_count_commit(broker *b) {

@@ -35,8 +35,8 @@ bool agenda_pending(const broker *b);
 bool agenda_promised(const broker *b);
 void agenda_promise(broker *b, bool promised);
 bool agenda_overdue(const broker *b, int64_t now_ns);
-// After a commit of so many new messages. Until that time a promised commit is not overdue.
-void agenda_note_commit(broker *b, size_t arrived, int64_t turn_until_ns);
+// After a commit of so many new messages. Handlers get a turn, in which none is overdue.
+void agenda_note_commit(broker *b, size_t arrived, int64_t began_ns);
 // Counts the commits that have begun.
 void agenda_count_commit(broker *b);
 uint64_t agenda_commits(const broker *b);

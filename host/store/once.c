@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "store/query.h"
 
 // Cleaning outruns claiming, so the table stops growing once keys expire.
 #define CLAIMS_PER_CLEANING 16
@@ -26,9 +25,9 @@ struct once {
     unsigned claims;
 };
 
-once *once_open(store *s) {
+once *once_open(sqlite3 *db) {
     once *o = NEW(once);
-    o->db = store_db(s);
+    o->db = db;
     o->queries = query_open(o->db, statements, COUNT_OF(statements));
     return o;
 }

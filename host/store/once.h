@@ -1,14 +1,13 @@
 // The keys of ctx:once. One of these serves every listener, and only the writer's holder uses it.
 #pragma once
 
-#include "store/store.h"
+#include "store/query.h"
 
 #define ONCE_FOR_EVER 0
 
 typedef struct once once;
 
-once *once_open(store *s);
-// Needs the writer, and comes before store_close.
+once *once_open(sqlite3 *db);
 void once_close(once *o);
 // Records the key in the caller's savepoint. `*first` is false if the listener already holds it.
 // After a failure, the transaction may be lost.

@@ -232,7 +232,7 @@ store *store_open(const char *path, fault *f) {
 
     note_committed_size(s);
     s->sql = sql_attach(s->db);
-    s->once = once_open(s);
+    s->once = once_open(s->db);
     s->queries = query_open(s->db, statements, COUNT_OF(statements));
     return s;
 }

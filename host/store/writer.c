@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/memory.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <sys/param.h>
 #include <uthash.h>
@@ -16,6 +17,7 @@
 // A turn lapses once its thread has stayed away for this long.
 #define ABSENCE_NS NS_PER_MS
 #define LONGEST_RESPITE_NS (25 * NS_PER_MS)
+#define MEAN_OVER_BATCHES 8
 
 typedef struct waiter {
     pthread_cond_t wake;
@@ -51,10 +53,10 @@ struct writer {
     waiter *lookout; // sees to it that an abandoned turn lapses
 
     // The host's waiters go in batches, so that one commit can serve them all. After each batch,
-    // handlers get a respite.
+    // handlers get a respite, which one slow batch does not lengthen.
     waiter *host_waiters;
     int batch_left;
-    int64_t batch_began_ns, respite_until_ns;
+    int64_t batch_began_ns, usual_batch_ns, respite_until_ns;
 };
 
 writer *writer_open(void) {
@@ -153,6 +155,7 @@ static void pass_on(writer *w, int64_t now_ns) {
         grant(w, &next->waiters, next);
     } else if (!w->lookout) {
         w->lookout = next ? next->waiters : w->host_waiters;
+        assert(w->lookout);
         pthread_cond_signal(&w->lookout->wake);
     }
 }
@@ -251,7 +254,9 @@ bool writer_try(writer *w) {
 static void release(writer *w) {
     int64_t now_ns = w->contended || w->batch_began_ns ? charge(w) : 0;
     if (w->batch_began_ns && !w->batch_left) {
-        w->respite_until_ns = now_ns + MIN(now_ns - w->batch_began_ns, LONGEST_RESPITE_NS);
+        int64_t batch_ns = MIN(now_ns - w->batch_began_ns, LONGEST_RESPITE_NS);
+        w->usual_batch_ns += (batch_ns - w->usual_batch_ns) / MEAN_OVER_BATCHES;
+        w->respite_until_ns = now_ns + MIN(batch_ns, w->usual_batch_ns);
         w->batch_began_ns = 0;
     }
     w->held = false;

@@ -7,9 +7,6 @@
 #include "broker/queues/catalog.h"
 #include "broker/queues/quota.h"
 
-#define TURN_PER_COMMIT 3
-#define LONGEST_TURN_NS (25 * NS_PER_MS)
-
 struct commit_proof {
     char unused;
 };
@@ -147,13 +144,6 @@ static void abandon(broker *b, write_set *w, const fault *why) {
         agenda_note(b);
 }
 
-// Storing a message can cost more than handling it. If such commits followed one another, handlers
-// would fall ever further behind, so after a long one they get a longer turn.
-static int64_t handlers_turn_ends_ns(int64_t began_ns) {
-    int64_t now_ns = clock_monotonic_ns(), turn_ns = TURN_PER_COMMIT * (now_ns - began_ns);
-    return now_ns + (turn_ns < LONGEST_TURN_NS ? turn_ns : LONGEST_TURN_NS);
-}
-
 static size_t count_arrivals(const write_set *w) {
     size_t count = 0;
     for (size_t i = 0; i < w->arrivals.segments.count; i++)
@@ -187,7 +177,7 @@ bool commit_now(broker *b, fault *f) {
     write_set_clear(w);
     route_review_room(b);
     broker_unlock(b);
-    agenda_note_commit(b, arrived, handlers_turn_ends_ns(began_ns));
+    agenda_note_commit(b, arrived, began_ns);
     return committed;
 }
 
