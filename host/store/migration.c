@@ -29,7 +29,7 @@ typedef struct {
     query_set *queries;
     ARRAY(migration) pending; // in name order
     buffer text;
-} plan;
+} rollout;
 
 // What the authorizer cannot see, counted before and after.
 typedef struct {
@@ -37,17 +37,17 @@ typedef struct {
 } audit;
 
 // The text without what an editor may change in saving it: a BOM, CRs, and space at either end.
-static bytes essence(plan *p, bytes text) {
+static bytes essence(rollout *r, bytes text) {
     text = position_skip_bom(text);
     while (text.len && isspace((unsigned char)text.ptr[0]))
         text = bytes_after(text, 1);
     while (text.len && isspace((unsigned char)text.ptr[text.len - 1]))
         text.len--;
-    p->text.len = 0;
+    r->text.len = 0;
     for (size_t i = 0; i < text.len; i++)
         if (text.ptr[i] != '\r' || text.ptr[i + 1] != '\n')
-            buffer_put(&p->text, text.ptr[i]);
-    return buffer_bytes(&p->text);
+            buffer_put(&r->text, text.ptr[i]);
+    return buffer_bytes(&r->text);
 }
 
 static int by_name(const void *left, const void *right) {
@@ -56,12 +56,12 @@ static int by_name(const void *left, const void *right) {
     return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
-static bool plan_open(plan *p, sqlite3 *db, const migration *list, size_t count, fault *f) {
-    *p = (plan){.queries = query_open(db, statements, COUNT_OF(statements))};
+static bool rollout_open(rollout *r, sqlite3 *db, const migration *list, size_t count, fault *f) {
+    *r = (rollout){.queries = query_open(db, statements, COUNT_OF(statements))};
     for (const migration *m = list; m < list + count; m++) {
         int64_t unchanged = -1;
-        if (!query_integer(p->queries, IS_UNCHANGED,
-                           Q_ARGS(Q_TEXT(m->name), Q_TEXT(essence(p, m->text))), &unchanged, f))
+        if (!query_integer(r->queries, IS_UNCHANGED,
+                           Q_ARGS(Q_TEXT(m->name), Q_TEXT(essence(r, m->text))), &unchanged, f))
             return false;
         if (unchanged == 0)
             return fault_set(f, FAULT_INVALID,
@@ -69,35 +69,35 @@ static bool plan_open(plan *p, sqlite3 *db, const migration *list, size_t count,
                              "and add a new migration (all listeners share one set of names)",
                              BYTES_QUOTE(m->name));
         if (unchanged < 0)
-            ARRAY_PUSH(p->pending, *m);
+            ARRAY_PUSH(r->pending, *m);
     }
-    if (p->pending.count)
-        qsort(p->pending.items, p->pending.count, sizeof(migration), by_name);
+    if (r->pending.count)
+        qsort(r->pending.items, r->pending.count, sizeof(migration), by_name);
     return true;
 }
 
-static void plan_close(plan *p) {
-    query_close(p->queries);
-    free(p->pending.items);
-    buffer_free(&p->text);
+static void rollout_close(rollout *r) {
+    query_close(r->queries);
+    free(r->pending.items);
+    buffer_free(&r->text);
 }
 
 bool migration_pending(sqlite3 *db, const migration *list, size_t count, bool *pending, fault *f) {
-    plan p;
-    bool ok = plan_open(&p, db, list, count, f);
-    *pending = p.pending.count > 0;
-    plan_close(&p);
+    rollout r;
+    bool ok = rollout_open(&r, db, list, count, f);
+    *pending = r.pending.count > 0;
+    rollout_close(&r);
     return ok;
 }
 
-static bool take_audit(plan *p, audit *a, fault *f) {
-    return query_integer(p->queries, GUARDED_OBJECTS, NULL, &a->guarded_objects, f) &&
-           query_integer(p->queries, KEYS_ONTO_HOST, NULL, &a->keys_onto_host, f);
+static bool take_audit(rollout *r, audit *a, fault *f) {
+    return query_integer(r->queries, GUARDED_OBJECTS, NULL, &a->guarded_objects, f) &&
+           query_integer(r->queries, KEYS_ONTO_HOST, NULL, &a->keys_onto_host, f);
 }
 
-static bool check_audit(plan *p, const audit *before, fault *f) {
+static bool check_audit(rollout *r, const audit *before, fault *f) {
     audit after = {0};
-    if (!take_audit(p, &after, f))
+    if (!take_audit(r, &after, f))
         return false;
     if (after.guarded_objects != before->guarded_objects)
         return fault_set(f, FAULT_INVALID,
@@ -128,30 +128,30 @@ static bool explain(const sql_error *error, int64_t timeout_ms, fault *f) {
     }
 }
 
-static bool run_each(plan *p, sql *fence, key_check *keys, int64_t timeout_ms, fault *f) {
+static bool run_each(rollout *r, sql *fence, key_check *keys, int64_t timeout_ms, fault *f) {
     fault cause;
-    for (size_t i = 0; i < p->pending.count; i++) {
-        const migration *m = &p->pending.items[i];
-        bytes text = essence(p, m->text);
+    for (size_t i = 0; i < r->pending.count; i++) {
+        const migration *m = &r->pending.items[i];
+        bytes text = essence(r, m->text);
         sql_error error;
         if (!(sql_migrate(fence, text, key_check_observer(keys), &error) ||
               explain(&error, timeout_ms, &cause)) ||
-            !query_run(p->queries, RECORD,
+            !query_run(r->queries, RECORD,
                        Q_ARGS(Q_TEXT(m->name), Q_TEXT(text), Q_INT(clock_wall_ms())), &cause))
             return fault_set(f, cause.code, "migration %.*s: %s", BYTES_QUOTE(m->name), cause.text);
     }
     return true;
 }
 
-static bool blame_all(const plan *p, const fault *cause, fault *f) {
-    size_t last = p->pending.count - 1;
+static bool blame_all(const rollout *r, const fault *cause, fault *f) {
+    size_t last = r->pending.count - 1;
     return fault_set(f, cause->code, "migration %.*s%s: %s",
-                     BYTES_QUOTE(p->pending.items[last].name), last ? ", or one before it" : "",
+                     BYTES_QUOTE(r->pending.items[last].name), last ? ", or one before it" : "",
                      cause->text);
 }
 
 // `found` is another connection, which goes on seeing the database as it was. This closes it.
-static bool run_plan(plan *p, sqlite3 *db, sql *fence, sqlite3 *found, int64_t timeout_ms,
+static bool roll_out(rollout *r, sqlite3 *db, sql *fence, sqlite3 *found, int64_t timeout_ms,
                      fault *f) {
     if (!found)
         return false;
@@ -159,16 +159,16 @@ static bool run_plan(plan *p, sqlite3 *db, sql *fence, sqlite3 *found, int64_t t
     sql *found_fence = sql_attach(found);
     key_check *keys = key_check_open(db, found);
     audit before = {0};
-    bool ok = take_audit(p, &before, f);
+    bool ok = take_audit(r, &before, f);
     sql_set_deadline(fence, deadline_ns);
     sql_set_deadline(found_fence, deadline_ns);
-    ok = ok && run_each(p, fence, keys, timeout_ms, f);
+    ok = ok && run_each(r, fence, keys, timeout_ms, f);
     fault cause;
-    if (ok && !(check_audit(p, &before, &cause) && key_check_pass(keys, &cause))) {
+    if (ok && !(check_audit(r, &before, &cause) && key_check_pass(keys, &cause))) {
         if (cause.code != FAULT_INVALID && clock_monotonic_ns() > deadline_ns)
             explain_overrun("with the check of the foreign keys that it may break, it", timeout_ms,
                             &cause);
-        ok = blame_all(p, &cause, f);
+        ok = blame_all(r, &cause, f);
     }
     sql_set_deadline(fence, 0);
     key_check_close(keys);
@@ -192,35 +192,35 @@ static sqlite3 *copy_in_memory(sqlite3 *db, fault *f) {
 
 bool migration_apply(store *s, const migration *list, size_t count, int64_t timeout_ms, fault *f) {
     sqlite3 *db = store_db(s);
-    plan p;
-    bool ok = plan_open(&p, db, list, count, f);
-    if (ok && p.pending.count) {
+    rollout r;
+    bool ok = rollout_open(&r, db, list, count, f);
+    if (ok && r.pending.count) {
         // With foreign keys on, rebuilding a table would delete the rows that cascade from it.
         // The pragma has no effect inside a transaction.
         ok = query_script(db, "PRAGMA foreign_keys = OFF", f) && store_begin(s, f) &&
-             run_plan(&p, db, store_sql(s), store_connect(s, f), timeout_ms, f) &&
+             roll_out(&r, db, store_sql(s), store_connect(s, f), timeout_ms, f) &&
              store_commit(s, f);
         if (!ok)
             store_rollback(s);
         sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_FKEY, 1, NULL);
     }
-    plan_close(&p);
+    rollout_close(&r);
     return ok;
 }
 
 bool migration_rehearse(sqlite3 *db, const migration *list, size_t count, int64_t timeout_ms,
                         fault *f) {
     sql *fence = sql_attach(db);
-    plan p;
-    bool ok = plan_open(&p, db, list, count, f);
-    if (ok && p.pending.count) {
+    rollout r;
+    bool ok = rollout_open(&r, db, list, count, f);
+    if (ok && r.pending.count) {
         ok = query_script(db, "BEGIN", f) &&
-             run_plan(&p, db, fence, copy_in_memory(db, f), timeout_ms, f) &&
+             roll_out(&r, db, fence, copy_in_memory(db, f), timeout_ms, f) &&
              query_script(db, "COMMIT", f);
         if (!ok)
             sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
     }
-    plan_close(&p);
+    rollout_close(&r);
     sql_detach(fence);
     return ok;
 }

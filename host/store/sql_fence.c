@@ -1,6 +1,6 @@
 #include "store/sql_fence.h"
 
-#include "store/outbox_table.h"
+#include "store/outbox_schema.h"
 
 #include <sqlite3.h>
 #include <stdbool.h>
