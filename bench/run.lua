@@ -23,7 +23,8 @@ local BUILD = Host.executable:match("^(.*)/")
 local PAGE = "docs/performance.md"
 
 local jobs = {}
-for _, file in ipairs({ "comparisons", "features", "convoys", "footprint", "ways", "shapes", "jetstream" }) do
+local FILES = { "comparisons", "features", "convoys", "runaways", "footprint", "ways", "shapes", "jetstream" }
+for _, file in ipairs(FILES) do
   local defined = require("bench.jobs." .. file)
   table.move(defined, 1, #defined, #jobs + 1, jobs)
 end
