@@ -21,7 +21,7 @@ function disk.wrapper()
   return disk.preload(disk.tools .. "/libfaulty_disk.so")
 end
 
---- `kind` is "read", "write", "sync" or "cut".
+--- `kind` is "read", "write", "commit", "sync" or "cut".
 function disk.plan(host, kind, nth)
   assert(os.rename(host:write("disk.draft", tostring(nth)), host.dir .. "/disk." .. kind))
 end

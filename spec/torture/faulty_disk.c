@@ -6,6 +6,7 @@
 //
 //   disk.read, disk.write, disk.sync
 //                 hold N: the Nth of them from now fails. Each is deleted once it is read
+//   disk.commit   likewise for writes to the WAL, which a checkpoint cannot take for itself
 //   disk.cut      likewise: the process dies during the Nth sync
 //   disk.full     while it exists no file can grow
 //   disk.nowrite  while it exists every write finds the disk full, as where files are copy-on-write
@@ -44,7 +45,7 @@ typedef struct {
     sqlite3_io_methods methods;
     const sqlite3_io_methods *real;
     int undo; // flock guards it, against other processes too
-    bool checkpointing;
+    bool checkpointing, is_wal;
 } overlay;
 
 typedef struct {
@@ -59,7 +60,7 @@ typedef struct {
 static sqlite3_vfs *real_vfs, vfs;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards the plans
 static plan reads = {"disk.read", 0}, writes = {"disk.write", 0}, syncs = {"disk.sync", 0},
-            cuts = {"disk.cut", 0};
+            cuts = {"disk.cut", 0}, commits = {"disk.commit", 0};
 
 static overlay *overlay_of(sqlite3_file *file) {
     return (overlay *)((char *)file + real_vfs->szOsFile);
@@ -115,7 +116,7 @@ static int faulty_write(sqlite3_file *file, const void *data, int length, sqlite
     if (ordered("disk.nowrite") || (offset + length > size && ordered("disk.full")))
         return SQLITE_FULL;
     pthread_mutex_lock(&lock);
-    bool failing = strikes(&writes);
+    bool failing = strikes(&writes) || (o->is_wal && strikes(&commits));
     flock(o->undo, LOCK_EX);
     save_old_bytes(file, length, offset);
     int result = o->real->xWrite(file, data, failing ? length / 2 : length, offset);
@@ -200,7 +201,7 @@ static int faulty_open(sqlite3_vfs *self, const char *name, sqlite3_file *file, 
     snprintf(path, sizeof path, "%s.unsynced", name);
     overlay *o = overlay_of(file);
     *o = (overlay){*file->pMethods, file->pMethods, open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
-                   false};
+                   false, flags & SQLITE_OPEN_WAL};
     o->methods.xRead = faulty_read;
     o->methods.xWrite = faulty_write;
     o->methods.xSync = faulty_sync;

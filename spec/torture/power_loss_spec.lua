@@ -71,7 +71,7 @@ describe("a pipelining producer whose commit fails", function()
       for n = 1, 20000 do
         messages[n] = { queue, "", { n = n } }
       end
-      disk.plan(host, "write", 1)
+      disk.plan(host, "commit", 1)
       assert.has_error(function() host:send_all(messages) end)
       host:eventually(function() host:send("barrier") end)
       local later = ("n > %d"):format(host:depth(queue))
