@@ -77,6 +77,20 @@ describe("a runaway call", function()
     end)
   end
 
+  it("is reached by signals on a worker that the network thread has started", function()
+    local host = start({ timeout = "20s" })
+    local code = [[ctx:sleep(0); print("mask", io.open("/proc/thread-self/status"):read("*a"):match("SigBlk:%s*(%x+)"))
+      while io.open("stuck") do ctx:sleep(50) end]]
+    for count = 1, 8 do
+      host:send("work", code)
+      host:eventually(function() return select(2, host:log():gsub("mask", "")) == count end)
+    end
+    local SIGURG_AND_SIGSEGV = 0x400400
+    for low in host:log():gmatch("mask.-%x%x%x%x%x%x%x%x(%x%x%x%x%x%x%x%x)") do
+      assert.equal(0, require("bit").band(tonumber(low, 16), SIGURG_AND_SIGSEGV))
+    end
+  end)
+
   it("holds a listener that has left many threads behind, until it is restarted", function()
     local host, consumer = start({ maxDeliveries = 1 })
     for _ = 1, 8 do host:send("work", runaways.blocked) end

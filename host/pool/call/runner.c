@@ -123,6 +123,7 @@ static void on_interrupt(watch *w, overrun cause, int64_t ignored_ns) {
 
 static void adopt_thread(void) {
     heap_note_stack();
+    fence_begin_thread();
     crash_file_add_thread();
 }
 

@@ -205,6 +205,12 @@ void crash_file_add_thread(void) {
     crash_thread *t = &this_thread;
     static pthread_once_t caught = PTHREAD_ONCE_INIT;
     pthread_once(&caught, catch_crashes);
+    // The network thread blocks every signal, and so would a worker that it has started.
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < COUNT_OF(crash_signals); i++)
+        sigaddset(&signals, crash_signals[i]);
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
     lock_take(&lock);
     t->entry = claim_entry();
     t->entry->state = ENTRY_IDLE;

@@ -75,9 +75,17 @@ static void catch_signal(void) {
     sigaction(FENCE_SIGNAL, &action, NULL);
 }
 
-void fence_signal(const fence *f) {
+// A thread inherits the mask of whichever started it, and the network thread blocks all.
+void fence_begin_thread(void) {
     static pthread_once_t caught = PTHREAD_ONCE_INIT;
     pthread_once(&caught, catch_signal);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, FENCE_SIGNAL);
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+void fence_signal(const fence *f) {
     pthread_kill(f->thread, FENCE_SIGNAL);
 }
 

@@ -16,6 +16,8 @@ typedef struct fence {
     atomic_bool closed; // the thread's last use of this structure is to set this
 } fence;
 
+// Call this first in each thread that uses a fence.
+void fence_begin_thread(void);
 // These two go around a call into a listener's code. The second returns whether the thread has
 // been cut off, in which case it must end, after fence_end_thread.
 void fence_enter(fence *f);
