@@ -24,13 +24,15 @@ typedef enum {
 } transaction_loss;
 
 // Zero-initialise, set `broker`, and reuse it for one delivery after another.
-typedef struct {
+typedef struct transaction {
     broker *broker;
     const database *database; // NULL for the host's own
     delivery *delivery;       // NULL for work that answers to no message
     bool writing;             // it holds the writer
     // Optional. While this is true, the thread comes back with more work within microseconds.
     const atomic_bool *returns;
+    // Optional. Told when a commit begins and ends a wait for other transactions.
+    void (*queues)(struct transaction *self, bool waiting);
     // Private.
     struct writer_account *account;
     ARRAY(message *) sends;

@@ -77,15 +77,21 @@ static void announce_wait(runner *r) {
     r->call.blocked = true;
 }
 
+static void mark_queued(transaction *t, bool waiting) {
+    watch_mark(&CONTAINER_OF(t, runner, transaction)->watch, waiting ? WATCH_QUEUED : 0,
+               waiting ? 0 : WATCH_QUEUED);
+}
+
 void api_autocommit(lua_State *L, runner *r) {
     if (r->call.in_transaction)
         return;
     announce_wait(r);
     api_take_writer(L, r);
-    watch_mark(&r->watch, WATCH_IN_HOST | WATCH_QUEUED, WATCH_WRITER);
+    watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
     fault f;
+    r->transaction.queues = mark_queued;
     bool committed = transaction_commit(&r->transaction, &f);
-    watch_mark(&r->watch, 0, WATCH_IN_HOST | WATCH_QUEUED);
+    watch_mark(&r->watch, 0, WATCH_IN_HOST);
     if (!committed && f.code == FAULT_INVALID)
         handle_raise(L, ERROR_FOREIGN_KEY, f.text);
     if (!committed && f.code == FAULT_TOO_LARGE)

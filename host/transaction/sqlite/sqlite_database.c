@@ -176,7 +176,11 @@ static bool share_commit(transaction *t, fault *f) {
     commit_watch watch;
     store_watch_commit(s, &watch);
     writer_release(store_writer(s));
+    if (t->queues)
+        t->queues(t, true);
     writer_take_share(store_writer(s), t->account);
+    if (t->queues)
+        t->queues(t, false);
     if (!watch.ended)
         return work_commit(t->broker, t->delivery, f);
     return watch.committed ||
