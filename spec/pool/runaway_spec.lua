@@ -78,7 +78,7 @@ describe("a runaway call", function()
   end
 
   it("is reached by signals on a worker that the network thread has started", function()
-    local host = start({ timeout = "20s" })
+    local host = start({ timeout = "20s", maxSession = 8 })
     local code = [[ctx:sleep(0); print("mask", io.open("/proc/thread-self/status"):read("*a"):match("SigBlk:%s*(%x+)"))
       while io.open("stuck") do ctx:sleep(50) end]]
     for count = 1, 8 do

@@ -156,7 +156,7 @@ static void begin_call(runner *r, const call_request *request) {
     r->call = (call_state){.instance = in,
                            .task = t,
                            .in_transaction = s->transaction == TRANSACTION_REQUIRED,
-                           .fence = {on_cut_off, pthread_self()}};
+                           .fence = {.cut_off = on_cut_off, .thread = pthread_self()}};
     r->reason.len = r->trace.len = 0;
     r->transaction.delivery = request->delivery;
     in->runner = r;
