@@ -15,7 +15,8 @@
 
 struct broker {
     ranked_lock lock;
-    // These do not change while the broker is open.
+    // These do not change while the broker is open, so they keep off the lock's cache line.
+    char apart[64];
     store *store;
     struct queue_tables *tables; // on the writer's connection, for whoever holds the writer
     struct reader *reader;

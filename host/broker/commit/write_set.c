@@ -62,8 +62,9 @@ static void add_settlement(broker *b, const flight *fl, int64_t now_ms) {
     claim_move(c, BIT(fl->slot), STATE_SETTLED, STATE_FINISHING);
     q->saving.expired += fl->fate == FATE_EXPIRE;
     q->saving.damaged += fl->fate == FATE_DAMAGED;
-    if (message_has(fl->delivery.message, FIELD_IDENTITY) && fl->fate != FATE_FORGET &&
-        fl->fate != FATE_DUPLICATE)
+    // The message itself has left the cache, so it is looked at only where it may be a lent one.
+    if (q->kind == DESTINATION_INBOUND && message_has(fl->delivery.message, FIELD_IDENTITY) &&
+        fl->fate != FATE_FORGET && fl->fate != FATE_DUPLICATE)
         dedup_remember(b->dedup, claim_identity(c, fl->slot), now_ms);
 }
 

@@ -262,8 +262,9 @@ static bool open_offer(cursor *k, offer_list *list) {
     return true;
 }
 
-// It was written on another core, and can cross over while the one before it is handled.
-static void prefetch(const segment *s, unsigned slot) {
+// It was written on another core, and can cross over while the one before it is handled. GCC drops
+// a call that only prefetches, unless it is inlined first.
+__attribute__((always_inline)) static inline void prefetch(const segment *s, unsigned slot) {
     const char *m = (const char *)s->messages[slot], *prepared = segment_prepared(s, slot);
     __builtin_prefetch(m);
     __builtin_prefetch(m + CACHE_LINE_BYTES);

@@ -119,8 +119,10 @@ bool flight_claim_identity(flight *fl, const dedup_key *identity) {
 }
 
 bool flight_lent(const queue *q, const message *m, loan_source *source) {
+    if (!q->outlet || !q->outlet->lender.id)
+        return false;
     bytes field = message_field(m, FIELD_SOURCE);
-    if (field.len != sizeof *source || !q->outlet || !q->outlet->lender.id)
+    if (field.len != sizeof *source)
         return false;
     memcpy(source, field.ptr, sizeof *source);
     return source->lender == q->outlet->lender.id;
