@@ -1,12 +1,17 @@
 #include "store/sql_memory.h"
 
 #include <sqlite3.h>
+#include <stdatomic.h>
 #include <stddef.h>
 
 // How far past a budget allocations still succeed.
 #define GRACE_BYTES (2 << 20)
+#define SAVEPOINT_MEMORY_BYTES (1 << 20)
 
 static sqlite3_mem_methods plain;
+// Every handler's savepoint takes a block of that size and a header, which malloc is slow to
+// supply.
+static _Atomic(void *) spare_journal;
 static _Thread_local sql_budget *charged;
 
 static bool may_grow(sql_budget *budget, int more_bytes) {
@@ -16,20 +21,27 @@ static bool may_grow(sql_budget *budget, int more_bytes) {
     return more_bytes <= budget->left_bytes + GRACE_BYTES;
 }
 
+#define JOURNAL_BYTES (SAVEPOINT_MEMORY_BYTES + (int)sizeof(void *))
+
 static void *allocate(int size) {
     sql_budget *budget = charged;
     if (budget && !may_grow(budget, size))
         return NULL;
-    void *block = plain.xMalloc(size);
+    void *block = size == JOURNAL_BYTES ? atomic_exchange(&spare_journal, NULL) : NULL;
+    block = block ? block : plain.xMalloc(size);
     if (budget && block)
         budget->left_bytes -= plain.xSize(block);
     return block;
 }
 
 static void release(void *block) {
+    int size = plain.xSize(block);
     if (charged)
-        charged->left_bytes += plain.xSize(block);
-    plain.xFree(block);
+        charged->left_bytes += size;
+    if (size >= JOURNAL_BYTES && size < 2 * JOURNAL_BYTES)
+        block = atomic_exchange(&spare_journal, block);
+    if (block)
+        plain.xFree(block);
 }
 
 static void *resize(void *block, int size) {
@@ -50,6 +62,9 @@ __attribute__((constructor(200))) static void count_allocations(void) {
     counting.xFree = release;
     counting.xRealloc = resize;
     sqlite3_config(SQLITE_CONFIG_MALLOC, &counting);
+    // A savepoint's old pages then take one allocation, and go to a file only past this size. With
+    // temp_store = MEMORY they would take five for each page, without limit.
+    sqlite3_config(SQLITE_CONFIG_STMTJRNL_SPILL, SAVEPOINT_MEMORY_BYTES);
 }
 
 void sql_memory_charge(sql_budget *budget) {

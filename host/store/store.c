@@ -31,7 +31,6 @@
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
 #define BUSY_WARNING_TRIES 5000
-#define SAVEPOINT_MEMORY_BYTES (1 << 20)
 #define OPEN_TIMEOUT_MS 10000
 // Commits look after the WAL themselves, unless there has been none for this long.
 #define QUIET_NS (100 * NS_PER_MS)
@@ -81,9 +80,6 @@ struct store {
 __attribute__((constructor(200))) static void configure_sqlite(void) {
     // Counting allocations costs a global mutex on each one.
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-    // A savepoint's old pages then take one allocation, and go to a file only past this size. With
-    // temp_store = MEMORY they would take five for each page, without limit.
-    sqlite3_config(SQLITE_CONFIG_STMTJRNL_SPILL, SAVEPOINT_MEMORY_BYTES);
 }
 
 // The database's directory is the one place that is sure to be writable.
