@@ -72,15 +72,19 @@ describe("more sessions than descriptors or threads", function()
       local argv = { "prlimit", "--pid", tostring(host.process.pid), "--nofile=" .. count .. ":" }
       assert.equal(0, system.run(argv).status)
     end
-    -- Each step lets the calls get a little further.
-    local used = host.process:descriptors()
-    for spare = 0, 7 do
-      allow(used + spare)
-      producer:send("in", "x")
-      system.sleep(0.1)
-    end
-    allow(1024)
-    finish(host, 8)
-    assert.is_true(host:listener("caller").snoozed > 0)
+    -- Each step lets the calls get a little further. A call may be slower to start than a step is.
+    local sent = 0
+    host:eventually(function()
+      local used = host.process:descriptors()
+      for spare = -2, 7 do
+        allow(used + spare)
+        producer:send("in", "x")
+        sent = sent + 1
+        system.sleep(0.1)
+      end
+      allow(1024)
+      return host:listener("caller").snoozed > 0
+    end)
+    finish(host, sent)
   end)
 end)
