@@ -15,18 +15,16 @@ static void encode(lua_State *L, bool pretty, buffer *out) {
 }
 
 static void check_packed(lua_State *L, bytes text, bytes expected) {
-    buffer packed = {0}, actual = {0};
-    void *room = malloc(json_scan_room(text.len, limits.nesting));
-    json_scan scan = json_scan_in(room, text.len, limits.nesting);
-    if (json_scan_text(&scan, text)) {
-        json_scan_pack(&scan, text.len, &packed);
+    buffer packed = {0}, actual = {0}, scratch = {0};
+    json_scan_ahead(text, &scratch, &packed);
+    if (packed.len) {
         fault f;
         bool decoded = json_decode_packed(L, (json_packed *)packed.ptr, text, &f);
         assert(decoded);
         encode(L, true, &actual);
         assert(bytes_equal(expected, buffer_bytes(&actual)));
     }
-    free(room);
+    buffer_free(&scratch);
     buffer_free(&packed);
     buffer_free(&actual);
 }
