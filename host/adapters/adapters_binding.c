@@ -1,5 +1,7 @@
 // moonbean.native.adapters
 #include "adapters/links.h"
+#include "base/log.h"
+#include "base/restart.h"
 #include "runtime/runtime.h"
 
 static const driver *const drivers[] = {
@@ -68,6 +70,17 @@ static int quiesce(lua_State *L) {
     return 0;
 }
 
+static int restart_if_stuck(lua_State *L) {
+    (void)L;
+    for (size_t i = 0; i < sizeof drivers / sizeof drivers[0]; i++) {
+        if (drivers[i]->is_stuck && drivers[i]->is_stuck()) {
+            log_error("the %s adapter's library is stuck in a close: restarting", drivers[i]->name);
+            restart_now();
+        }
+    }
+    return 0;
+}
+
 static int stop(lua_State *L) {
     links_stop(runtime_check_handle(L, 1));
     return 0;
@@ -132,8 +145,14 @@ static int status(lua_State *L) {
 
 int luaopen_adapters(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"available", available},  {"start", start},   {"quiesce", quiesce}, {"stop", stop},
-        {"pause", pause_listener}, {"status", status}, {NULL, NULL},
+        {"available", available},
+        {"start", start},
+        {"quiesce", quiesce},
+        {"stop", stop},
+        {"pause", pause_listener},
+        {"status", status},
+        {"restart_if_stuck", restart_if_stuck},
+        {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

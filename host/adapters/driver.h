@@ -41,6 +41,8 @@ typedef struct {
     void *(*open)(adapter_link *l, fault *f);
     // Flushes acknowledgements. The outside system gets back whatever had none.
     void (*close)(void *session);
+    // Optional. Whether a close has left its library unusable in this process.
+    bool (*is_stuck)(void);
     // Does the waiting I/O, calling inbound_deliver or outbound_confirm. With nothing to do it
     // waits, until the timeout or a link_wake at the latest. `d` is NULL on an outbound link. A
     // failure ends the session.

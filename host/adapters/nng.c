@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/limit.h"
 #include "base/lock.h"
+#include "base/thread.h"
 
 #include <nng/nng.h>
 #include <nng/protocol/pipeline0/pull.h>
@@ -26,6 +27,7 @@
 // larger one, and says nothing.
 #define EXCESS_BYTES (64 << 20)
 #define RECONNECT_MS 1000
+#define CLOSE_WITHIN_S 2
 
 typedef struct {
     int id;
@@ -37,8 +39,9 @@ typedef struct {
     nng_socket socket;
     bool listening, publishing, subscribing;
     int ready_fd;     // readable while the socket can receive, or send
-    ranked_lock lock; // protects `callers`, which only NNG's callbacks use
+    ranked_lock lock; // protects `callers` and `abandoned`, for NNG's callbacks
     ARRAY(caller) callers;
+    bool abandoned; // `link` may be gone
     atomic_int peers;
     struct {
         nng_msg *body;
@@ -47,6 +50,8 @@ typedef struct {
     size_t waiting_count;
     int64_t opened_ns, sent_ns;
 } session;
+
+static atomic_bool stuck;
 
 // A pipe that the protocol refuses has no ADD_POST, and one that ends at once may have it last.
 static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
@@ -64,8 +69,9 @@ static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *user) {
         s->peers -= s->callers.items[i].is_peer;
         ARRAY_REMOVE(s->callers, i);
     }
+    if (!s->abandoned)
+        link_wake(s->link);
     lock_drop(&s->lock);
-    link_wake(s->link);
 }
 
 static size_t receive(session *s, size_t most) {
@@ -82,13 +88,44 @@ static size_t receive(session *s, size_t most) {
     return count;
 }
 
+static void *close_socket(void *self) {
+    nng_close(((session *)self)->socket);
+    return NULL;
+}
+
+// libnng 1.5 never finishes closing a pipe that is between two reads of one message, and the
+// thread that then waits is the one that clears up after every socket.
+static bool close_or_abandon(session *s) {
+    pthread_t closer;
+    if (!thread_start(THREAD_ADAPTER, close_socket, s, &closer, &(fault){0}))
+        return !close_socket(s);
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += CLOSE_WITHIN_S;
+    if (pthread_timedjoin_np(closer, NULL, &deadline) == 0)
+        return true;
+    pthread_detach(closer);
+    lock_take(&s->lock);
+    s->abandoned = true;
+    lock_drop(&s->lock);
+    stuck = true;
+    return false;
+}
+
+static bool is_stuck(void) {
+    return stuck;
+}
+
 static void close_session(void *self) {
     session *s = self;
     for (size_t left = s->link->in ? QUEUE_LENGTH : 0, count; left && (count = receive(s, left));)
         left -= count;
     if (s->sent_ns && clock_monotonic_ns() - s->sent_ns < LINGER_NS)
         clock_sleep_ns(LINGER_NS);
-    nng_close(s->socket);
+    if (s->link->in && s->peers > 0)
+        clock_sleep_ns(REST_NS); // for the reads that the draining began
+    if (!close_or_abandon(s))
+        return;
     for (size_t i = 0; i < s->waiting_count; i++)
         nng_msg_free(s->waiting[i].body);
     free(s->callers.items);
@@ -248,6 +285,7 @@ const driver nng_driver = {
     .forgetful = true,
     .open = open_session,
     .close = close_session,
+    .is_stuck = is_stuck,
     .pump = pump,
     .send = send_message,
 };

@@ -78,6 +78,41 @@ describe("the nng adapter #concurrent", function()
     end
   end
 
+  local FLOOD = [[
+import socket, sys, time
+while True:
+    try:
+        with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as peer:
+            peer.sendall(b"\0SP\0\0\x20\0\0")
+            while True:
+                peer.sendall(b"\0\0\0\0\0\0\0\1x" * 1000)
+    except OSError:
+        time.sleep(0.01)
+]]
+
+  it("stops and reloads in the middle of a publisher's stream", function()
+    local function wanting(prefix) return { adapter = "nng", socket = "sub", listen = url, prefix = prefix } end
+    local host = start(wanting("wanted"))
+    system.spawn({ "python3", "-c", FLOOD, url:match("%d+$") })
+    local function await_delivery(body)
+      local publisher = system.spawn({ "nngcat", "--pub", "--dial", url, "--data", body, "--interval", "1" })
+      host:eventually(function() return table.concat(seen(host), " "):find(body, 1, true) end)
+      publisher:signal("TERM")
+    end
+    for round = 1, 3 do
+      await_delivery("wanted" .. round)
+      host:configure({ connections = { outside = wanting("changed") } })
+      local before = #host:log()
+      host:signal("HUP")
+      host:eventually(function() return host:log():find("connection is up", before, true) end)
+      await_delivery("changed" .. round)
+      host:configure({ connections = { outside = wanting("wanted") } })
+      host:stop()
+      host:restart()
+      await_state(host, "inbound", "connected")
+    end
+  end)
+
   for _, kind in ipairs({ "pull", "sub" }) do
     it(("keeps in order what a %s socket receives while commits fail"):format(kind), function()
       local host, peer = start_with_peer(kind)

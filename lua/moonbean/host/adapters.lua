@@ -232,6 +232,7 @@ function Links:apply(connections, inbounds)
     paused[naming.PREFIX.inbound .. inbound.listener] = inbound.paused
   end
   self:stop_all_but(wanted)
+  native.restart_if_stuck()
   for key, options in tables.sorted(wanted) do
     if not self.running[key] then
       attempt(key, self.start, self, key, options, paused[key])

@@ -62,4 +62,7 @@ function adapters.quiesce(link) end
 ---@param link moonbean.Link
 function adapters.stop(link) end
 
+--- Restarts the host if stopping a link has left an adapter's library unusable.
+function adapters.restart_if_stuck() end
+
 return adapters
