@@ -59,7 +59,7 @@ describe("the pool", function()
     } }):launch()
     host:await_log("moonbean is not ready", 60)
     assert.matches("loading the script ran past its timeout of 5000 ms$", host:listener("endless").loadError)
-    assert.matches("could not be stopped", host:listener("stuck").loadError)
+    assert.matches("loading the script ran past its timeout of 5000 ms$", host:listener("stuck").loadError)
     assert.equal(1, listeners.run(host, "good", "return 1"))
   end)
 
