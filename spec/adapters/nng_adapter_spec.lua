@@ -186,7 +186,9 @@ while True:
       local host = start({ socket = kind, listen = url }, SENDER)
       host:send("local", "100")
       host:eventually(function() return host:depth("/outbound/outside") == 100 end)
-      local receiver, expected = system.spawn({ "nngcat", peer, "--dial", url, "--quoted", "--count", "100" }), ""
+      -- It redials, since the host may not be listening yet.
+      local receiver = system.spawn({ "nngcat", peer, "--async", "--dial", url, "--quoted", "--count", "100" })
+      local expected = ""
       for number = 1, 100 do
         expected = ('%s"n%d"\n'):format(expected, number)
       end
