@@ -97,8 +97,10 @@ static void *close_socket(void *self) {
 // thread that then waits is the one that clears up after every socket.
 static bool close_or_abandon(session *s) {
     pthread_t closer;
-    if (!thread_start(THREAD_ADAPTER, close_socket, s, &closer, &(fault){0}))
-        return !close_socket(s);
+    if (!thread_start(THREAD_ADAPTER, close_socket, s, &closer, &(fault){0})) {
+        nng_close(s->socket);
+        return true;
+    }
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += CLOSE_WITHIN_S;

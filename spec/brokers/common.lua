@@ -14,6 +14,7 @@
 --   selects_on_topics              a selector needs a /topic/ there
 --   hopeless_destination           where a send can never go, if not "/no such/place"
 --   more(contract)                 declares further cases, with the contract's helpers
+local Host = require("spec.support.host")
 local pretty = require("pl.pretty")
 local socket = require("socket")
 local system = require("spec.support.system")
@@ -159,6 +160,14 @@ function common.await_loss(host, count, text)
   local status, metrics = host:command({ "status" }).stdout, select(2, host:request("GET", "/metrics"))
   assert(status:find(text, 1, true), status)
   assert(metrics:find('moonbean_connection_lost_total{[^}]*"inbound"[^}]*} ' .. count .. "\n"), metrics)
+end
+
+--- A host whose listener `orders` consumes from `connection`.
+function common.start_host(connection, activation, more)
+  return Host.start({
+    listeners = { orders = common.listener(activation, more) },
+    config = { connections = { outside = connection } },
+  })
 end
 
 return common

@@ -22,10 +22,7 @@ for _, release in ipairs(Nats.contracts) do
     local function listen(activation, more)
       activation = activation or {}
       activation.destinationLookup = name
-      return Host.start({
-        listeners = { orders = common.listener(activation, more) },
-        config = { connections = { outside = server.connection } },
-      })
+      return common.start_host(server.connection, activation, more)
     end
 
     local function make_consumer(config)

@@ -6,13 +6,7 @@ local operator = require("spec.brokers.nats_operator")
 local system = require("spec.support.system")
 
 local numbers, await_count, await_state = common.numbers, common.await_count, common.await_state
-
-local function start(connection, activation, more)
-  return Host.start({
-    listeners = { orders = common.listener(activation, more) },
-    config = { connections = { outside = connection } },
-  })
-end
+local start = common.start_host
 
 describe("the nats adapter #concurrent", function()
   local server, name
