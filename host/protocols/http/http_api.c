@@ -248,7 +248,7 @@ void http_api_serve(http_request *r, bool slow) {
     thread_pool *pool = slow ? &slow_threads : &quick_threads;
     lock_take(&lock);
     if (pool->waiting_count >= pool->idle && pool->threads < pool->most_threads)
-        pool->threads += thread_start(THREAD_API, work, pool, NULL, &(fault){0});
+        pool->threads += thread_start(THREAD_API, work, pool, &(pthread_t){0}, &(fault){0});
     if (pool->threads) {
         DL_APPEND(pool->waiting, j);
         pool->waiting_count++;
