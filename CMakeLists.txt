@@ -27,7 +27,7 @@ if(MOONBEAN_SANITIZE)
   # Lua's errors unwind C frames, and ThreadSanitizer must see those frames end.
   add_compile_options(-fexceptions)
   add_link_options(-fsanitize=${MOONBEAN_SANITIZE})
-else()
+elseif(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # A message passes through many small functions in many files.
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
