@@ -47,7 +47,7 @@ if(NOT MOONBEAN_SHARED AND NOT MOONBEAN_SANITIZE)
 endif()
 find_library(HTTP_PARSER http_parser REQUIRED)
 # Loaded on first use, so only the headers are needed here.
-pkg_check_modules(CURL REQUIRED libcurl)
+pkg_check_modules(ON_DEMAND REQUIRED libcurl libpq)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.c)
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} host/*_binding.c)
@@ -64,7 +64,7 @@ add_custom_command(OUTPUT embedded.c
 # Its cleanup must run when a Lua error unwinds through it.
 set_source_files_properties(host/pool/containment/fence.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 add_library(host STATIC ${sources} embedded.c)
-target_include_directories(host PUBLIC host ${HOT_INCLUDE_DIRS} ${CURL_INCLUDE_DIRS})
+target_include_directories(host PUBLIC host ${HOT_INCLUDE_DIRS} ${ON_DEMAND_INCLUDE_DIRS})
 target_compile_definitions(host PUBLIC MOONBEAN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(host PUBLIC luajit ${HOT_LINK_LIBRARIES} PkgConfig::LIBRARIES nng::nng
   ${HTTP_PARSER} Threads::Threads m ${CMAKE_DL_LIBS})
