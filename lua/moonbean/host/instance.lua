@@ -1,8 +1,9 @@
 -- Runs first in each of a listener's states: it adjusts the standard library and loads the script.
 local encode = require("string.buffer").encode
+local modules = require("moonbean.host.modules")
 
 -- The script may replace any global.
-local error, load, next, type = error, load, next, type
+local next, type = next, type
 
 local DEEPEST = 64
 
@@ -29,28 +30,15 @@ end
 
 ---@param source string
 ---@param path string
----@return function
-local function compile(source, path)
-  local chunk, problem = load(source, "@" .. path, "t")
-  return chunk or error(problem, 0)
-end
-
----@param source string
----@param path string
----@param find_lib fun(module: string): string?, string? the source and path of a module in lib/
+---@param find_lib fun(key: string): string?, string see modules.install
 ---@param seed number
 ---@param described boolean
 ---@return any onMessage, any onStart, any onStop, string? description
 function instance.load(source, path, find_lib, seed, described)
   rawset(os, "exit", nil)
   math.randomseed(seed) -- or every instance would draw the same numbers
-  -- After package.preload and the host's own modules.
-  table.insert(package.loaders, 3, function(module)
-    local lib_source, lib_path = find_lib(module)
-    if not lib_source then return "\n\tno module '" .. module .. "' in the listeners' lib directory" end
-    return compile(lib_source, lib_path --[[@as string]])
-  end)
-  local listener = compile(source, path)()
+  modules.install(find_lib)
+  local listener = modules.compile(source, path)()
   local description = described and encode(describe(listener, {}, 1)) or nil
   if type(listener) ~= "table" then return nil, nil, nil, description end
   return listener.onMessage, listener.onStart, listener.onStop, description
