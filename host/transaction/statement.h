@@ -18,6 +18,7 @@ typedef struct {
 
 typedef enum {
     SHAPE_CHANGES, // no rows are wanted
+    SHAPE_NOTHING, // nor the outcome: its failure fails the transaction, now or later
     SHAPE_ROWS,
     SHAPE_ROW,   // only the first
     SHAPE_VALUE, // only the first column of that
@@ -32,7 +33,8 @@ typedef enum {
 typedef struct {
     const char *code; // as listeners see it
     char text[512];
-    bool shortage; // the host lacked something, and the statement may work later
+    char sqlstate[6]; // empty unless PostgreSQL gave one
+    bool shortage;    // the host lacked something, and the statement may work later
 } statement_error;
 
 #define PARAMETERS_BY_NAME (-1)
@@ -44,6 +46,7 @@ typedef struct statement {
     statement_shape shape;
     int parameter_count;     // or PARAMETERS_BY_NAME
     const atomic_bool *stop; // optional: interrupts it
+    bool catchable; // its caller may go on after a failure, so that must undo no more than it
     size_t memory_limit_bytes;
     // Positions start at 1, and `name` is NULL unless they go by name. Text that goes by position
     // must last until the statement ends. An error need not say which parameter it is about.

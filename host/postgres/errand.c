@@ -1,0 +1,57 @@
+#include "postgres/errand.h"
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/thread.h"
+
+#define HURRIED_WAIT_NS (1000 * NS_PER_MS)
+
+// Protects every errand's `done` and `dropped`.
+static ranked_lock mutex = RANKED_LOCK(LOCK_LEAF);
+static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
+static atomic_bool hurried;
+
+static void let_go(pg_errand *errand, bool *side) {
+    lock_take(&mutex);
+    *side = true;
+    bool last = errand->done && errand->dropped;
+    pthread_cond_broadcast(&finished);
+    lock_drop(&mutex);
+    if (last)
+        errand->destroy(errand);
+}
+
+static void *run(void *user) {
+    pg_errand *errand = user;
+    errand->run(errand);
+    let_go(errand, &errand->done);
+    return NULL;
+}
+
+bool pg_errand_start(pg_errand *errand, fault *f) {
+    if (thread_start(THREAD_ADAPTER, run, errand, NULL, f))
+        return true;
+    errand->destroy(errand);
+    return false;
+}
+
+bool pg_errand_wait(pg_errand *errand) {
+    lock_take(&mutex);
+    if (!errand->done)
+        lock_wait_until(&finished, &mutex, clock_monotonic_ns() + PG_TICK_MS * NS_PER_MS);
+    bool done = errand->done;
+    lock_drop(&mutex);
+    return done;
+}
+
+void pg_errand_drop(pg_errand *errand) {
+    let_go(errand, &errand->dropped);
+}
+
+void pg_hurry(void) {
+    hurried = true;
+}
+
+bool pg_hurried(int64_t since_ns) {
+    return hurried && clock_monotonic_ns() - since_ns > HURRIED_WAIT_NS;
+}

@@ -1,0 +1,18 @@
+// A listener's own SQL on PostgreSQL: its placeholders, the fence around it, and its values.
+#pragma once
+
+#include "postgres/server.h"
+#include "transaction/statement.h"
+
+// Runs a statement in the connection's open transaction. A failure fills in both `s->error` and
+// `e`. Afterwards pg_in_transaction says whether the transaction has outlived it, as it does if the
+// statement was refused before it was sent, or was `catchable` and so had a savepoint.
+//
+// SHAPE_NOTHING only queues. So the failure may be that of an earlier statement, which `e->tag`
+// tells apart if it was another handler's.
+bool pg_listener_run(pg_connection *c, statement *s, pg_error *e);
+// Call this when the statement ends, in case a callback has jumped out of it.
+void pg_listener_end(pg_connection *c);
+// Runs a statement in a read-only transaction of its own, on a connection that has none open.
+// Follow it with pg_listener_end and pg_release.
+bool pg_listener_peek(pg_connection *c, statement *s, pg_error *e);

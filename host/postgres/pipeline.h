@@ -1,0 +1,63 @@
+// The inside of a connection: the answers that it is owed, in order, and the waiting for them.
+#pragma once
+
+#include "base/memory.h"
+#include "postgres/libpq.h"
+#include "postgres/server.h"
+
+typedef struct {
+    enum {
+        OWED_OUTCOME, // only whether it failed
+        OWED_RESULT,  // for `result`
+        OWED_PARSE,   // `*parsed` is cleared unless it succeeds
+        OWED_ROWS,    // for pipeline_next
+        OWED_SYNC,
+    } kind;
+    uint64_t tag;
+    union {
+        PGresult **result;
+        bool *parsed;
+    };
+} owed_answer;
+
+typedef struct pipeline {
+    pg_connection public;
+    PGconn *conn; // NULL once it is lost
+    ARRAY(owed_answer) owed;
+    size_t answered;       // how many of `owed`
+    bool begun;            // libpq has been told how to give the next answer
+    bool unsynced;         // something has been queued since the last sync
+    size_t unsent_bytes;   // roughly
+    PGresult *row;         // the one that pipeline_next gives
+    size_t most_row_bytes; // a larger row is not waited for
+    pg_error failure;      // the first since the last pg_await
+    bool unreplicated;     // the server has stopped waiting for its standby
+
+    // prepared.c's.
+    struct prepared *statements;
+    const struct prepared *unnamed; // what the server has parsed without a name, if that is sure
+    unsigned names_used;
+    bool statements_stale;
+    buffer scratch;
+    // dial.c's: what each transaction must start with.
+    ARRAY(const char *) preamble;
+    // server.c's.
+    pg_use use; // PG_USES outside the pool
+    struct pipeline *next_idle;
+} pipeline;
+
+static inline pipeline *pipeline_of(const pg_connection *c) {
+    return (pipeline *)c;
+}
+
+// Follows each of libpq's calls that queue a command, with what that returned.
+void pipeline_owe(pipeline *p, int queued, owed_answer answer);
+// Waits for the server to catch up, if much is outstanding.
+void pipeline_pace(pipeline *p);
+// The next row of the statement that was queued with OWED_ROWS, or after them its result, which has
+// no rows. NULL after that, or after a failure. It lasts until the next call or wait.
+PGresult *pipeline_next(pipeline *p);
+// Takes in what has arrived, without waiting, and passes over any rows in it.
+void pipeline_skim(pipeline *p);
+// Closes the connection, and cancels whatever it is running. It does not wait.
+void pipeline_abandon(pipeline *p, const pg_error *why);
