@@ -2,6 +2,7 @@ local config = require("moonbean.host.config")
 local failure = require("moonbean.common.failure")
 local files = require("moonbean.native.files")
 local process = require("moonbean.native.process")
+local sources = require("moonbean.host.sources")
 local tables = require("moonbean.common.tables")
 local terminal = require("moonbean.cli.terminal")
 
@@ -29,8 +30,7 @@ local PASSED = {
 
 local function busted_arguments(directory, options, paths)
   local words = {
-    "--ignore-lua", "-e", "require('moonbean.testing.hooks')", "--pattern=_spec%.lua$",
-    ("--lpath=./?.lua;%s/lib/?.lua;%s/lib/?/init.lua"):format(directory, directory),
+    "--ignore-lua", "-e", "require('moonbean.testing.hooks')", "--pattern=_spec%.lua$", "--lpath=./?.lua",
   }
   for _, option in ipairs(PASSED) do
     local value = options[option.name]
@@ -69,6 +69,7 @@ directory.]],
       failure.raise("busted is not installed for Lua 5.1; on Debian, install lua-busted")
     end
     local testing = load_kit()
+    sources.share_libs(settings.listenersDirectory)
     rawset(_G, "arg", busted_arguments(settings.listenersDirectory, options, given))
     local passed, problem = xpcall(function() require("busted.runner")({ standalone = false }) end, keep_nil)
     testing.stop()
