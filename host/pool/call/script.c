@@ -1,9 +1,11 @@
 #include "pool/call/script.h"
 
+#include "pool/call/shared_text.h"
+
 #include <xxhash.h>
 
 bytes script_keep(script *s, bytes text) {
-    char *copy = memory_text(text);
+    char *copy = shared_text_take(text);
     ARRAY_PUSH(s->kept, copy);
     return (bytes){copy, text.len};
 }
@@ -22,7 +24,7 @@ uint64_t script_digest(const script *s) {
 
 void script_free(script *s) {
     for (size_t i = 0; i < s->kept.count; i++)
-        free(s->kept.items[i]);
+        shared_text_drop(s->kept.items[i]);
     free(s->kept.items);
     free(s->libs.items);
     free(s->migrations.items);
