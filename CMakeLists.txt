@@ -51,7 +51,8 @@ pkg_check_modules(ON_DEMAND REQUIRED libcurl libpq)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.c)
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} host/*_binding.c)
-file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} lua/* console/*)
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} lua/* console/*
+  host/postgres/schema/*.sql)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 # These only describe the C bindings to editors and the type checker.
 list(FILTER embedded EXCLUDE REGEX "^lua/moonbean/native/")

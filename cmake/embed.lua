@@ -1,9 +1,9 @@
--- Writes the C file that carries lua/, console/ and the list of C bindings inside the executable.
+-- Writes the C file that carries lua/, console/, the PostgreSQL schema and the list of C bindings.
 -- Usage: luajit embed.lua OUTPUT FILE...
 local out = assert(io.open(arg[1], "w"))
-local files, bindings = {}, {}
+local files, bindings, schema = {}, {}, {}
 
-out:write('#include "runtime/embedded.h"\n')
+out:write('#include "postgres/schema_files.h"\n#include "runtime/embedded.h"\n')
 for index = 2, #arg do
   local path = arg[index]
   local binding = path:match("([%w_]+)_binding%.c$")
@@ -17,9 +17,15 @@ for index = 2, #arg do
     local escaped = content:gsub('[%c"\\?\128-\255]', function(byte)
       return ("\\%03o"):format(byte:byte())
     end)
-    files[#files + 1] = ('{"%s", {"%s", %d}},\n'):format((path:gsub("^lua/", "")), escaped, #content)
+    local version = path:match("^host/postgres/schema/(%d+)/")
+    if version then
+      schema[#schema + 1] = ('{%s, "%s"},\n'):format(version, escaped)
+    else
+      files[#files + 1] = ('{"%s", {"%s", %d}},\n'):format((path:gsub("^lua/", "")), escaped, #content)
+    end
   end
 end
 out:write("const embedded_file embedded_files[] = {\n", table.concat(files), "{0}};\n")
 out:write("const luaL_Reg embedded_bindings[] = {\n", table.concat(bindings), "{0}};\n")
+out:write("const pg_schema_file pg_schema_files[] = {\n", table.concat(schema), "{0}};\n")
 assert(out:close())
