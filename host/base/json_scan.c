@@ -3,9 +3,9 @@
 #include "base/limit.h"
 #include "base/utf8.h"
 
+#include <ctype.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <strings.h>
 #include <yajl/yajl_parse.h>
 
 // yajl keeps its largest buffer, so it is not used again after a longer text.
@@ -145,13 +145,25 @@ static bool block_needs_check(const char *block) {
 }
 
 static bool is_surrogate_escape(const char *p, const char *second_digits) {
-    return strncasecmp(p, "\\ud", 3) == 0 && p[3] && strchr(second_digits, p[3]);
+    return p[0] == '\\' && p[1] == 'u' && (p[2] == 'd' || p[2] == 'D') && p[3] &&
+           strchr(second_digits, p[3]) && isxdigit((unsigned char)p[4]) &&
+           isxdigit((unsigned char)p[5]);
 }
 
-// Refuses what yajl would let through or silently replace: malformed UTF-8, half of a surrogate
-// pair, and form feeds as white space.
+// Returns how far to step over an escape. JavaScript leaves half of a surrogate pair where it cuts
+// a string, which becomes U+FFFD here: yajl would join it to whatever follows.
+static size_t mend_escape(char *p) {
+    bool first_half = is_surrogate_escape(p, "89abAB");
+    if (first_half && is_surrogate_escape(p + 6, "cdefCDEF"))
+        return 12;
+    if (first_half || is_surrogate_escape(p, "cdefCDEF"))
+        memcpy(p + 2, (char[]){'F', 'F', 'F', 'D'}, 4);
+    return p[1] == '\\' ? 2 : 1;
+}
+
+// Refuses what yajl would let through: malformed UTF-8, and form feeds as white space.
 static bool check_characters(json_scan *scan, size_t length) {
-    const char *text = scan->text;
+    char *text = scan->text;
     for (size_t at = 0, block_end = 0, step; at < length; at += step) {
         if (at >= block_end) {
             block_end = at + (step = BLOCK);
@@ -163,12 +175,8 @@ static bool check_characters(json_scan *scan, size_t length) {
             return fail(scan, "the text is not UTF-8", at);
         if (is_stray_control(text[at]))
             return fail(scan, "unexpected control character", at);
-        if (text[at] != '\\')
-            continue;
-        bool first_half = is_surrogate_escape(text + at, "89abAB");
-        if (first_half != is_surrogate_escape(text + at + (first_half ? 6 : 0), "cdefCDEF"))
-            return fail(scan, "half of a surrogate pair", at);
-        step = first_half ? 12 : text[at + 1] == '\\' ? 2 : 1;
+        if (text[at] == '\\')
+            step = mend_escape(text + at);
     }
     return true;
 }

@@ -12,8 +12,16 @@
 
 // Pushes one value, or pushes nothing and returns false. A document of `null` is json.null.
 bool json_decode(lua_State *L, bytes text, fault *f);
-// The same, for a text that has been scanned already.
-bool json_decode_packed(lua_State *L, json_packed *packed, bytes text, fault *f);
+
+typedef struct {
+    json_packed *packed;   // the text's tokens, if it has been scanned already
+    bool decimals_as_text; // any number but a 64-bit integer is kept as the text that spells it
+} json_reading;
+
+bool json_decode_as(lua_State *L, bytes text, json_reading how, fault *f);
+// Reads the options of json.decode, which may be none or nil. Raises for wrong ones.
+json_reading json_check_reading(lua_State *L, int index);
+
 // Appends the value at `index`, and refuses to append more than `max_bytes`. On a fault the buffer
 // keeps its old length. Something other than the C stack must own `out`, in case this raises.
 bool json_encode(lua_State *L, int index, buffer *out, size_t max_bytes, fault *f);
@@ -25,6 +33,9 @@ typedef struct {
 
 bool json_encode_styled(lua_State *L, int index, json_style style, buffer *out, size_t max_bytes,
                         fault *f);
+
+// Whether the whole text is a number as JSON spells it.
+bool json_is_number(bytes text);
 
 // Marks the table on top of the stack, so that it is encoded as an array even when it is empty.
 void json_mark_array(lua_State *L);

@@ -21,6 +21,7 @@ typedef struct level {
     size_t depth;
     bytes name; // absent in an array
     size_t position;
+    int decimals; // the place on the stack of its set of decimals, or 0
 } level;
 
 typedef struct {
@@ -155,6 +156,44 @@ static bool write_cdata(encoder *e, const level *at) {
     return true;
 }
 
+static bool skip_one_of(bytes *text, const char *choices) {
+    bool found = text->len && text->ptr[0] && strchr(choices, text->ptr[0]);
+    *text = bytes_after(*text, found);
+    return found;
+}
+
+static bool skip_digits(bytes *text) {
+    size_t length = text->len;
+    while (skip_one_of(text, "0123456789")) {
+    }
+    return text->len < length;
+}
+
+bool json_is_number(bytes text) {
+    skip_one_of(&text, "-");
+    if (!(skip_one_of(&text, "0") || skip_digits(&text)) ||
+        (skip_one_of(&text, ".") && !skip_digits(&text)))
+        return false;
+    if (!skip_one_of(&text, "eE"))
+        return !text.len;
+    skip_one_of(&text, "+-");
+    return skip_digits(&text) && !text.len;
+}
+
+// Whether the value at this place was a number before it was read as text.
+static bool was_decimal(lua_State *L, const level *at) {
+    if (!at || !at->decimals)
+        return false;
+    if (at->name.ptr)
+        lua_pushlstring(L, at->name.ptr, at->name.len);
+    else
+        lua_pushnumber(L, (double)at->position);
+    lua_rawget(L, at->decimals);
+    bool found = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return found;
+}
+
 static void new_line(encoder *e, size_t depth) {
     if (e->style.pretty) {
         buffer_put(e->out, '\n');
@@ -202,9 +241,9 @@ static bool write_member(encoder *e, level *here) {
     return write_value(e, here);
 }
 
-// Pushes the set of the object's members that were null when it was decoded, or nothing.
-static bool push_nulls(lua_State *L, int object) {
-    if (!luaL_getmetafield(L, object, JSON_NULLS_FIELD))
+// Pushes one of the sets that json_shape.h describes, or nothing.
+static bool push_set(lua_State *L, int container, const char *set) {
+    if (!luaL_getmetafield(L, container, set))
         return false;
     if (lua_istable(L, -1))
         return true;
@@ -217,7 +256,7 @@ static bool write_members(encoder *e, level *here) {
     for (lua_pushnil(L); lua_next(L, -2);)
         if (!write_member(e, here))
             return false;
-    if (!push_nulls(L, -1))
+    if (!push_set(L, -1, JSON_NULLS_FIELD))
         return true;
     for (lua_pushnil(L); lua_next(L, -2);) {
         lua_pop(L, 1);
@@ -257,7 +296,7 @@ static bool write_sorted_members(encoder *e, level *here) {
     lua_newtable(L);
     int count = 0;
     lua_pushvalue(L, object);
-    if (!list_names(L, &count) || (push_nulls(L, object) && !list_names(L, &count)))
+    if (!list_names(L, &count) || (push_set(L, object, JSON_NULLS_FIELD) && !list_names(L, &count)))
         return refuse_keys(e, here);
     bytes *names = lua_newuserdata(L, count * sizeof *names);
     for (int i = 0; i < count; i++, lua_pop(L, 1)) {
@@ -288,7 +327,7 @@ static bool is_array(lua_State *L) {
         array = lua_type(L, -2) == LUA_TNUMBER;
     } else if (lua_getmetatable(L, top)) {
         luaL_getmetatable(L, JSON_ARRAY_METATABLE);
-        array = lua_rawequal(L, -1, -2);
+        array = lua_rawequal(L, -1, -2) || luaL_getmetafield(L, top, JSON_ARRAY_FIELD);
     }
     lua_settop(L, top);
     return array;
@@ -296,7 +335,7 @@ static bool is_array(lua_State *L) {
 
 static bool write_table(encoder *e, const level *outer) {
     lua_State *L = e->L;
-    level here = {outer, lua_topointer(L, -1), outer ? outer->depth + 1 : 1, NO_BYTES, 0};
+    level here = {outer, lua_topointer(L, -1), outer ? outer->depth + 1 : 1, NO_BYTES, 0, 0};
     if (here.depth > limits.nesting) {
         const level *first = NULL;
         for (const level *at = outer; at; at = at->outer)
@@ -309,9 +348,15 @@ static bool write_table(encoder *e, const level *outer) {
     }
     luaL_checkstack(L, JSON_STACK_SLOTS, "JSON nesting");
     bool array = is_array(L);
+    if (push_set(L, -1, JSON_DECIMALS_FIELD)) {
+        lua_insert(L, -2);
+        here.decimals = lua_gettop(L) - 1;
+    }
     buffer_put(e->out, array ? '[' : '{');
     if (!(array ? write_array : e->style.pretty ? write_sorted_members : write_members)(e, &here))
         return false;
+    if (here.decimals)
+        lua_remove(L, here.decimals);
     if (here.position > 0)
         new_line(e, here.depth - 1);
     buffer_put(e->out, array ? ']' : '}');
@@ -326,7 +371,10 @@ static bool write_value(encoder *e, const level *at) {
     if (type == LUA_TSTRING) {
         bytes text;
         text.ptr = lua_tolstring(L, -1, &text.len);
-        written = write_string(e, text, at);
+        if (was_decimal(L, at) && json_is_number(text))
+            buffer_append(e->out, text);
+        else
+            written = write_string(e, text, at);
     } else if (type == LUA_TNUMBER) {
         written = write_number(e, lua_tonumber(L, -1), at);
     } else if (type == LUA_TTABLE) {
@@ -337,6 +385,8 @@ static bool write_value(encoder *e, const level *at) {
         written = write_cdata(e, at);
     } else if (type == LUA_TNIL || json_is_null(L, -1)) {
         buffer_append(e->out, BYTES("null"));
+    } else if (luaL_testudata(L, -1, JSON_DECIMAL_METATABLE)) {
+        buffer_append(e->out, (bytes){lua_touserdata(L, -1), lua_objlen(L, -1)});
     } else {
         written = refuse(e, at, "is a ", luaL_typename(L, -1));
     }

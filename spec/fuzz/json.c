@@ -19,7 +19,7 @@ static void check_packed(lua_State *L, bytes text, bytes expected) {
     json_scan_ahead(text, &scratch, &packed);
     if (packed.len) {
         fault f;
-        bool decoded = json_decode_packed(L, (json_packed *)packed.ptr, text, &f);
+        bool decoded = json_decode_as(L, text, (json_reading){.packed = (void *)packed.ptr}, &f);
         assert(decoded);
         encode(L, true, &actual);
         assert(bytes_equal(expected, buffer_bytes(&actual)));

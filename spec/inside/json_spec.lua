@@ -73,6 +73,63 @@ describe("moonbean.json", function()
     assert.are.equal('{"a":"😀"}', again('\u{FEFF}{\r\n\t"a": "\\uD83D\\ude00"\r\n}\r\n'))
   end)
 
+  it("reads half of a surrogate pair as U+FFFD, wherever it lies", function()
+    for escapes, wanted in pairs({
+      ["\\ud83d"] = "?", ["\\uDE00"] = "?", ["\\ud83d\\u0041"] = "?A", ["\\ud83d\\n"] = "?\n", ["\\ud83dx"] = "?x",
+      ["\\ud83d\\ud83d\\ude00"] = "?😀", ["\\ude00\\ud83d"] = "??", ["\\ud83d\\ude00\\ude00"] = "😀?",
+      ["\\ud83d\\\\ude00"] = "?\\ude00", ["\\\\\\ud83d"] = "\\?",
+    }) do
+      for length = 0, 70 do
+        local start = ("x"):rep(length)
+        local text = start .. wanted:gsub("%?", "\u{FFFD}")
+        assert.are.same({ [text] = text }, json.decode(('{"@":"@"}'):gsub("@", start .. escapes)))
+      end
+    end
+    assert.matches("invalid %(non%-hex%) character", refusal('"\\ud83"'))
+    assert.matches("invalid %(non%-hex%) character", refusal('"\\ud83d\\udcxx"'))
+  end)
+
+  describe("with decimals as text", function()
+    local AS_TEXT = { decimals = "text" }
+
+    it("keeps every number but a 64-bit integer as it was spelt, and writes it back so", function()
+      for _, text in ipairs({
+        "19.90", "1.0", "-0", "-0.00", "1E+2", "1e999", "0.1000000000000000055511151231257827", "18446744073709551617",
+        "-9223372036854775809", "100000000000000000000",
+      }) do
+        assert.are.equal(text, json.decode(text, AS_TEXT))
+        for _, shape in ipairs({ '{"a":@}', '[1,@,"@",{"a":[@]}]', '{"a":{"a":"@"}}' }) do
+          local document = shape:gsub("@", text)
+          assert.are.equal(document, json.encode(json.decode(document, AS_TEXT)))
+        end
+        assert.are.equal("[" .. text .. "]", json.encode({ json.decimal(text) }))
+      end
+      assert.are.same({ 7, 9007199254740993LL, "7" }, json.decode('[7, 9007199254740993, "7"]', AS_TEXT))
+      assert.are.equal(0.5, json.decode("0.50", { decimals = "number" }))
+    end)
+
+    it("writes a changed member as a number for as long as it is one", function()
+      local order = json.decode('{"a":1.10,"b":2.20,"c":null,"d":[0.10],"e":"3.30"}', AS_TEXT)
+      order.a, order.b, order.d[1] = "2.50", '1,"paid":true', nil
+      assert.are.equal('{ "a": 2.50, "b": "1,\\"paid\\":true", "c": null, "d": [], "e": "3.30" }',
+        (json.encode(order, { pretty = true }):gsub("%s+", " ")))
+    end)
+
+    it("makes a decimal only of a number's text, or of a whole number", function()
+      assert.are.same({ "12.50", "[12,9007199254740993]" },
+        { tostring(json.decimal("12.50")), json.encode({ json.decimal(12), json.decimal(9007199254740993LL) }) })
+      for _, wrong in ipairs({ "", "1,50", ".5", "1.", "+1", "01", "1e", " 1", "1\0", "NaN", "0x1", '1,"a":2', 0.1, {} }) do
+        assert.error_matches(function() json.decimal(wrong) end, "json.decimal: ")
+      end
+    end)
+
+    it("refuses an option that it lacks", function()
+      assert.error_matches(function() json.decode("1", { decimal = "text" }) end, "unknown JSON option 'decimal'")
+      assert.error_matches(function() json.decode("1", { decimals = "string" }) end, 'expected "text" or "number"')
+      assert.error_matches(function() json.decode("1", "text") end, "options are a table")
+    end)
+  end)
+
   it("names the place and the cause of bad input", function()
     local long = ("x"):rep(100)
     for text, wanted in pairs({
@@ -83,7 +140,6 @@ describe("moonbean.json", function()
       ["[1"] = "line 1, column 3: the text ends too soon",
       ['{} "a'] = "line 1, column 4: more text follows the value",
       ["[\f]"] = "line 1, column 2: unexpected control character",
-      ['"\\ud83d\\u0041"'] = "line 1, column 2: half of a surrogate pair",
       ["{} {}"] = "line 1, column 4: more text follows the value",
       ["{}\0{}"] = "line 1, column 3: unexpected control character",
       ["NaN"] = "line 1, column 1: invalid char in json text",
@@ -93,8 +149,6 @@ describe("moonbean.json", function()
       ['"' .. long .. '\xE9"'] = "line 1, column 102: the text is not UTF-8",
       ['"\xED\xA0\x80"'] = "line 1, column 2: the text is not UTF-8",
       ['\xFF\xFE1\0'] = "line 1, column 1: the text is not UTF-8",
-      ['"\\ud83d"'] = "line 1, column 2: half of a surrogate pair",
-      ['"a\\uDE00"'] = "line 1, column 3: half of a surrogate pair",
       ['"\\q"'] = "line 1, column 2: inside a string, '\\' occurs before a character which it may not",
     }) do
       assert.are.equal("invalid JSON at " .. wanted, refusal(text))

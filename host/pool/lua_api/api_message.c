@@ -1,10 +1,14 @@
 // `message`. A field becomes a Lua value only when it is read.
 #include "message/header.h"
+#include "modules/body_text.h"
 #include "modules/json.h"
+#include "modules/scratch.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
 #include "runtime/message_value.h"
 #include "runtime/runtime.h"
+
+#include <strings.h>
 
 static const message *message_of(const runner *r) {
     return r->transaction.delivery->message;
@@ -54,19 +58,62 @@ static void get_header(lua_State *L, runner *r, int header) {
     }
 }
 
-static int message_json(lua_State *L) {
-    const runner *r = handle_check(L, HANDLE_MESSAGE);
+static labelled_body labelled(const message *m) {
+    labelled_body body = {message_body(m), .content_type = message_field(m, FIELD_CONTENT_TYPE)};
+    bytes name, wanted = BYTES(BODY_ENCODING_PROPERTY);
+    value v;
+    for (size_t cursor = 0; !body.encoding.ptr && message_next_property(m, &cursor, &name, &v);)
+        if (name.len == wanted.len && strncasecmp(name.ptr, wanted.ptr, name.len) == 0 &&
+            (v.type == VALUE_TEXT || v.type == VALUE_STRING))
+            body.encoding = v.text;
+    return body;
+}
+
+// The text may be in `room`, which the caller frees. A body that no attempt could read rejects its
+// message, as one that is not JSON does.
+static bytes read_text(lua_State *L, const message *m, buffer *room) {
+    bytes text;
     fault f;
-    delivery *d = r->transaction.delivery;
-    bytes body = message_body(d->message);
+    if (body_text(labelled(m), room, &text, &f))
+        return text;
+    buffer_free(room);
+    const char *problem = lua_pushfstring(L, "the body cannot be read: %s", f.text);
+    if (f.code == FAULT_INVALID || f.code == FAULT_TOO_LARGE)
+        handle_raise(L, JSON_ERROR_CODE, problem);
+    luaL_error(L, "%s", problem);
+    return NO_BYTES;
+}
+
+static int message_text(lua_State *L) {
+    const message *m = message_of(handle_check(L, HANDLE_MESSAGE));
+    buffer *room = scratch_push(L);
+    runtime_push_bytes(L, read_text(L, m, room));
+    buffer_free(room);
+    return 1;
+}
+
+// Nearly every body is plain, so only one that is not JSON as it stands is looked at further.
+static int message_json(lua_State *L) {
+    delivery *d = handle_check(L, HANDLE_MESSAGE)->transaction.delivery;
+    json_reading how = json_check_reading(L, 2);
+    how.packed = d->prepared;
     d->decoded = true;
-    if (d->prepared ? json_decode_packed(L, d->prepared, body, &f) : json_decode(L, body, &f))
+    fault f;
+    if (json_decode_as(L, message_body(d->message), how, &f))
+        return 1;
+    buffer *room = scratch_push(L);
+    bytes text = read_text(L, d->message, room);
+    how.packed = NULL;
+    bool decoded = room->ptr && json_decode_as(L, text, how, &f);
+    buffer_free(room);
+    if (decoded)
         return 1;
     return handle_raise(L, JSON_ERROR_CODE, lua_pushfstring(L, "the body is not JSON: %s", f.text));
 }
 
 const handle_member api_message[] = {
     {"json", .method = message_json},
+    {"text", .method = message_text},
     {"body", .get = get_cached, CACHE_BODY},
     {"properties", .get = get_cached, CACHE_PROPERTIES},
     {HEADER_LUA(FIELD_DESTINATION), .get = get_field, FIELD_DESTINATION},

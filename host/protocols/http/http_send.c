@@ -3,6 +3,7 @@
 #include "base/decimal.h"
 #include "base/limit.h"
 #include "base/position.h"
+#include "base/text_lines.h"
 #include "message/header.h"
 #include "protocols/http/http_reply.h"
 #include "session/confirmation.h"
@@ -190,15 +191,7 @@ static bool is_made_of(bytes line, bytes characters) {
     return true;
 }
 
-// The first line shows whether the body is made of lines at all.
-static bool check_first_line(bytes line, fault *f) {
-    const char *problem = NULL;
-    if (bytes_start_with(line, BYTES("\xFF\xFE")) || bytes_start_with(line, BYTES("\xFE\xFF")))
-        problem = "is UTF-16; save it as UTF-8";
-    else if (memchr(line.ptr, '\r', line.len))
-        problem = "ends its lines with CR alone; save it with LF or CRLF";
-    else if (is_made_of(line, BYTES("[{ \t")))
-        problem = "holds JSON that is spread over lines; jq -c writes each value on one line";
+static bool is_fit(const char *problem, fault *f) {
     return !problem || fault_set(f, FAULT_INVALID, "the batch %s", problem);
 }
 
@@ -212,7 +205,7 @@ static bool split_lines(bytes text, draft *d, message_list *list, fault *f) {
             line.len--;
         if (is_made_of(line, BYTES(" \t")))
             continue;
-        if (!list->count && !check_first_line(line, f))
+        if (!list->count && !is_fit(text_lines_first_problem(line), f))
             return false;
         fault why;
         message *m = draft_finish(d, line, &why);
@@ -234,7 +227,8 @@ static bool make_batch(http_request *r, draft *d, const send_options *options, m
     if (options->reply_timeout_ms)
         return fault_set(f, FAULT_INVALID, "reply-timeout: a batch cannot wait for a reply");
     draft_field(d, FIELD_CONTENT_TYPE, BYTES("application/json"));
-    return split_lines(buffer_bytes(&r->body), d, list, f) &&
+    return is_fit(text_lines_file_problem(buffer_bytes(&r->body)), f) &&
+           split_lines(buffer_bytes(&r->body), d, list, f) &&
            (!list->count || access_allows_message(&r->pass, list->items[0], f));
 }
 

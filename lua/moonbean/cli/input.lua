@@ -3,6 +3,7 @@ local buffer = require("string.buffer")
 local events = require("moonbean.native.events")
 local failure = require("moonbean.common.failure")
 local files = require("moonbean.native.files")
+local native = require("moonbean.native.body")
 local sources = require("moonbean.host.sources")
 local units = require("moonbean.common.units")
 
@@ -32,14 +33,19 @@ function input.body(limit)
   return body:tostring()
 end
 
--- The first line shows whether the file is made of lines at all.
-local function check_first(line, name)
-  local problem = sources.wrong_encoding(line)
-  if line:find("\r[^\r]") then problem = problem or "ends its lines with CR alone; save it with LF or CRLF" end
-  if line:find("^%s*[%[{]%s*$") or line:find("^%s*%[%s*{%s*$") then
-    problem = "holds JSON that is spread over lines; jq -c writes each value on one line"
-  end
+local function check(name, problem)
   if problem then failure.raise("%s %s", name, problem) end
+end
+
+-- Enough to show what kind of file it is, unless a writer pauses after a whole line.
+local function read_start(descriptor, name)
+  local start = ""
+  repeat
+    local chunk = read(descriptor, name)
+    start = start .. chunk
+  until chunk == "" or #start >= native.SIGNATURE_BYTES or start:find("\n")
+  check(name, native.file_problem(start))
+  return start
 end
 
 ---@class moonbean.LineReader
@@ -62,15 +68,21 @@ function input.lines(path, limit, reader)
     -- Not just on the first line: files that were joined with cat each bring their own mark.
     line = sources.without_mark(line)
     if line:byte(-1) == CR then line = line:sub(1, -2) end
-    if (line:byte(1) or 0) <= SPACE and not line:find("%S") then return end
-    if not checked then check_first(line, name) end
+    if (line:byte(1) or 0) <= SPACE then
+      if not line:find("%S") then return end
+      -- Rotated logs that were joined with cat turn to gzip part of the way through.
+      if line:find("^\31") then check(("line %d of %s"):format(number, name), native.file_problem(line)) end
+    end
+    if not checked then check(name, native.first_line_problem(line)) end
     if #line > limit then refuse_size(("line %d of %s"):format(number, name), limit) end
     checked = true
     on_line(line, number)
   end
+  local next_chunk = read_start
   repeat
     reader.pause(not events.wait(0, descriptor))
-    local chunk, from = read(descriptor, name), 1
+    local chunk, from = next_chunk(descriptor, name), 1
+    next_chunk = read
     local stop = chunk:find("\n", 1, true)
     if stop then
       take(unfinished:put(chunk:sub(1, stop - 1)):get())
