@@ -174,15 +174,6 @@ static size_t receive_header(char *data, size_t size, size_t count, void *client
     return line.len;
 }
 
-// By name, and then in the order in which they came.
-static int compare_headers(const void *a, const void *b) {
-    bytes x = ((const http_client_header *)a)->name, y = ((const http_client_header *)b)->name;
-    if (x.len != y.len)
-        return x.len < y.len ? -1 : 1;
-    int order = memcmp(x.ptr, y.ptr, x.len);
-    return order ? order : x.ptr < y.ptr ? -1 : 1;
-}
-
 static void split_headers(http_client *c) {
     c->headers.count = 0;
     for (size_t at = 0, length; at < c->head.len; at += length + 1) {
@@ -202,7 +193,7 @@ static void split_headers(http_client *c) {
 static void join_repeated_headers(http_client *c) {
     if (c->headers.count == 0)
         return;
-    qsort(c->headers.items, c->headers.count, sizeof *c->headers.items, compare_headers);
+    named_bytes_sort(c->headers.items, c->headers.count);
     // The values take less room than their lines did, so the buffer never moves below them.
     buffer_free(&c->joined);
     buffer_grow(&c->joined, c->head.len);

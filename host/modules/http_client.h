@@ -2,16 +2,14 @@
 // followed, and connections stay open for any client to use. One thread at a time uses a client.
 #pragma once
 
-#include "base/bytes.h"
 #include "base/fault.h"
+#include "base/named_bytes.h"
 
 #include <stdint.h>
 
 typedef struct http_client http_client;
 
-typedef struct {
-    bytes name, value;
-} http_client_header;
+typedef named_bytes http_client_header;
 
 typedef struct {
     bytes method; // absent: GET, or POST if there is a body

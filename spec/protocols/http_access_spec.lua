@@ -71,7 +71,7 @@ describe("HTTP with users", function()
         local refusal = (name == "nobody" or name == "stranger") and 401 or 403
         expected[name] = (" " .. allowed .. " "):find(" " .. name .. " ", 1, true) and success or refusal
         local header = name == "nobody" and "" or "authorization: bearer " .. token(name) .. "\r\n"
-        actual[name] = curl.receive(curl.connect(host.http_port, request .. " HTTP/1.1\r\n" .. header .. "\r\n")).status
+        actual[name] = curl.receive(curl.connect(host.http_port, request .. " HTTP/1.0\r\n" .. header .. "\r\n")).status
       end
       assert.same(expected, actual)
     end)
@@ -96,7 +96,8 @@ describe("HTTP with users", function()
   end)
 
   it("applies a reload's users to an open connection", function()
-    local request = ("POST /queue/other HTTP/1.1\r\nAuthorization: Bearer %s\r\n\r\n"):format(token("producer"))
+    local request = ("POST /queue/other HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer %s\r\n\r\n")
+      :format(token("producer"))
     local connection, remaining = curl.connect(host.http_port, request), users()
     assert.equal(202, curl.receive(connection).status)
     remaining.producer = nil

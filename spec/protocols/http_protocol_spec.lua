@@ -111,6 +111,37 @@ describe("the HTTP server #concurrent", function()
     assert.equal(0, host:depth("doubt"))
   end)
 
+  it("refuses a head that HTTP/1.1 forbids, and says why", function()
+    local start, body = "POST /queue/head HTTP/1.1\r\n", "Content-Length: 1\r\n\r\nx"
+    for text, cause in pairs({
+      [start .. body] = "must have a Host header",
+      ["GET http://localhost/healthz HTTP/1.1\r\n\r\n"] = "must have a Host header",
+      [start .. "Host: localhost\r\nhost: localhost\r\n" .. body] = "more than one host header",
+      [start .. "Host: localhost evil\r\n" .. body] = "the Host must be a name",
+      [start .. "Host: me@localhost\r\n" .. body] = "the Host must be a name",
+      [start .. "Host: localhost/queue\r\n" .. body] = "the Host must be a name",
+      [start .. "Host: localhost\r\nAuthorization: a\r\nAuthorization: b\r\n" .. body] = "one authorization",
+      [start .. "Host: localhost\r\nIdempotency-Key: a\r\nIdempotency-Key: b\r\n" .. body] = "one idempotency-key",
+      [CHUNKED:format("head"):sub(1, -3) .. "Transfer-Encoding: gzip\r\n\r\n0\r\n\r\n"] = "one transfer-encoding",
+      [CHUNKED:format("head"):gsub("1%.1", "1.0") .. "0\r\n\r\n"] = "HTTP/1.0 has no Transfer-Encoding",
+      ["POST /queue/head HTTP/2.0\r\nHost: localhost\r\n" .. body] = "is HTTP/2.0",
+      ["GET /healthz\r\n\r\n"] = "is HTTP/0.9",
+    }) do
+      local connection = curl.connect(host.http_port, text)
+      local response = curl.receive(connection)
+      assert.equal(400, response.status, text)
+      assert.matches(cause, response.json.error, 1, true)
+      assert_closed(connection)
+    end
+    assert.equal(0, host:depth("head"))
+  end)
+
+  it("takes the host in a proxy's form of URL over the Host header", function()
+    assert.equal(403, curl.receive(curl.connect(host.http_port, curl.post_text("http://other/queue/a", "x"))).status)
+    local text = "GET http://localhost:1/healthz HTTP/1.1\r\nHost: other\r\n\r\n"
+    assert.equal(200, curl.receive(curl.connect(host.http_port, text)).status)
+  end)
+
   it("sends nothing for a request that is cut short", function()
     local connection = curl.connect(host.http_port, curl.post_text("/queue/cut", "half", 8))
     connection:shutdown("send")

@@ -40,6 +40,12 @@ describe("webhooks #concurrent", function()
     }, message.properties)
   end)
 
+  it("join a repeated header, and take a CloudEvents sender's Origin for no web page's", function()
+    assert.equal(200, post("/shop/paid", "", "Via: b", "Origin: eventgrid.azure.net", "VIA: a", "Via: c").status)
+    assert.equal("b, a, c", curl.browse(host, "paid")[2].properties.via)
+    assert.equal(403, post("/shop/paid", "", "Origin: null").status)
+  end)
+
   it("keep the body byte for byte, as one message", function()
     local body = "\239\187\191{}\r\n\r\n\0\255{}\n"
     assert.equal(200, post("/raw", body, "Content-Type: application/jsonl", "Transfer-Encoding: chunked").status)

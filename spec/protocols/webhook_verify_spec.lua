@@ -167,7 +167,7 @@ describe("a webhook with a password #concurrent", function()
       { 401, "/token", basic("sesame2") },
       { 200, "/basic", basic("shop:sesame:1") },
       { 200, "/token", { "Authorization: bearer sesame2" } },
-      { 200, "/token?a=1&token=sesame+/=&b=%20" },
+      { 200, "/token?a=1&token=sesame+/=&b=%20", { "X-Original-URI: /hooks/token?a=1&token=sesame+/=&b=%20" } },
       { 200, "/token?token=sesame%2B%2F%3D" },
     }) do
       assert.equal(case[1], host.post(case[2], "x", case[3]).status, case[2])
@@ -213,6 +213,9 @@ describe("moonbean check", function()
     ["verify: expected github, stripe"] = '{ destination = "a", verify = "gitlab", secret = "sesame" }',
     ["secret: expected user:password"] = '{ destination = "a", verify = "basic", secret = "sesame" }',
     ["secret: expected whsec_ and then base64"] = '{ destination = "a", verify = "standard", secret = "sesame!" }',
+    ["secret: is an API key"] = '{ destination = "a", verify = "stripe", secret = "sk_live_sesame" }',
+    ["secret: is a token"] = '{ destination = "a", verify = "slack", secret = "xoxb-sesame" }',
+    ["secret: is a key for v1a"] = '{ destination = "a", verify = "standard", secret = "whpk_sesameA" }',
     ["destination: is required"] = '{ maxBytes = "1MiB" }',
     ["maxBytes: expected at least 1KiB"] = '{ destination = "a", maxBytes = 0 }',
     ["maxbytes: unknown key"] = '{ destination = "a", maxbytes = 4096 }',

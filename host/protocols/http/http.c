@@ -165,11 +165,17 @@ static void admit(http_request *r) {
     }
 }
 
-// Any Host is welcome, since a tunnel or proxy brings webhooks under a public name. No page has
-// business here. A browser names the origin of every POST, and says which GETs a page has made.
+// A browser names the origin of every POST, and says which GETs a page has made. Its origin has a
+// scheme or is "null", where a CloudEvents sender's is a bare name.
+static bool is_from_page(const http_request *r) {
+    bytes site = http_header(r, BYTES("sec-fetch-site")), origin = http_header(r, BYTES("origin"));
+    return (site.ptr && !bytes_equal(site, BYTES("none"))) || bytes_equal(origin, BYTES("null")) ||
+           (origin.ptr && memchr(origin.ptr, ':', origin.len));
+}
+
+// Any Host is welcome, since a tunnel or proxy brings webhooks under a public name.
 static void admit_webhook(http_request *r) {
-    bytes site = http_header(r, BYTES("sec-fetch-site"));
-    if (http_header(r, BYTES("origin")).ptr || (site.ptr && !bytes_equal(site, BYTES("none"))))
+    if (is_from_page(r))
         refuse(r, FAULT_DENIED, "a web page may not call a webhook");
     else if (webhook_admit(r) && is_taking_messages(r))
         r->handle = handle_webhook;

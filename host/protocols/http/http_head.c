@@ -4,6 +4,8 @@
 
 // An idle connection keeps no more than this.
 #define KEPT_BYTES 2048
+// What RFC 3986 allows in a host and its port, beside letters and digits.
+#define HOST_MARKS "-._~%!$&'()*+,;=:[]"
 
 void http_head_add_target(http_head *h, bytes piece) {
     buffer_append(&h->text, piece);
@@ -26,21 +28,52 @@ void http_head_add_value(http_head *h, bytes piece) {
     line->has_value = true;
 }
 
-static void split_target(bytes target, http_request *r) {
+// Returns the host of a request that was meant for a proxy, which has it before its path.
+static bytes split_target(bytes target, http_request *r) {
     r->path = http_take_until(&target, '?');
     r->query = target;
-    // A request meant for a proxy has a scheme and a host before its path.
-    if (!bytes_start_with(r->path, BYTES("/")) && memmem(r->path.ptr, r->path.len, "://", 3)) {
-        bytes rest = r->path;
-        for (int slashes = 0; slashes < 3; slashes++)
-            http_take_until(&rest, '/');
-        r->path = rest.len ? (bytes){rest.ptr - 1, rest.len + 1} : BYTES("/");
-    }
+    if (bytes_start_with(r->path, BYTES("/")) || !memmem(r->path.ptr, r->path.len, "://", 3))
+        return NO_BYTES;
+    bytes rest = r->path, host = NO_BYTES;
+    for (int slashes = 0; slashes < 3; slashes++)
+        host = http_take_until(&rest, '/');
+    r->path = rest.len ? (bytes){rest.ptr - 1, rest.len + 1} : BYTES("/");
+    return host;
 }
 
-bool http_head_finish(http_head *h, http_request *r, fault *f) {
+static bool check_host(bytes host, fault *f) {
+    for (size_t i = 0; i < host.len; i++)
+        if (!isalnum((unsigned char)host.ptr[i]) &&
+            !memchr(HOST_MARKS, host.ptr[i], strlen(HOST_MARKS)))
+            return fault_set(f, FAULT_INVALID, "the Host must be a name or an address, and a port");
+    return true;
+}
+
+// A proxy in front may have gone by the other one.
+static bool check_repeat(const http_request *r, bytes name, fault *f) {
+    bool single =
+        bytes_equal(name, BYTES("host")) || bytes_equal(name, BYTES("transfer-encoding")) ||
+        bytes_equal(name, BYTES("authorization")) || bytes_equal(name, BYTES("idempotency-key"));
+    return !single || !http_header(r, name).ptr ||
+           fault_set(f, FAULT_INVALID, "the request has more than one %.*s header",
+                     BYTES_QUOTE(name));
+}
+
+static bool check_version(const http_request *r, const http_parser *parser, fault *f) {
+    if (parser->http_major != 1)
+        return fault_set(f, FAULT_INVALID,
+                         "the request is HTTP/%d.%d, and the host speaks HTTP/1.1",
+                         parser->http_major, parser->http_minor);
+    if (parser->http_minor == 0)
+        return !http_header(r, BYTES("transfer-encoding")).ptr ||
+               fault_set(f, FAULT_INVALID, "HTTP/1.0 has no Transfer-Encoding: use HTTP/1.1");
+    return http_header(r, BYTES("host")).ptr ||
+           fault_set(f, FAULT_INVALID, "an HTTP/1.1 request must have a Host header");
+}
+
+bool http_head_finish(http_head *h, const http_parser *parser, http_request *r, fault *f) {
     const char *text = buffer_bytes(&h->text).ptr;
-    split_target((bytes){text, h->target_len}, r);
+    bytes target_host = split_target((bytes){text, h->target_len}, r);
     for (size_t i = 0; i < h->lines.count; i++) {
         http_head_line line = h->lines.items[i];
         bytes name = {text + line.start, line.name_len};
@@ -51,9 +84,14 @@ bool http_head_finish(http_head *h, http_request *r, fault *f) {
                              BYTES_QUOTE(name));
         while (content.len && isblank((unsigned char)content.ptr[content.len - 1]))
             content.len--;
+        bool is_host = bytes_equal(name, BYTES("host"));
+        if (is_host && target_host.ptr)
+            content = target_host;
+        if (!check_repeat(r, name, f) || (is_host && !check_host(content, f)))
+            return false;
         ARRAY_PUSH(r->headers, (http_pair){name, content});
     }
-    return true;
+    return check_version(r, parser, f);
 }
 
 size_t http_head_bytes(const http_head *h, const http_request *r) {

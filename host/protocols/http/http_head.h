@@ -18,8 +18,8 @@ typedef struct {
 void http_head_add_target(http_head *h, bytes piece);
 void http_head_add_name(http_head *h, bytes piece);
 void http_head_add_value(http_head *h, bytes piece);
-// Points the request's path, query and headers into the head.
-bool http_head_finish(http_head *h, http_request *r, fault *f);
+// Points the request's path, query and headers into the head, and checks what the parser does not.
+bool http_head_finish(http_head *h, const http_parser *parser, http_request *r, fault *f);
 // The memory that it holds, with the request's list of headers.
 size_t http_head_bytes(const http_head *h, const http_request *r);
 // Makes it ready for the next request.

@@ -4,13 +4,12 @@
 #include "access/access.h"
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/named_bytes.h"
 #include "message/destination.h"
 
 #include <http_parser.h>
 
-typedef struct {
-    bytes name, value;
-} http_pair;
+typedef named_bytes http_pair;
 
 typedef struct http_request http_request;
 

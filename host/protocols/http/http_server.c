@@ -224,7 +224,7 @@ static int on_headers_complete(http_parser *parser) {
     c->keep_alive = http_should_keep_alive(parser);
     c->whole = !announced_bytes && !(parser->flags & F_CHUNKED);
     fault f;
-    if (http_head_finish(&c->head, &c->request, &f)) {
+    if (http_head_finish(&c->head, parser, &c->request, &f)) {
         admit(c, announced_bytes);
     } else {
         c->whole = false;

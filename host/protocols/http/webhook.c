@@ -1,8 +1,13 @@
 #include "protocols/http/webhook.h"
 
+#include "base/clock.h"
 #include "base/limit.h"
 #include "base/log.h"
 #include "protocols/http/http_send.h"
+
+#include <inttypes.h>
+
+#define REFUSAL_LOG_INTERVAL_NS (1000 * NS_PER_MS)
 
 static webhook_list webhooks;
 
@@ -20,7 +25,7 @@ void webhook_replace(webhook_list list) {
 }
 
 // This and the next two answer the request if they fail.
-static const webhook *find(http_request *r) {
+static webhook *find(http_request *r) {
     buffer scratch = {0};
     bytes path = http_decode_path(r->path, &scratch);
     size_t i = 0;
@@ -46,11 +51,25 @@ static bool carries_message(const webhook *w, http_request *r) {
     return false;
 }
 
-static bool verify(const webhook *w, http_request *r, buffer *identity) {
+// A flood of forgeries must not use up the log's allowance of warnings.
+static void log_refusal(webhook *w, const fault *why) {
+    int64_t now_ns = clock_monotonic_ns();
+    if (now_ns < w->quiet_until_ns) {
+        w->unlogged++;
+        return;
+    }
+    if (w->unlogged)
+        log_warn("refused %" PRIu64 " more requests to the webhook %s", w->unlogged, w->path);
+    log_warn("refused a request to the webhook %s: %s", w->path, why->text);
+    w->unlogged = 0;
+    w->quiet_until_ns = now_ns + REFUSAL_LOG_INTERVAL_NS;
+}
+
+static bool verify(webhook *w, http_request *r, buffer *identity) {
     fault f;
     if (webhook_verify(w->scheme, w->keys.items, w->keys.count, r, identity, &f))
         return true;
-    log_warn("refused a request to the webhook %s: %s", w->path, f.text);
+    log_refusal(w, &f);
     if (f.code == FAULT_DENIED)
         http_refuse(r, HTTP_STATUS_UNAUTHORIZED, fault_name(f.code), f.text,
                     webhook_scheme_challenge(w->scheme));
@@ -60,7 +79,7 @@ static bool verify(const webhook *w, http_request *r, buffer *identity) {
 }
 
 bool webhook_admit(http_request *r) {
-    const webhook *w = find(r);
+    webhook *w = find(r);
     if (!w || !carries_message(w, r) ||
         (w->scheme && webhook_scheme_is_password(w->scheme) && !verify(w, r, NULL)))
         return false;
@@ -77,24 +96,50 @@ static void add_text(draft *d, bytes name, bytes text) {
     draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
 }
 
-static void add_query(draft *d, bytes query, bytes secret_name) {
+// Returns the parameter that it left out, with its name.
+static bytes add_query(draft *d, bytes query, bytes secret_name) {
     buffer kept = {0};
+    bytes secret = NO_BYTES;
     while (secret_name.ptr && query.len) {
         bytes parameter = http_take_until(&query, '&'), rest = parameter;
-        if (bytes_equal(http_take_until(&rest, '='), secret_name))
+        if (bytes_equal(http_take_until(&rest, '='), secret_name)) {
+            secret = secret.ptr ? secret : parameter;
             continue;
+        }
         if (kept.len)
             buffer_put(&kept, '&');
         buffer_append(&kept, parameter);
     }
     add_text(d, BYTES("webhookQuery"), secret_name.ptr ? buffer_bytes(&kept) : query);
     buffer_free(&kept);
+    return secret;
+}
+
+// Proxies repeat the URL, with its secret, in headers such as X-Original-URI. A header that comes
+// more than once is one list.
+static void add_headers(draft *d, http_request *r, bytes secret) {
+    named_bytes_sort(r->headers.items, r->headers.count);
+    buffer list = {0};
+    for (size_t i = 0; i < r->headers.count; i++) {
+        const http_pair *h = &r->headers.items[i];
+        buffer_append(&list, h->value);
+        if (i + 1 < r->headers.count && bytes_equal(h->name, h[1].name)) {
+            buffer_append(&list, BYTES(", "));
+            continue;
+        }
+        bytes text = buffer_bytes(&list);
+        if (!is_credential(h->name) &&
+            !(secret.ptr && memmem(text.ptr, text.len, secret.ptr, secret.len)))
+            add_text(d, h->name, text);
+        list.len = 0;
+    }
+    buffer_free(&list);
 }
 
 // Headers are properties and nothing else: none may set a priority, a delay or a reply-to. Nor may
 // one set a dedup id, which could suppress a genuine message. Their names are in lower case, so
 // none can pass for the webhook's own properties.
-static void describe(const webhook *w, const http_request *r, draft *d) {
+static void describe(const webhook *w, http_request *r, draft *d) {
     draft_begin(d);
     draft_field(d, FIELD_DESTINATION, bytes_of(w->destination));
     draft_field(d, FIELD_CONTENT_TYPE, http_header(r, BYTES("content-type")));
@@ -102,15 +147,13 @@ static void describe(const webhook *w, const http_request *r, draft *d) {
         draft_field(d, FIELD_QUOTA, bytes_of(w->path));
     add_text(d, BYTES("webhookMethod"), bytes_of(http_method_str(r->method)));
     add_text(d, BYTES("webhookPath"), bytes_of(w->path));
-    add_query(d, r->query, w->scheme ? webhook_scheme_parameter(w->scheme) : NO_BYTES);
-    for (size_t i = 0; i < r->headers.count; i++)
-        if (!is_credential(r->headers.items[i].name))
-            add_text(d, r->headers.items[i].name, r->headers.items[i].value);
+    bytes secret_name = w->scheme ? webhook_scheme_parameter(w->scheme) : NO_BYTES;
+    add_headers(d, r, add_query(d, r->query, secret_name));
 }
 
 // A reload may have changed the webhook since the request was admitted.
 void webhook_send(http_request *r, broker *b) {
-    const webhook *w = find(r);
+    webhook *w = find(r);
     buffer identity = {0};
     if (!w || !carries_message(w, r) || (w->scheme && !verify(w, r, &identity)))
         return;

@@ -12,6 +12,8 @@ typedef struct {
     ARRAY(buffer) keys;
     uint64_t max_bytes;       // on disk; 0 for no bound
     int64_t reply_timeout_ms; // 0 unless the listener's reply is the answer
+    int64_t quiet_until_ns;   // no refusal is logged before this
+    uint64_t unlogged;        // refusals since the last that was
 } webhook;
 
 typedef ARRAY(webhook) webhook_list;

@@ -160,8 +160,8 @@ static bool check_password(const webhook_scheme *scheme, const buffer *keys, siz
 }
 
 static void append_hex(buffer *out, const unsigned char digest[DIGEST_BYTES]) {
-    for (size_t i = 0; i < DIGEST_BYTES; i++)
-        buffer_printf(out, "%02x", digest[i]);
+    for (size_t i = 0; i < 2 * (size_t)DIGEST_BYTES; i++)
+        buffer_put(out, "0123456789abcdef"[digest[i / 2] >> (i % 2 ? 0 : 4) & 15]);
 }
 
 static bool sign(const buffer *key, bytes prefix, bytes body, unsigned char out[DIGEST_BYTES]) {

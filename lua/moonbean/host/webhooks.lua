@@ -37,6 +37,13 @@ local KEY_OF = {
   end,
 }
 
+-- What senders show beside the signing secret, and would match no request.
+local MISTAKES = {
+  stripe = { "^[prs]k_%l+_", "is an API key; expected the endpoint's signing secret, whsec_..." },
+  slack = { "^x%l%l%l%-", "is a token; expected the app's signing secret" },
+  standard = { "^wh[ps]k_", "is a key for v1a signatures, and only v1 is checked; expected whsec_..." },
+}
+
 local FIELDS = rules.record({
   destination = { rules.destination, required = true },
   verify = { rules.enum({ "github", "stripe", "slack", "standard", "basic", "token" }) },
@@ -57,6 +64,8 @@ local function webhook(value, key)
     rules.refuse(key .. ".replyTimeout", "needs reply = true")
   end
   for index, text in ipairs(given.secret) do
+    local mistake = MISTAKES[given.verify]
+    if mistake and text:find(mistake[1]) then rules.refuse(key .. ".secret", "%s", mistake[2]) end
     keys[index] = KEY_OF[given.verify] and KEY_OF[given.verify](text, key .. ".secret") or text
   end
   return {
