@@ -27,6 +27,7 @@ void pg_begin(pg_connection *c, pg_isolation isolation) {
     };
     pipeline *p = pipeline_of(c);
     c->savepoints = 0;
+    c->lingers = false;
     pg_send(c, begins[isolation], PG_NO_VALUES);
     prepared_make_room(p, true);
     for (size_t i = 0; i < p->preamble.count; i++)

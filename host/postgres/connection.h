@@ -25,6 +25,8 @@ typedef struct {
     pg_server *server;
     uint64_t generation; // the server's, when this was opened
     bool pooled;         // a pooler is in between, so a session lasts for one transaction
+    bool lingers;        // since pg_begin, a listener has left settings, locks or cursors in the
+                         // transaction
     unsigned savepoints; // how many listeners' statements have taken since pg_begin
 } pg_connection;
 
@@ -64,8 +66,3 @@ bool pg_busy(const pg_connection *c);
 bool pg_lost(const pg_connection *c);
 // After pg_begin: whether the transaction is still open, and not known to be aborted.
 bool pg_in_transaction(const pg_connection *c);
-
-// For LISTEN, which needs a connection that is not `pooled`. Call pg_notified before each wait for
-// input on the socket. It says whether any notification has come since it was last called.
-int pg_socket(const pg_connection *c);
-bool pg_notified(pg_connection *c);

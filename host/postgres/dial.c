@@ -6,6 +6,7 @@
 #include "postgres/prepared.h"
 
 #define GREETING_PATIENCE_MS 10000
+#define SYSTEM_AUTHORITIES "/etc/ssl/certs/ca-certificates.crt"
 
 static const size_t text_fields[] = {
     offsetof(pg_settings, url),      offsetof(pg_settings, user),
@@ -59,6 +60,7 @@ static void connect_and_wait(pg_errand *errand) {
         {"keepalives_idle", "5"},
         {"keepalives_interval", "2"},
         {"keepalives_count", "5"},
+        {"sslrootcert", settings->tls ? SYSTEM_AUTHORITIES : NULL},
         {"dbname", settings->url},
         {"dbname", settings->database},
         {"user", settings->user},

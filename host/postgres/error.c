@@ -37,7 +37,7 @@ static const struct {
     {"53400", PG_OWN, "TOOBIG"},
     {"53", PG_LOST, "IOERR"},
     {"54", PG_OWN, "TOOBIG"},
-    {"55P03", PG_CONFLICT, "BUSY"},
+    {"55P03", PG_OWN, "BUSY"},
     {"57014", PG_OWN, "INTERRUPT"},
     {"57", PG_LOST, "IOERR"},
     {"58", PG_LOST, "IOERR"},
@@ -98,6 +98,9 @@ bool pg_error_read(pg_error *e, const PGresult *failed) {
         e->kind = PG_CONFLICT;
         e->code = "SCHEMA";
     }
+    // A row that a security policy refuses has the same sqlstate as a missing privilege.
+    if (e->kind == PG_DENIED && strcmp(field(failed, PG_DIAG_SOURCE_FILE), "execMain.c") == 0)
+        e->kind = PG_OWN;
     // The name that the server gives a primary key that its author has not named.
     const char *ending = strrchr(e->constraint, '_');
     if (strcmp(sqlstate, "23505") == 0 && ending && strcmp(ending, "_pkey") == 0)

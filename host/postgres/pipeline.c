@@ -312,16 +312,3 @@ bool pg_busy(const pg_connection *c) {
 bool pg_lost(const pg_connection *c) {
     return !pipeline_of(c)->conn;
 }
-
-int pg_socket(const pg_connection *c) {
-    return pg_lost(c) ? -1 : libpq.PQsocket(pipeline_of(c)->conn);
-}
-
-bool pg_notified(pg_connection *c) {
-    pipeline *p = pipeline_of(c);
-    bool notified = false;
-    pipeline_skim(p);
-    for (PGnotify *notice; p->conn && (notice = libpq.PQnotifies(p->conn)); notified = true)
-        libpq.PQfreemem(notice);
-    return notified;
-}

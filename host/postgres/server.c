@@ -90,7 +90,9 @@ unsigned pg_server_pool_size(pg_server *s) {
 
 pg_server_status pg_server_report(pg_server *s) {
     lock_take(&mutex);
-    unsigned in_use = s->in_use[PG_FOR_WRITING] + s->in_use[PG_FOR_READING] + s->in_use[PG_USES];
+    unsigned in_use = 0;
+    for (size_t use = 0; use < COUNT_OF(s->in_use); use++)
+        in_use += s->in_use[use];
     pg_server_status status = {in_use + s->idle_count, in_use, s->trouble};
     lock_drop(&mutex);
     return status;
@@ -153,7 +155,7 @@ static pipeline *take_idle(pg_server *s) {
             s->idle_count--;
         }
         lock_drop(&mutex);
-        if (!p || poll(&(struct pollfd){pg_socket(&p->public), POLLIN, 0}, 1, 0) == 0)
+        if (!p || poll(&(struct pollfd){libpq.PQsocket(p->conn), POLLIN, 0}, 1, 0) == 0)
             return p;
         pg_hang_up(p);
     }

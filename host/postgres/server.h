@@ -13,9 +13,8 @@ typedef struct {
     unsigned pool_size;
 } pg_settings;
 
-// Each use has its own `pool_size` connections, so that one who holds a connection for the first
-// can always get one for the second.
-typedef enum { PG_FOR_WRITING, PG_FOR_READING, PG_USES } pg_use;
+// Each use has its own `pool_size` connections, so that none of them waits for another.
+typedef enum { PG_FOR_WRITING, PG_FOR_READING, PG_FOR_LINKS, PG_USES } pg_use;
 
 typedef struct {
     unsigned open, in_use;

@@ -8,6 +8,7 @@ local naming = require("moonbean.native.naming")
 local native_identity = require("moonbean.native.identity")
 local planner = require("moonbean.host.deploy.plan")
 local pool = require("moonbean.native.pool")
+local postgres = require("moonbean.host.postgres")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
 
@@ -233,6 +234,7 @@ end
 ---@return moonbean.DeployResult[] in the order of their names
 ---@return string[] warnings about listeners that are gone
 function Deployer:stage(found, config)
+  postgres.apply(config.connections)
   local plan = planner.make(found, config, {
     database = self.broker,
     records = self.records,
