@@ -6,11 +6,17 @@
 #define STACK_BYTES (8 << 20)
 
 static const char *const names[] = {
-    [THREAD_NETWORK] = "network",         [THREAD_API] = "api",
-    [THREAD_WORKER] = "worker",           [THREAD_WATCHDOG] = "watchdog",
-    [THREAD_HOUSEKEEPER] = "housekeeper", [THREAD_READ_AHEAD] = "read-ahead",
-    [THREAD_CHECKPOINT] = "checkpoint",   [THREAD_OUTBOX] = "outbox",
-    [THREAD_ADAPTER] = "adapter",         [THREAD_LOG] = "log",
+    [THREAD_NETWORK] = "network",
+    [THREAD_API] = "api",
+    [THREAD_WORKER] = "worker",
+    [THREAD_WATCHDOG] = "watchdog",
+    [THREAD_HOUSEKEEPER] = "housekeeper",
+    [THREAD_READ_AHEAD] = "read-ahead",
+    [THREAD_CHECKPOINT] = "checkpoint",
+    [THREAD_OUTBOX] = "outbox",
+    [THREAD_ADAPTER] = "adapter",
+    [THREAD_POSTGRES] = "postgres",
+    [THREAD_LOG] = "log",
 };
 
 typedef struct {

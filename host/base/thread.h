@@ -16,6 +16,7 @@ typedef enum {
     THREAD_CHECKPOINT,
     THREAD_OUTBOX,
     THREAD_ADAPTER,
+    THREAD_POSTGRES,
     THREAD_LOG,
 } thread_job;
 

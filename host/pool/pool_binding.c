@@ -146,6 +146,18 @@ static void read_consumer(lua_State *L, int index, script *s) {
     };
 }
 
+static void read_data_source(lua_State *L, int index, script *s) {
+    static const char *const levels[] = {"serializable", "repeatable read", "read committed", NULL};
+    const char *name = runtime_field_string(L, index, "dataSource", NULL);
+    if (!name)
+        return;
+    s->server = pg_server_named(name);
+    lua_getfield(L, index, "isolation");
+    s->isolation = (pg_isolation)luaL_checkoption(L, -1, levels[0], levels);
+    s->waiting = runtime_field_boolean(L, index, "waiting", false);
+    s->writer_timeout_ms = INT64_MAX;
+}
+
 static void read_deployment(lua_State *L, int index, script *s) {
     static const char *const modes[] = {"REQUIRED", "NOT_SUPPORTED", "BEAN", NULL};
     read_consumer(L, index, s);
@@ -158,6 +170,7 @@ static void read_deployment(lua_State *L, int index, script *s) {
     s->timeout_ms = read_count(L, index, "timeoutMs", 0);
     s->writer_timeout_ms = read_count(L, index, "writerTimeoutMs", 0);
     s->memory_limit_bytes = (size_t)read_count(L, index, "memoryLimitBytes", 0);
+    read_data_source(L, index, s);
     s->jit = runtime_field_boolean(L, index, "jit", false);
     s->reply_connection = keep_field(L, s, index, "replyConnection").ptr;
     for (begin_entries(L, index, "migrations"); lua_next(L, -2); lua_pop(L, 1))

@@ -24,6 +24,8 @@
 ---@field clientId string?
 ---@field shareSubscriptions boolean? lets several consumers share one subscription
 ---@field connectionFactoryLookup string? a connection in the configuration
+---@field dataSourceLookup string? a postgres connection, for ctx.db and the migrations
+---@field isolation "serializable"|"repeatable read"|"read committed"|nil there; serializable by default
 ---@field transactionAttribute "REQUIRED"|"NOT_SUPPORTED"|nil REQUIRED by default
 ---@field transactionManagement "CONTAINER"|"BEAN"|nil BEAN gives ctx:transaction
 ---@field acknowledgeMode "Auto-acknowledge"|"Dups-ok-acknowledge"|nil both do the same

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "broker/delivery/consumer.h"
+#include "postgres/server.h"
 #include "transaction/transaction.h"
 
 typedef enum { TRANSACTION_REQUIRED, TRANSACTION_NOT_SUPPORTED, TRANSACTION_BEAN } transaction_mode;
@@ -27,12 +28,16 @@ typedef struct script {
     unsigned max_session;
     int64_t timeout_ms, writer_timeout_ms;
     bool jit;
+    pg_server *server; // its data source, or NULL for the host's own database
+    pg_isolation isolation;
+    bool waiting; // for that server: this version only holds its place, and never starts
     ARRAY(migration_script) migrations;
     ARRAY(const char *) connections;
     const char *reply_connection; // the outside system that its messages come from, or NULL
     bytes settings;               // see marshal.h; absent for none
     // The pool's.
-    struct instance *loaded; // the state that it was first loaded in, until that is started
+    struct instance *loaded;         // the state that it was first loaded in, until that is started
+    struct data_source *data_source; // on `server`, while it is deployed
     uint64_t digest;
     ARRAY(char *) kept;
 } script;

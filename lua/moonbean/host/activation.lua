@@ -28,6 +28,8 @@ local FIELDS = {
   clientId = { rules.text },
   shareSubscriptions = { rules.boolean },
   connectionFactoryLookup = { rules.text },
+  dataSourceLookup = { rules.text },
+  isolation = { rules.enum({ "serializable", "repeatable read", "read committed" }) },
   transactionAttribute = { rules.enum({ "REQUIRED", "NOT_SUPPORTED" }) },
   transactionManagement = { rules.enum({ "CONTAINER", "BEAN" }) },
   acknowledgeMode = { rules.enum({ "Auto-acknowledge", "Dups-ok-acknowledge" }) },
@@ -91,6 +93,9 @@ function activation.complete(name, given)
   if not (all.messageSelector or ""):find("%S") then all.messageSelector = nil end
   if not given.maxRedeliveryDelay then
     all.maxRedeliveryDelay = math.max(all.maxRedeliveryDelay, all.redeliveryDelay)
+  end
+  if all.isolation and not all.dataSourceLookup then
+    rules.refuse("activationConfig.isolation", "needs dataSourceLookup: on SQLite, handlers always run one at a time")
   end
   if all.connectionFactoryLookup then return all end
   all.destinationLookup, all.destinationType = resolve(all.destinationLookup, all.destinationType)

@@ -7,6 +7,7 @@ local holder_of = require("moonbean.native.identity").holder
 local json = require("moonbean.json")
 local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.pool")
+local postgres = require("moonbean.host.postgres")
 local rules = require("moonbean.common.rules")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
@@ -26,6 +27,7 @@ local tables = require("moonbean.common.tables")
 ---@field deployment moonbean.Deployment
 ---@field warnings string[]
 ---@field paused boolean? once it is deployed
+---@field waiting string? why its data source is not ready for it; until then it takes no message
 ---@field loaded moonbean.Script? for pool.deploy or pool.discard
 
 local listener = {}
@@ -107,6 +109,8 @@ local function deployment_of(self, migrations, config)
     writerTimeoutMs = settings.writerTimeout,
     memoryLimitBytes = settings.memoryLimit,
     jit = settings.jit,
+    dataSource = settings.dataSourceLookup,
+    isolation = settings.isolation,
     migrations = migrations,
     settings = (config.listeners[self.name] or {}).settings,
     connections = senders,
@@ -154,6 +158,7 @@ local function describe(script, libs, description, config)
   listener.identify(self, fields.identity or name)
   local inbound = listener.inbound(self)
   if inbound then failure.must(adapters.check(config.connections, inbound)) end
+  postgres.check(config.connections, self.activation)
   self.warnings = warnings_of(self, given)
   return self
 end

@@ -35,6 +35,9 @@
 ---@field writerTimeoutMs number
 ---@field memoryLimitBytes number
 ---@field jit boolean?
+---@field dataSource string? a PostgreSQL server; the caller has applied the migrations there
+---@field isolation string? on that server
+---@field waiting boolean? only holds the listener's place: it takes no message, and its hooks do not run
 ---@field paused boolean?
 ---@field migrations table<string, string>? SQL by name
 ---@field replyConnection string? the outside connection that it consumes from, where `ctx:reply` sends
