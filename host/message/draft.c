@@ -215,6 +215,20 @@ message *draft_finish(draft *d, bytes body, fault *f) {
     return m;
 }
 
+message *draft_readdress(draft *d, const message *m, bytes destination) {
+    draft_begin_copy(d, m, ~(1U << FIELD_DESTINATION | 1U << FIELD_ROUTE));
+    draft_field(d, FIELD_DESTINATION, destination);
+    bytes name;
+    value v;
+    for (size_t cursor = 0; message_next_property(m, &cursor, &name, &v);)
+        draft_property(d, name, v);
+    message *copy = draft_finish(d, message_body(m), &(fault){0});
+    copy->expiration_ms = m->expiration_ms;
+    copy->delivery_time_ms = m->delivery_time_ms;
+    copy->skew_ms = m->skew_ms;
+    return copy;
+}
+
 void draft_free(draft *d) {
     buffer_free(&d->fields);
 }

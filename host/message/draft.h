@@ -38,4 +38,6 @@ bool draft_header(draft *d, bytes name, bytes text, fault *f);
 // Checks the limits, and returns the caller's new message or NULL. The draft can be finished again,
 // with another body.
 message *draft_finish(draft *d, bytes body, fault *f);
+// The caller's new copy of a message, the same in all but its canonical destination.
+message *draft_readdress(draft *d, const message *m, bytes destination);
 void draft_free(draft *d);

@@ -18,6 +18,7 @@ typedef enum { NO, UNKNOWN, YES } truth;
 typedef struct {
     const message *m;
     unsigned delivery_count;
+    bool redelivered;
     const value *properties; // by index, or NULL to look each one up
     char id[MESSAGE_ID_SIZE];
 } subject;
@@ -89,7 +90,7 @@ static value read_header(subject *s, header_id id) {
     case HEADER_PRIORITY:
         return integer_value(s->m->priority);
     case HEADER_REDELIVERED:
-        return boolean_value(s->delivery_count > 1);
+        return boolean_value(s->redelivered);
     default:
         return integer_value(s->m->timestamp_ms);
     }
@@ -261,10 +262,15 @@ static value *read_properties(const selector *s, const message *m) {
 }
 
 bool selector_matches(const selector *s, const message *m, unsigned delivery_count) {
+    return selector_matches_delivery(s, m, delivery_count, delivery_count > 1);
+}
+
+bool selector_matches_delivery(const selector *s, const message *m, unsigned delivery_count,
+                               bool redelivered) {
     if (!s->root)
         return true;
     value *properties = s->property_uses > FEW_USES ? read_properties(s, m) : NULL;
-    subject of = {m, delivery_count, properties, ""};
+    subject of = {m, delivery_count, redelivered, properties, ""};
     bool matches = test(&of, s->root) == YES;
     if (properties)
         free(properties);

@@ -10,6 +10,9 @@ typedef struct selector selector;
 selector *selector_compile(bytes text, fault *f);
 // `delivery_count` is what JMSXDeliveryCount reads.
 bool selector_matches(const selector *s, const message *m, unsigned delivery_count);
+// The same, for a message that may have been delivered before at no cost in attempts.
+bool selector_matches_delivery(const selector *s, const message *m, unsigned delivery_count,
+                               bool redelivered);
 // These let a topic index its subscriptions. The first says whether the selector can match only
 // messages whose property `name`, which lives as long as the selector, has this key among its keys.
 bool selector_requires(const selector *s, bytes *name, uint64_t *key);
