@@ -87,3 +87,15 @@ message *dead_letter_revive(draft *d, const message *m) {
     d->ttl_ms = time_to_live_ms(m);
     return finish_copy(d, m);
 }
+
+message *dead_letter_stand_in(bytes remains) {
+    draft d = {0};
+    fault impossible;
+    draft_begin(&d);
+    d.unlimited = true;
+    draft_field(&d, FIELD_DESTINATION, BYTES(DAMAGED_QUEUE));
+    draft_field(&d, FIELD_CONTENT_TYPE, BYTES("application/octet-stream"));
+    message *m = draft_finish(&d, remains, &impossible);
+    draft_free(&d);
+    return m;
+}

@@ -17,3 +17,5 @@ typedef struct {
 message *dead_letter_make(draft *d, bytes origin, const message *m, const dead_letter *letter);
 // NULL for a message that cannot be retried.
 message *dead_letter_revive(draft *d, const message *m);
+// What takes the place of a record that was found damaged. Its body is what was found.
+message *dead_letter_stand_in(bytes remains);

@@ -1,6 +1,7 @@
 #include "message/message.h"
 
 #include "base/decimal.h"
+#include "base/memory.h"
 
 #include <math.h>
 
@@ -160,4 +161,20 @@ bytes value_text(value v, char scratch[VALUE_TEXT_SIZE]) {
     default:
         return v.text;
     }
+}
+
+message *message_from_record(bytes record) {
+    message *m = (message *)memory_text(record);
+    if (m && message_valid(m, record.len))
+        return m;
+    free(m);
+    return NULL;
+}
+
+void message_restamp(message *m, int64_t sent_ms, int64_t skew_ms) {
+    if (m->expiration_ms) {
+        m->expiration_ms += sent_ms - m->timestamp_ms;
+        m->skew_ms = skew_ms;
+    }
+    m->timestamp_ms = m->delivery_time_ms = sent_ms;
 }

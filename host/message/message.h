@@ -33,7 +33,7 @@ typedef enum {
     FIELD_PARENT_ID,   // the message_id of the message whose handler sent it
     FIELD_TRACE_ID,    // the message_id of the first in that chain
     FIELD_REPLAYED_TO, // of a message from history: the one listener that gets it
-    FIELD_TIMER_KEY,   // the key that replaces or cancels it while it is delayed
+    FIELD_TIMER_KEY,   // of a timer's message: the key that can withdraw it
     FIELD_ENVELOPE,    // what its protocol sent that has no other place here, in that encoding
     FIELD_COUNT,
 } field;
@@ -144,5 +144,9 @@ bytes message_id_text(const message *m, char out[MESSAGE_ID_SIZE]);
 bytes message_letter_id_text(const message *m, char out[MESSAGE_ID_SIZE]);
 // Checks that `size` bytes, aligned to 8, start with a well-formed message.
 bool message_valid(const void *block, size_t size);
+// The caller's copy of a stored record, which need not be aligned; or NULL if it is malformed.
+message *message_from_record(bytes record);
+// Makes one that nobody has seen yet, and that has no delay, as if it had been sent at this time.
+void message_restamp(message *m, int64_t sent_ms, int64_t skew_ms);
 // The value as header text, which reads back as the same value. It may point into `scratch`.
 bytes value_text(value v, char scratch[VALUE_TEXT_SIZE]);

@@ -8,11 +8,12 @@
 #define ROWS_PER_CLEANING 64
 #define ROWS_PER_DROP 10000
 
-enum { CLAIM, CLEAN, DROP };
+enum { CLAIM, FORGET, CLEAN, DROP };
 
 static const char *const statements[] = {
     [CLAIM] = "INSERT INTO main.moonbean_once VALUES (?1, ?2, ?3)"
               " ON CONFLICT DO UPDATE SET expires_ms = ?3 WHERE expires_ms <= ?4",
+    [FORGET] = "DELETE FROM main.moonbean_once WHERE listener = ? AND key = ?",
     [CLEAN] = "DELETE FROM main.moonbean_once WHERE (listener, key) IN"
               " (SELECT listener, key FROM main.moonbean_once WHERE expires_ms <= ? LIMIT ?)",
     [DROP] = "DELETE FROM main.moonbean_once WHERE listener = ?1 AND key IN"
@@ -47,6 +48,10 @@ bool once_claim(once *o, bytes listener, bytes key, int64_t keep_ms, bool *first
     *first = sqlite3_changes(o->db) > 0;
     return o->claims++ % CLAIMS_PER_CLEANING != 0 ||
            query_run(o->queries, CLEAN, Q_ARGS(Q_INT(now_ms), Q_INT(ROWS_PER_CLEANING)), f);
+}
+
+bool once_forget(once *o, bytes listener, bytes key, fault *f) {
+    return query_run(o->queries, FORGET, Q_ARGS(Q_TEXT(listener), Q_BLOB(key)), f);
 }
 
 bool once_drop_some(once *o, bytes listener, int64_t *dropped, fault *f) {

@@ -22,6 +22,10 @@ typedef struct {
 // The values of a statement's parameters. Pass NULL for a statement that has none.
 #define Q_ARGS(...) ((const query_argument[]){__VA_ARGS__})
 
+// A macro's value, as part of a statement.
+#define QUOTE(text) #text
+#define TEXT_OF(macro) QUOTE(macro)
+
 query_set *query_open(sqlite3 *db, const char *const *texts, size_t count);
 // Statements wait for the disk, so they run under no lock from the broker's on, which builds that
 // check locks assert. This exempts a set whose pages are in memory, or at worst in an unsynced

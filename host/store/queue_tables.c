@@ -10,14 +10,16 @@
 enum {
     QUEUES,
     CLAIMS,
+    SEGMENT_CLAIMS,
     RETRIES,
     DUE_CLAIMS, // and the next, by timer_kind
     EXPIRED_CLAIMS,
     DUE_RETRIES,
     HOLDING_RETRIES,
-    NEXT_DELAY, // and the next two, by timer_kind
+    NEXT_DELAY, // and the next three, by timer_kind
     NEXT_EXPIRY,
     NEXT_RETRY,
+    NEXT_KEYED,
     LAST_SEGMENT,
     SEGMENT,
     CHARGES,
@@ -51,6 +53,7 @@ static const char *const statements[] = {
     [QUEUES] = "SELECT * FROM main.moonbean_queues",
     [CLAIMS] =
         "SELECT * FROM main.moonbean_runs WHERE queue = ? AND key >= ? AND key < ? ORDER BY key",
+    [SEGMENT_CLAIMS] = "SELECT * FROM " BY_SEGMENT,
     [RETRIES] = "SELECT * FROM main.moonbean_retries WHERE queue = ? AND place >= ? AND place < ?"
                 " ORDER BY place",
     [DUE_CLAIMS] = "SELECT * FROM " BY_DUE " AND due <= ? ORDER BY due",
@@ -61,6 +64,9 @@ static const char *const statements[] = {
     [NEXT_DELAY] = "SELECT due FROM " BY_DUE " AND due > ? ORDER BY due",
     [NEXT_EXPIRY] = "SELECT expires FROM " BY_EXPIRY " AND expires > ? ORDER BY expires",
     [NEXT_RETRY] = "SELECT due FROM " BY_RETRY " ORDER BY due",
+    [NEXT_KEYED] =
+        "SELECT min(id) >> " TEXT_OF(TIMER_TURN_BITS) " FROM main.moonbean_timers"
+                                                      " WHERE id > ? << " TEXT_OF(TIMER_TURN_BITS),
     [LAST_SEGMENT] =
         "SELECT max(id) FROM (SELECT max(id) AS id FROM main.moonbean_segments UNION ALL"
         " SELECT max(segment) FROM main.moonbean_runs INDEXED BY moonbean_runs_segment)",
@@ -94,6 +100,7 @@ static const char *const statements[] = {
 struct queue_tables {
     sqlite3 *db;
     query_set *queries;
+    timer_table *timers;
     bool charged; // the table of charges may have rows
     ARRAY(charge_row) uncommitted_charges;
 };
@@ -150,6 +157,10 @@ void queue_tables_close(queue_tables *t) {
     free(t);
 }
 
+void queue_tables_tidy_timers(queue_tables *t, timer_table *timers) {
+    t->timers = timers;
+}
+
 #define INT(column) sqlite3_column_int64(row, column)
 
 static bool visit_queue(sqlite3_stmt *row, void *user) {
@@ -193,6 +204,11 @@ bool queue_tables_each_claim(queue_tables *t, int64_t queue, int64_t first, int6
                              claim_visitor *visit, void *user, fault *f) {
     return each_claim(t->queries, CLAIMS, Q_ARGS(Q_INT(queue), Q_INT(first), Q_INT(end)), visit,
                       user, f);
+}
+
+bool queue_tables_each_claim_on(queue_tables *t, int64_t segment, claim_visitor *visit, void *user,
+                                fault *f) {
+    return each_claim(t->queries, SEGMENT_CLAIMS, Q_ARGS(Q_INT(segment)), visit, user, f);
 }
 
 bool queue_tables_each_retry(queue_tables *t, int64_t queue, int64_t first, int64_t end,
@@ -316,11 +332,17 @@ bool queue_tables_shrink_segment(queue_tables *t, stored_segment row, bool *shru
     return !*shrunk || refund(t, row.id, f);
 }
 
+static bool delete_unclaimed(queue_tables *t, int64_t segment, fault *f) {
+    if (!query_run(t->queries, DELETE_SEGMENT, Q_ARGS(Q_INT(segment)), f))
+        return false;
+    return !changed_a_row(t) || (refund(t, segment, f) &&
+                                 (!t->timers || timer_table_forget_segment(t->timers, segment, f)));
+}
+
 bool queue_tables_put_claim(queue_tables *t, const claim_row *row, fault *f) {
     if (!row->present)
         return query_run(t->queries, DELETE_CLAIM, Q_ARGS(Q_INT(row->queue), Q_INT(row->key)), f) &&
-               query_run(t->queries, DELETE_SEGMENT, Q_ARGS(Q_INT(row->segment)), f) &&
-               (!changed_a_row(t) || refund(t, row->segment, f));
+               delete_unclaimed(t, row->segment, f);
     return query_run(t->queries, PUT_CLAIM,
                      Q_ARGS(Q_INT(row->queue), Q_INT(row->key), Q_INT(row->segment),
                             Q_INT(row->present), Q_INT(row->oldest_ms), Q_INT(row->expires_ms),

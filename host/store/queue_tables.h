@@ -52,7 +52,7 @@ typedef struct {
     int64_t quota, bytes;
 } charge_row;
 
-typedef enum { TIMER_DELAY, TIMER_EXPIRY, TIMER_RETRY, TIMER_COUNT } timer_kind;
+typedef enum { TIMER_DELAY, TIMER_EXPIRY, TIMER_RETRY, TIMER_KEYED, TIMER_COUNT } timer_kind;
 
 // Reading a claim that fails its checksum is FAULT_DAMAGED.
 // A visitor returns false to stop. It may read more through the tables, by a different call.
@@ -66,6 +66,8 @@ typedef void charge_visitor(const charge_row *row, void *user);
 queue_tables *queue_tables_open(sqlite3 *db);
 // Accepts NULL.
 void queue_tables_close(queue_tables *t);
+// From now on, the rows of fired timers are deleted with their segments.
+void queue_tables_tidy_timers(queue_tables *t, timer_table *timers);
 
 bool queue_tables_each_queue(queue_tables *t, queue_visitor *visit, void *user, fault *f);
 // In order, from `first` up to but not including `end`.
@@ -73,6 +75,8 @@ bool queue_tables_each_claim(queue_tables *t, int64_t queue, int64_t first, int6
                              claim_visitor *visit, void *user, fault *f);
 bool queue_tables_each_retry(queue_tables *t, int64_t queue, int64_t first, int64_t end,
                              retry_visitor *visit, void *user, fault *f);
+bool queue_tables_each_claim_on(queue_tables *t, int64_t segment, claim_visitor *visit, void *user,
+                                fault *f);
 // Claims whose delay is over, or that hold an expired message, earliest first.
 bool queue_tables_each_due_claim(queue_tables *t, timer_kind timer, int64_t until_ms,
                                  claim_visitor *visit, void *user, fault *f);

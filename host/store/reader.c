@@ -8,6 +8,7 @@ struct reader {
     ranked_lock lock; // guards the rest
     sqlite3 *db;
     queue_tables *tables;
+    step_table *steps;
 };
 
 reader *reader_open(store *s, fault *f) {
@@ -15,7 +16,8 @@ reader *reader_open(store *s, fault *f) {
     if (!db)
         return NULL;
     reader *r = NEW(reader);
-    *r = (reader){s, RANKED_LOCK(LOCK_READER), db, queue_tables_open(db)};
+    *r =
+        (reader){s, RANKED_LOCK(LOCK_READER), db, queue_tables_open(db), step_table_open(db, NULL)};
     return r;
 }
 
@@ -23,6 +25,7 @@ void reader_close(reader *r) {
     if (!r)
         return;
     queue_tables_close(r->tables);
+    step_table_close(r->steps);
     sqlite3_close(r->db);
     free(r);
 }
@@ -48,4 +51,11 @@ int64_t reader_file_bytes(reader *r) {
     int64_t file_bytes = space_file_bytes(r->db);
     reader_give_back(r);
     return file_bytes;
+}
+
+bool reader_each_step(reader *r, step_owner owner, step_visitor *visit, void *user, fault *f) {
+    reader_take(r);
+    bool read = step_table_each(r->steps, owner, visit, user, f);
+    reader_give_back(r);
+    return read;
 }

@@ -17,3 +17,4 @@ void reader_give_back(reader *r);
 uint64_t reader_room(reader *r);
 // The size of the committed database, or 0 if that cannot be read.
 int64_t reader_file_bytes(reader *r);
+bool reader_each_step(reader *r, step_owner owner, step_visitor *visit, void *user, fault *f);

@@ -8,8 +8,6 @@
 
 #define FORMAT_VERSION 2
 #define APPLICATION_ID 0x4D6F6F6E // "Moon"
-#define QUOTE(text) #text
-#define TEXT_OF(macro) QUOTE(macro)
 
 // The tables of queue_tables.c, dedup.c, once.c and migration.c, which work on an open store.
 static const char queue_tables_schema[] =
@@ -46,6 +44,14 @@ static const char once_schema[] =
     "CREATE TABLE moonbean_once (listener TEXT NOT NULL, key BLOB NOT NULL, expires_ms INTEGER,"
     " PRIMARY KEY (listener, key)) WITHOUT ROWID;"
     "CREATE INDEX moonbean_once_expiry ON moonbean_once (expires_ms) WHERE expires_ms IS NOT NULL;";
+
+const char schema_flow_tables[] =
+    "CREATE TABLE moonbean_timers (id INTEGER PRIMARY KEY, key BLOB UNIQUE, checksum INTEGER,"
+    " message BLOB);"
+    "CREATE TABLE moonbean_steps (queue INTEGER, process INTEGER, serial INTEGER, burials INTEGER,"
+    " name BLOB, expires_ms INTEGER, result BLOB, UNIQUE (queue, process, serial, burials, name));"
+    "CREATE INDEX moonbean_steps_expiry ON moonbean_steps (expires_ms)"
+    " WHERE expires_ms IS NOT NULL;";
 
 const char schema_migrations_table[] = "CREATE TABLE moonbean_migrations (name TEXT PRIMARY KEY,"
                                        " text TEXT NOT NULL, applied_ms INTEGER NOT NULL);";
@@ -102,6 +108,7 @@ bool schema_create(sqlite3 *db, fault *f) {
         queue_tables_schema,
         dedup_schema,
         once_schema,
+        schema_flow_tables,
         schema_migrations_table,
         outbox_schema,
         "COMMIT",

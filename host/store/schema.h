@@ -6,6 +6,8 @@
 #include <sqlite3.h>
 
 extern const char schema_migrations_table[];
+// Those of timer_table.h and step_table.h.
+extern const char schema_flow_tables[];
 
 // Reads only, and accepts the earlier formats that upgrade.h knows. `*needs_creating` is set for a
 // file that may become ours: an empty one, or one that has been given the outbox table.

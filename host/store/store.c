@@ -28,8 +28,6 @@
 // For a while after one has written, the gaps come more often.
 #define GAP_EVERY_WHEN_WRITING_NS (GAP_EVERY_NS / 3)
 #define WRITING_REMEMBERED_NS (5000 * NS_PER_MS)
-#define QUOTE(text) #text
-#define TEXT_OF(macro) QUOTE(macro)
 #define BUSY_WARNING_TRIES 5000
 #define OPEN_TIMEOUT_MS 10000
 // Commits look after the WAL themselves, unless there has been none for this long.
@@ -70,6 +68,9 @@ struct store {
     sql *sql;
     query_set *queries;
     once *once;
+    timer_table *timers;
+    step_table *steps;
+    store_tally tally;
     commit_watch *watches;
     checkpointer *checkpointer;
     bool in_transaction, tending;
@@ -229,6 +230,8 @@ store *store_open(const char *path, fault *f) {
     note_committed_size(s);
     s->sql = sql_attach(s->db);
     s->once = once_open(s->db);
+    s->timers = timer_table_open(s->db, &s->tally);
+    s->steps = step_table_open(s->db, &s->tally);
     s->queries = query_open(s->db, statements, COUNT_OF(statements));
     return s;
 }
@@ -243,6 +246,8 @@ void store_close(store *s) {
     checkpoint_detach(s->checkpointer);
     query_close(s->queries);
     once_close(s->once);
+    timer_table_close(s->timers);
+    step_table_close(s->steps);
     if (s->sql)
         sql_detach(s->sql);
     // Folding the WAL away ends by deleting whichever files have its name and the index's.
@@ -274,6 +279,10 @@ peek_pool *store_peeks(store *s) {
 
 read_gate *store_gate(store *s) {
     return s->gate;
+}
+
+bool store_wal_awaits_readers(store *s) {
+    return checkpoint_emptying_ns(s->checkpointer) != 0;
 }
 
 bool store_check_files(store *s, fault *f) {
@@ -311,6 +320,14 @@ sqlite3 *store_db(store *s) {
 
 once *store_once(store *s) {
     return s->once;
+}
+
+timer_table *store_timers(store *s) {
+    return s->timers;
+}
+
+step_table *store_steps(store *s) {
+    return s->steps;
 }
 
 sql *store_sql(store *s) {
@@ -367,10 +384,13 @@ bool store_in_transaction(store *s) {
 }
 
 bool store_savepoint(store *s, fault *f) {
+    tally_savepoint(&s->tally);
     return query_run(s->queries, SAVEPOINT, NULL, f);
 }
 
 bool store_savepoint_end(store *s, bool keep, fault *f) {
+    if (!keep)
+        tally_undo_savepoint(&s->tally);
     return (keep || query_run(s->queries, ROLLBACK_TO, NULL, f)) &&
            query_run(s->queries, RELEASE, NULL, f);
 }
@@ -394,6 +414,7 @@ static void end_transaction(store *s, bool committed) {
         s->watches->ended = true;
         s->watches->committed = committed;
     }
+    tally_end_transaction(&s->tally, committed);
     s->in_transaction = false;
     s->ended_ns = clock_monotonic_ns();
 }
@@ -526,4 +547,6 @@ void store_read_status(store *s, store_status *out) {
     out->commit_time = s->commit_time;
     lock_drop(&s->lock);
     out->writer_wait = writer_waits(s->writer);
+    for (tally_kind kind = 0; kind < TALLY_KINDS; kind++)
+        out->tally[kind] = s->tally.committed[kind];
 }

@@ -7,6 +7,8 @@
 #include "store/peek_pool.h"
 #include "store/read_gate.h"
 #include "store/sql.h"
+#include "store/step_table.h"
+#include "store/timer_table.h"
 #include "store/writer.h"
 
 #include <stdint.h>
@@ -23,6 +25,8 @@ sqlite3 *store_connect(store *s, fault *f);
 peek_pool *store_peeks(store *s);
 // Reads that may be slow pass through it, so that together they cannot make the WAL grow for ever.
 read_gate *store_gate(store *s);
+// Whether the WAL is too long, so that a read which can end early should.
+bool store_wal_awaits_readers(store *s);
 // Fails if the database's files have been deleted, renamed, replaced or truncated. The store has
 // then halted: it commits nothing more. Each commit checks too, at the cost of a few system calls.
 bool store_check_files(store *s, fault *f);
@@ -42,6 +46,8 @@ sqlite3 *store_db(store *s);
 sql *store_sql(store *s);
 // The keys of ctx:once.
 struct once *store_once(store *s);
+timer_table *store_timers(store *s);
+step_table *store_steps(store *s);
 // Opens the group's transaction unless it is open, waiting out other programs' writes. Fails if it
 // has been lost.
 bool store_begin(store *s, fault *f);
@@ -81,6 +87,7 @@ bool store_tend(store *s, uint64_t missing_bytes);
 typedef struct {
     uint64_t file_bytes, wal_bytes;
     histogram commit_time, writer_wait;
+    int64_t tally[TALLY_KINDS];
     // Why the store has halted, and what keeps the WAL growing. Each is left alone otherwise.
     fault halt, held_wal;
 } store_status;

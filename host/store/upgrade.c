@@ -9,6 +9,7 @@
 #include "message/draft.h"
 #include "store/query.h"
 #include "store/queue_tables.h"
+#include "store/schema.h"
 
 #include <inttypes.h>
 
@@ -157,6 +158,12 @@ static bool commit_script(upgrade *u, const char *script) {
            store_commit(u->store, u->fault);
 }
 
+static bool make_first_commit(upgrade *u) {
+    return store_begin(u->store, u->fault) &&
+           query_script(store_db(u->store), schema_flow_tables, u->fault) &&
+           commit_script(u, first_commit);
+}
+
 // A claim whose segment is missing is vouched for too, so that its messages are set aside and
 // counted.
 static bool convert_all(upgrade *u) {
@@ -185,7 +192,7 @@ bool upgrade_run(store *s, fault *f) {
     int64_t version = 0, under_way = 0;
     bool current = queue_tables_add_functions(store_db(s), &cause) &&
                    query_integer(u.queries, VERSION, NULL, &version, &cause) &&
-                   (version != 1 || commit_script(&u, first_commit)) &&
+                   (version != 1 || make_first_commit(&u)) &&
                    query_integer(u.queries, UNDER_WAY, NULL, &under_way, &cause) &&
                    (!under_way || convert_all(&u));
     if (!current) {
