@@ -49,7 +49,7 @@ const char *destination_name_error(bytes name, bool wildcards) {
 }
 
 // Leaves the name in `text`. Returns false for a prefix that means nothing.
-static bool read_prefix(bytes *text, destination_kind *kind) {
+bool destination_read_prefix(bytes *text, destination_kind *kind) {
     *kind = DESTINATION_QUEUE;
     if (!memchr(text->ptr, '/', text->len) && !memchr(text->ptr, ':', text->len))
         return true;
@@ -77,7 +77,7 @@ bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE],
     bool usual = bytes_start_with(text, prefixes[kind]);
     if (usual)
         name = bytes_after(text, prefixes[kind].len);
-    else if (!read_prefix(&name, &kind))
+    else if (!destination_read_prefix(&name, &kind))
         return fault_set(f, FAULT_INVALID,
                          "destination '%.*s' must start with /queue/, /topic/ or /temp-queue/",
                          BYTES_QUOTE(text));

@@ -31,6 +31,7 @@ typedef enum {
 // A bare name is a queue. `pattern` admits topic wildcards.
 bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE], bytes *canonical,
                        fault *f);
+bool destination_read_prefix(bytes *text, destination_kind *kind);
 // What is wrong with a name that has no prefix, as in "has no name"; or NULL.
 const char *destination_name_error(bytes name, bool wildcards);
 destination_kind destination_kind_of(bytes canonical);

@@ -26,9 +26,22 @@ static int split(lua_State *L) {
     return 2;
 }
 
+static int read_spelling(lua_State *L) {
+    bytes text = runtime_check_bytes(L, 1);
+    destination_kind kind;
+    const char *start = text.ptr;
+    if (!destination_read_prefix(&text, &kind))
+        return 0;
+    bytes prefix = {start, (size_t)(text.ptr - start)};
+    bool stated = kind != DESTINATION_QUEUE || memmem(prefix.ptr, prefix.len, "ueue", 4);
+    runtime_push_bytes(L, text);
+    lua_pushstring(L, stated ? kinds[kind] : NULL);
+    return 2;
+}
+
 int luaopen_naming(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"usual_header", usual_header}, {"split", split}, {NULL, NULL}};
+        {"usual_header", usual_header}, {"split", split}, {"read", read_spelling}, {NULL, NULL}};
     luaL_newlib(L, functions);
     lua_newtable(L);
     for (int id = 0; id < HEADER_COUNT; id++)

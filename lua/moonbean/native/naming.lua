@@ -26,4 +26,9 @@ function naming.usual_header(name) end
 ---@return moonbean.DestinationKind?, string
 function naming.split(canonical) end
 
+--- What follows a STOMP, JNDI or URI prefix, and the kind if that states one. Nothing for an unknown prefix.
+---@param text string
+---@return string?, moonbean.DestinationKind?
+function naming.read(text) end
+
 return naming
