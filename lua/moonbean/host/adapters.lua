@@ -28,7 +28,7 @@ local function connection_rule(value, key)
   local kind = kinds[adapter]
   local connection = rules.record(tables.merged(kind.fields, { adapter = { ADAPTER } }))(value, key)
   if kind.check then kind.check(connection, key) end
-  rules.checked(key .. ".adapter", native.available(adapter))
+  if adapter ~= "postgres" then rules.checked(key .. ".adapter", native.available(adapter)) end
   return connection
 end
 

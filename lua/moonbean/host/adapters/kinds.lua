@@ -2,6 +2,7 @@
 local broker = require("moonbean.native.broker")
 local failure = require("moonbean.common.failure")
 local naming = require("moonbean.native.naming")
+local postgres = require("moonbean.host.postgres")
 local rules = require("moonbean.common.rules")
 local sources = require("moonbean.host.sources")
 local tables = require("moonbean.common.tables")
@@ -231,6 +232,20 @@ kinds.kafka = {
       partitioner = "murmur2",
     })
   end,
+}
+
+kinds.postgres = {
+  fields = {
+    url = { postgres.url, required = true },
+    testUrl = { postgres.url },
+    user = { rules.text },
+    password = { secret },
+    tls = { tls(true) },
+    poolSize = { rules.integer(1, 1000), default = 8 },
+    lease = LEASE,
+  },
+  sends = function() return false end,
+  inbound = function() rules.refuse(LOOKUP, "a PostgreSQL connection has no queues yet") end,
 }
 
 local NNG_URL = url("tcp://127.0.0.1:5555", { tcp = "tcp://", ["tls+tcp"] = "tls+tcp://", ipc = "ipc://" })
