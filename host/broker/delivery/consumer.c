@@ -194,13 +194,13 @@ static flight *take_slot(consumer *c, claim *from, unsigned slot) {
 }
 
 // CURSOR_AGAIN if it has used up its budget.
-static cursor_result search(consumer *c, flight **found) {
+static cursor_result search(consumer *c, uint64_t train, flight **found) {
     bool fair = !c->holder && !c->cursor->remote;
     for (int budget = SEARCH_BUDGET; budget > 0;) {
         claim *from;
         unsigned slot;
         cursor_result result =
-            blocked(c) ? CURSOR_EMPTY : cursor_step(c->cursor, fair, &budget, &from, &slot);
+            blocked(c) ? CURSOR_EMPTY : cursor_step(c->cursor, fair, train, &budget, &from, &slot);
         if (result == CURSOR_EMPTY ||
             (result == CURSOR_FOUND && (*found = take_slot(c, from, slot))))
             return result;
@@ -208,12 +208,22 @@ static cursor_result search(consumer *c, flight **found) {
     return CURSOR_AGAIN;
 }
 
-delivery *consumer_take(consumer *c) {
+static uint64_t extend_train(flight *last) {
+    queue *q = last->claim->queue;
+    if (last->group)
+        cursor_advance_group(q, last->group);
+    return last->train ? last->train : (last->train = ++q->outlet->last_train);
+}
+
+delivery *consumer_take_after(consumer *c, delivery *last) {
     broker *b = c->broker;
     cursor *k = c->cursor;
     flight *fl = NULL;
     broker_lock(b);
-    cursor_result result = search(c, &fl);
+    uint64_t train = last ? extend_train(FLIGHT_OF(last)) : 0;
+    cursor_result result = search(c, train, &fl);
+    if (fl)
+        fl->train = train;
     k->armed -= c->armed;
     c->armed = result == CURSOR_EMPTY;
     k->armed += c->armed;
@@ -227,4 +237,8 @@ delivery *consumer_take(consumer *c) {
         fl->delivery.alone = flight_next_is_alone(b);
     broker_unlock(b);
     return fl ? &fl->delivery : NULL;
+}
+
+delivery *consumer_take(consumer *c) {
+    return consumer_take_after(c, NULL);
 }

@@ -36,3 +36,8 @@ void consumer_detach(consumer *c);
 // The next message in order, or NULL. It may read the disk, but never waits for the writer or for a
 // commit. A listener whose sends have passed a maxDepth gets none until there is room again.
 delivery *consumer_take(consumer *c);
+// The same, for one who will handle it after `last`, which it still holds. Deliveries that are
+// joined in this way are a train, and may be several of one group. Settle a train in order. Once
+// one of it is retried or returned, return the later ones of its group, or all if the consumer is
+// strict.
+delivery *consumer_take_after(consumer *c, delivery *last);

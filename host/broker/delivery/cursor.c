@@ -158,12 +158,12 @@ bool cursor_held(queue *q, int64_t name) {
 }
 
 // A deferred retry is parked, which keeps the rest of its group behind it.
-static bool group_blocked(const cursor *k, int64_t group, int64_t place) {
+static bool group_blocked(const cursor *k, int64_t group, int64_t place, uint64_t train) {
     flight *busy;
     HASH_FIND(by_group, k->queue->outlet->busy_groups, &group, sizeof group, busy);
-    if (busy || cursor_held(k->queue, group))
+    if ((busy && (!train || busy->train != train)) || cursor_held(k->queue, group))
         return true;
-    int64_t first = k->deferred.count ? first_parked(k, group) : -1;
+    int64_t first = busy || k->deferred.count ? first_parked(k, group) : -1;
     return first >= 0 && first < place;
 }
 
@@ -178,14 +178,14 @@ static void defer(cursor *k, int64_t key, unsigned slot) {
 }
 
 // Whether the cursor may take the message now. One that it wants later is remembered.
-static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring) {
+static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring, uint64_t train) {
     const message *m = c->segment->messages[slot];
     if (c->segment->damaged & BIT(slot))
         return true; // to be set aside
     if (k->selector && !selector_matches(k->selector, m, claim_attempts(c, slot) + 1))
         return false;
     int64_t group = group_hash(m), place = PLACE(c->key, slot);
-    bool blocked = group && group_blocked(k, group, place);
+    bool blocked = group && group_blocked(k, group, place, train);
     if (!blocked && !(deferring && c->noted & BIT(slot)))
         return true;
     if (!blocked)
@@ -284,7 +284,8 @@ static offer_list *choose(cursor *k, bool deferring, int *lane) {
     return offered ? &k->offers : NULL;
 }
 
-cursor_result cursor_step(cursor *k, bool fair, int *budget, claim **found, unsigned *slot) {
+cursor_result cursor_step(cursor *k, bool fair, uint64_t train, int *budget, claim **found,
+                          unsigned *slot) {
     if (k->loading)
         return CURSOR_EMPTY;
     bool deferring = fair && k->retry_went_last && k->deferred.count < DEFERRED_MAX;
@@ -311,7 +312,7 @@ cursor_result cursor_step(cursor *k, bool fair, int *budget, claim **found, unsi
     first->slots &= first->slots - 1;
     if (first->slots)
         prefetch(c->segment, FIRST_SLOT(first->slots));
-    if (!eligible(k, c, *slot, deferring && list == &k->offers))
+    if (!eligible(k, c, *slot, deferring && list == &k->offers, train))
         return CURSOR_AGAIN;
     k->retry_went_last = c->noted & BIT(*slot);
     return CURSOR_FOUND;

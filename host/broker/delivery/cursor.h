@@ -16,8 +16,10 @@ typedef enum {
 
 // Takes one step towards the next message that the cursor may take, and past it if that is found.
 // `*found` stays resident until the next call. A step uses up some of the budget. With `fair`, a
-// retry that would follow a retry lets a new message go first.
-cursor_result cursor_step(cursor *k, bool fair, int *budget, claim **found, unsigned *slot);
+// retry that would follow a retry lets a new message go first. A group that is in flight with
+// `train`, unless that is 0, is not held up by that.
+cursor_result cursor_step(cursor *k, bool fair, uint64_t train, int *budget, claim **found,
+                          unsigned *slot);
 
 // These slots are, or may be, available: the cursors look at them, and their consumers are woken.
 void cursor_offer(queue *q, int64_t key, uint64_t slots);

@@ -9,6 +9,7 @@
 #include "broker/queues/packer.h"
 #include "message/dead_letter.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -70,6 +71,26 @@ static void free_flight(flights *all, flight *fl) {
     all->spare_count++;
 }
 
+static void join_group(outlet *o, flight *fl) {
+    flight *first;
+    HASH_FIND(by_group, o->busy_groups, &fl->group, sizeof fl->group, first);
+    if (!first)
+        HASH_ADD(by_group, o->busy_groups, group, sizeof fl->group, fl);
+    DL_APPEND2(first, fl, ahead, behind);
+}
+
+static void leave_group(outlet *o, flight *fl) {
+    flight *first;
+    HASH_FIND(by_group, o->busy_groups, &fl->group, sizeof fl->group, first);
+    assert(first);
+    bool was_first = first == fl;
+    DL_DELETE2(first, fl, ahead, behind);
+    if (was_first)
+        HASH_DELETE(by_group, o->busy_groups, fl);
+    if (was_first && first)
+        HASH_ADD(by_group, o->busy_groups, group, sizeof first->group, first);
+}
+
 flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     queue *q = c->queue;
     outlet *o = outlet_of(q);
@@ -97,7 +118,7 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by) {
         fl->follows = (fl->group || fl->holder) && !by->cursor->remote;
         fl->busy = fl->group;
         if (fl->busy)
-            HASH_ADD(by_group, o->busy_groups, group, sizeof fl->group, fl);
+            join_group(o, fl);
     }
     return fl;
 }
@@ -138,7 +159,7 @@ static void land(flight *fl) {
         prepared_note_decoded(packer_gauge(q->broker));
     fl->consumer = NULL;
     if (fl->busy)
-        HASH_DELETE(by_group, q->outlet->busy_groups, fl);
+        leave_group(q->outlet, fl);
     if (fl->group)
         cursor_advance_group(q, fl->group);
 }

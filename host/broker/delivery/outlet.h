@@ -75,6 +75,7 @@ typedef struct outlet {
     cursor *cursors;
     flight *busy_groups, *active_identities;
     int64_t in_flight;
+    uint64_t last_train;
     // Nothing is taken while a loan is handed back, or retries with no delay await their commit.
     size_t holdups;
     lender lender;
@@ -116,10 +117,13 @@ struct flight {
     int64_t group;       // the hash of its group, or 0
     int64_t holder;      // its consumer's
     uint64_t undo_count; // how often work had been undone when it was taken
-    bool busy;           // it is in outlet.busy_groups
-    bool active;         // it is in outlet.active_identities
-    bool follows;        // its order rests on earlier work that may not be committed
-    bool wrote;          // its handler ran SQL in the open transaction
+    uint64_t train;      // shared by those that consumer_take_after has joined, or 0
+    // Those of its group that are in flight, in order. The first is in outlet.busy_groups.
+    flight *ahead, *behind;
+    bool busy;    // it is in that list
+    bool active;  // it is in outlet.active_identities
+    bool follows; // its order rests on earlier work that may not be committed
+    bool wrote;   // its handler ran SQL in the open transaction
     // From the settlement on.
     fate fate;
     bool returning; // it is retried with no delay
