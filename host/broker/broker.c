@@ -111,7 +111,7 @@ static bool may_delete(const queue *q, bytes name, fault *f) {
     const char *kind = subscription ? "subscription" : "destination";
     if (!q)
         return fault_set(f, FAULT_NOT_FOUND, "there is no %s '%.*s'", kind, BYTES_QUOTE(shown));
-    if (outlet_cursors(q) || (q->outlet && q->outlet->lender.id))
+    if (outlet_cursors(q) || (q->outlet && q->outlet->lenders))
         return fault_set(f, FAULT_CONFLICT, "the %s '%.*s' is in use by %s", kind,
                          BYTES_QUOTE(shown),
                          outlet_cursors(q) ? outlet_cursors(q)->consumers->name : "a connection");

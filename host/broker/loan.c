@@ -6,38 +6,45 @@
 #include "broker/walk.h"
 
 #include <assert.h>
+#include <utlist.h>
 
 struct loan {
     broker *broker;
     queue *queue;
-    uint64_t lender;
+    lender lender;
 };
 
 loan *loan_open(broker *b, const char *queue, void (*done)(void *user, uint64_t token, loan_result),
                 void *user) {
     loan *l = NEW(loan);
     l->broker = b;
-    arc4random_buf(&l->lender, sizeof l->lender);
-    l->lender |= 1;
+    l->lender = (lender){.done = done, .user = user};
+    arc4random_buf(&l->lender.id, sizeof l->lender.id);
     broker_lock(b);
     l->queue = catalog_ensure(b, bytes_of(queue));
-    assert(!outlet_of(l->queue)->lender.id);
-    outlet_of(l->queue)->lender = (lender){l->lender, done, NULL, user};
+    LL_PREPEND(outlet_of(l->queue)->lenders, &l->lender);
     broker_unlock(b);
     return l;
 }
 
 void loan_report_attempts(loan *l, void (*spent)(void *user, uint64_t token, unsigned attempts)) {
-    broker_lock(l->broker);
-    l->queue->outlet->lender.spent = spent;
-    broker_unlock(l->broker);
+    l->lender.spent = spent;
+}
+
+void loan_report_retries(loan *l, void (*retrying)(void *user, uint64_t token, unsigned attempts)) {
+    l->lender.retrying = retrying;
+}
+
+void loan_take_letters(loan *l, void (*dead)(void *user, uint64_t token, message *letter)) {
+    l->lender.dead = dead;
 }
 
 void loan_lend(loan *l, message **messages, size_t count) {
     for (size_t i = 0; i < count; i++) {
         bytes source = message_field(messages[i], FIELD_SOURCE);
         assert(source.len == sizeof(loan_source));
-        memcpy((char *)source.ptr + offsetof(loan_source, lender), &l->lender, sizeof l->lender);
+        memcpy((char *)source.ptr + offsetof(loan_source, lender), &l->lender.id,
+               sizeof l->lender.id);
     }
     broker_lock(l->broker);
     for (size_t i = 0; i < count; i++)
@@ -71,7 +78,7 @@ size_t loan_set_aside(loan *l) {
 
 void loan_close(loan *l) {
     broker_lock(l->broker);
-    l->queue->outlet->lender = (lender){0};
+    LL_DELETE(l->queue->outlet->lenders, &l->lender);
     broker_unlock(l->broker);
     free(l);
 }

@@ -85,8 +85,9 @@ static void void_claim(claim *c) {
         const message *m = c->segment->messages[FIRST_SLOT(slots)];
         int64_t group = group_hash(m);
         loan_source source;
-        if (flight_lent(q, m, &source))
-            q->outlet->lender.done(q->outlet->lender.user, source.token, LOAN_REFUSED);
+        const lender *l = flight_lent(q, m, &source);
+        if (l)
+            l->done(l->user, source.token, LOAN_REFUSED);
         if (group) {
             cursor_unpark(q, group, PLACE(c->key, FIRST_SLOT(slots)));
             cursor_advance_group(q, group);

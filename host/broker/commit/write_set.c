@@ -64,7 +64,7 @@ static void add_settlement(broker *b, const flight *fl, int64_t now_ms) {
     q->saving.damaged += fl->fate == FATE_DAMAGED;
     // The message itself has left the cache, so it is looked at only where it may be a lent one.
     if (q->kind == DESTINATION_INBOUND && message_has(fl->delivery.message, FIELD_IDENTITY) &&
-        fl->fate != FATE_FORGET && fl->fate != FATE_DUPLICATE)
+        fl->fate != FATE_FORGET && fl->fate != FATE_DUPLICATE && !fl->letter)
         dedup_remember(b->dedup, claim_identity(c, fl->slot), now_ms);
 }
 

@@ -62,6 +62,7 @@ static flight *new_flight(flights *all) {
 
 static void free_flight(flights *all, flight *fl) {
     free(fl->error);
+    free(fl->letter);
     if (all->spare_count == SPARE_FLIGHTS_MAX) {
         free(fl);
         return;
@@ -139,14 +140,17 @@ bool flight_claim_identity(flight *fl, const dedup_key *identity) {
     return fl->active;
 }
 
-bool flight_lent(const queue *q, const message *m, loan_source *source) {
-    if (!q->outlet || !q->outlet->lender.id)
-        return false;
+const lender *flight_lent(const queue *q, const message *m, loan_source *source) {
+    if (!q->outlet || !q->outlet->lenders)
+        return NULL;
     bytes field = message_field(m, FIELD_SOURCE);
     if (field.len != sizeof *source)
-        return false;
+        return NULL;
     memcpy(source, field.ptr, sizeof *source);
-    return source->lender == q->outlet->lender.id;
+    const lender *l = q->outlet->lenders;
+    while (l && l->id != source->lender)
+        l = l->next;
+    return l;
 }
 
 // The consumer is done with it, so its group's next message may go.
@@ -155,7 +159,7 @@ static void land(flight *fl) {
     q->outlet->in_flight--;
     if (fl->delivery.decoded && fl->claim->segment->blob)
         fl->consumer->cursor->decoded++;
-    else if (fl->delivery.decoded && !q->outlet->lender.id)
+    else if (fl->delivery.decoded && !q->outlet->lenders)
         prepared_note_decoded(packer_gauge(q->broker));
     fl->consumer = NULL;
     if (fl->busy)
@@ -212,19 +216,31 @@ static void bury(flight *fl, const dead_letter *letter, fate end) {
     const message *m = fl->delivery.message;
     // A retry would pass off a body that could not be read as a sound one.
     loan_source source;
-    bool unread = end == FATE_DAMAGED ||
-                  (m->body_type == BODY_NONE && flight_lent(q, m, &source) && source.defective);
+    const lender *l = flight_lent(q, m, &source);
+    bool unread = end == FATE_DAMAGED || (m->body_type == BODY_NONE && l && source.defective);
     message *dead =
         dead_letter_make(&q->broker->flights->draft, unread ? BYTES("") : queue_name(q), m, letter);
-    flight_output(q->broker, (output){.message = dead, .cause = fl});
+    if (l && l->dead)
+        fl->letter = dead;
+    else
+        flight_output(q->broker, (output){.message = dead, .cause = fl});
     flight_finish(fl, end);
 }
 
+// The destination whose policy applies to the message, or NULL.
+static const queue *policy_of(queue *q, const message *m) {
+    if (!q->topic && q->kind != DESTINATION_INBOUND)
+        return q;
+    char scratch[DESTINATION_SIZE];
+    bytes name;
+    return destination_parse(message_field(m, FIELD_DESTINATION), false, scratch, &name,
+                             &(fault){0})
+               ? catalog_find(q->broker, name)
+               : NULL;
+}
+
 void flight_expire(flight *fl) {
-    queue *q = fl->claim->queue;
-    const queue *destination =
-        q->topic ? catalog_find(q->broker, message_field(fl->delivery.message, FIELD_DESTINATION))
-                 : q;
+    const queue *destination = policy_of(fl->claim->queue, fl->delivery.message);
     if (destination && destination->expiry_queue)
         bury(fl, &(dead_letter){destination->expiry_queue, .reason = BYTES("expired")},
              FATE_EXPIRE);
@@ -301,6 +317,10 @@ static void commit_retry(flight *fl) {
     claim_set_note(c, fl->slot, (retry_note){fl->attempts, fl->due_ms, fl->group, fl->holder});
     q->tally.failed += fl->attempts == fl->delivery.count;
     catalog_set_error(q, bytes_of(fl->error));
+    loan_source source;
+    const lender *l = flight_lent(q, fl->delivery.message, &source);
+    if (l && l->retrying)
+        l->retrying(l->user, source.token, fl->attempts);
     if (claim_resting_state(c, fl->slot) == STATE_RETRYING)
         agenda_due_by(q->broker, TIMER_RETRY, fl->due_ms);
     else
@@ -308,8 +328,12 @@ static void commit_retry(flight *fl) {
     put_back(fl);
 }
 
-static void tell_lender(const flight *fl, const loan_source *source) {
-    const lender *l = &fl->claim->queue->outlet->lender;
+static void tell_lender(flight *fl, const lender *l, const loan_source *source) {
+    if (fl->letter) {
+        l->dead(l->user, source->token, fl->letter);
+        fl->letter = NULL;
+        return;
+    }
     bool refused = fl->fate == FATE_FORGET;
     if (refused && fl->delivery.count > 1 && l->spent)
         l->spent(l->user, source->token, fl->delivery.count - 1);
@@ -327,8 +351,9 @@ static void commit_finish(flight *fl) {
     q->tally.dead_lettered += fl->fate == FATE_DEAD_LETTER;
     q->tally.duplicates += fl->fate == FATE_DUPLICATE;
     loan_source source;
-    if (flight_lent(q, fl->delivery.message, &source))
-        tell_lender(fl, &source);
+    const lender *l = flight_lent(q, fl->delivery.message, &source);
+    if (l)
+        tell_lender(fl, l, &source);
     end(fl, STATE_FINISHING, STATE_ABSENT);
 }
 

@@ -31,8 +31,8 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by);
 bool flight_stale(const flight *fl);
 // Notes a lent message's identity as in use. False if another flight has it.
 bool flight_claim_identity(flight *fl, const dedup_key *identity);
-// Whether the message is on loan from the queue's present lender.
-bool flight_lent(const queue *q, const message *m, loan_source *source);
+// Which of the queue's present lenders the message is on loan from, or NULL.
+const lender *flight_lent(const queue *q, const message *m, loan_source *source);
 
 // Applies a consumer's verdict, and returns what it came to.
 outcome flight_settle(flight *fl, const verdict *v);

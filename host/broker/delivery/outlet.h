@@ -56,12 +56,15 @@ struct consumer {
     consumer *prev, *next;
 };
 
-// The outside system whose messages wait in an inbound queue.
-typedef struct {
-    uint64_t id; // 0 while there is none
+// An outside system whose messages wait in an inbound queue. loan.h describes its callbacks.
+typedef struct lender {
+    uint64_t id;
     void (*done)(void *user, uint64_t token, loan_result result);
     void (*spent)(void *user, uint64_t token, unsigned attempts);
+    void (*retrying)(void *user, uint64_t token, unsigned attempts);
+    void (*dead)(void *user, uint64_t token, message *letter);
     void *user;
+    struct lender *next;
 } lender;
 
 // The count of messages that no selector wants, as far as it has got.
@@ -78,7 +81,7 @@ typedef struct outlet {
     uint64_t last_train;
     // Nothing is taken while a loan is handed back, or retries with no delay await their commit.
     size_t holdups;
-    lender lender;
+    lender *lenders;
     unmatched_tally unmatched;
     uint64_t visited; // by the last search for a cycle of full queues
 } outlet;
@@ -130,6 +133,7 @@ struct flight {
     unsigned attempts;
     int64_t due_ms;
     char *error;
+    message *letter; // its dead letter, if that goes to its lender
     flight *next;
     UT_hash_handle by_group, by_identity;
 };
