@@ -92,6 +92,7 @@ struct queue {
     char *last_error;
 
     struct outlet *outlet; // delivery's side of it, once it has needed one
+    bool has_steps;        // some of its messages may have results of ctx:step
 };
 
 typedef ARRAY(queue *) queue_list;

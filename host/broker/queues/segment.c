@@ -11,18 +11,6 @@ segment *segment_new(int64_t id) {
     return s;
 }
 
-static message *stand_in(bytes remains) {
-    draft d = {0};
-    fault impossible;
-    draft_begin(&d);
-    d.unlimited = true;
-    draft_field(&d, FIELD_DESTINATION, BYTES(DAMAGED_QUEUE));
-    draft_field(&d, FIELD_CONTENT_TYPE, BYTES("application/octet-stream"));
-    message *m = draft_finish(&d, remains, &impossible);
-    draft_free(&d);
-    return m;
-}
-
 segment *segment_decode(stored_segment stored, uint64_t needed) {
     segment *s = segment_new(stored.id);
     stored.messages.ptr = s->blob = memory_text(stored.messages.ptr ? stored.messages : BYTES(""));
@@ -32,7 +20,7 @@ segment *segment_decode(stored_segment stored, uint64_t needed) {
         message *m = needed >> slot & 1 ? slot_table_find(&stored, slot) : NULL;
         if (!m && needed >> slot & 1) {
             s->damaged |= BIT(slot);
-            m = stand_in(slot_table_remains(&stored, slot));
+            m = dead_letter_stand_in(slot_table_remains(&stored, slot));
         }
         s->charged |= m && message_has(m, FIELD_QUOTA);
         s->messages[slot] = m;
