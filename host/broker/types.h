@@ -26,11 +26,12 @@ typedef void body_preparer(bytes body, buffer *scratch, buffer *out);
 // A message in flight to a consumer. It and its message live until it is settled.
 typedef struct {
     const message *message;
-    unsigned count; // which delivery this is, from 1
-    int64_t queue;  // with the message's id, names this delivery across restarts
-    bool alone;     // it may undo its neighbours' work, so call broker_commit before handling it
-    bool decoded;   // the consumer sets it if it has a use for `prepared`
-    void *prepared; // what the body_preparer made of its body, or NULL
+    unsigned count;   // which delivery this is, from 1
+    int64_t queue;    // with the message's id, names this delivery across restarts
+    bool redelivered; // an earlier attempt was made, or a consumer saw it and gave it back
+    bool alone;       // it may undo its neighbours' work, so call broker_commit before handling it
+    bool decoded;     // the consumer sets it if it has a use for `prepared`
+    void *prepared;   // what the body_preparer made of its body, or NULL
 } delivery;
 
 typedef enum {
@@ -46,6 +47,7 @@ typedef struct {
     outcome outcome;
     bytes reason, trace; // copied
     int64_t delay_ms;
+    bool seen; // with OUTCOME_RETURNED: its consumer may have acted on it, so it is `redelivered`
 } verdict;
 
 typedef struct {

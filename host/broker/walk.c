@@ -31,6 +31,17 @@ static bool wanted(const walk *w, const claim *c, unsigned slot) {
     return listed(w, message_id_text(m, text)) || listed(w, message_letter_id_text(m, text));
 }
 
+// Takes the successor.
+static void replace(const walk *w, claim *c, unsigned slot, message *successor) {
+    if (w->dry) {
+        free(successor);
+        return;
+    }
+    flight *fl = flight_begin(c, slot, NULL);
+    flight_output(c->queue->broker, (output){.message = successor, .cause = fl});
+    flight_finish(fl, FATE_REMOVE);
+}
+
 // A dead letter whose subscription or temporary queue is gone has nowhere to go, and stays.
 static bool revive(const walk *w, claim *c, unsigned slot, draft *d) {
     broker *b = c->queue->broker;
@@ -43,13 +54,7 @@ static bool revive(const walk *w, claim *c, unsigned slot, draft *d) {
     message *revived = dead_letter_revive(d, m);
     if (!revived)
         return false;
-    if (w->dry) {
-        free(revived);
-        return true;
-    }
-    flight *fl = flight_begin(c, slot, NULL);
-    flight_output(b, (output){.message = revived, .cause = fl});
-    flight_finish(fl, FATE_REMOVE);
+    replace(w, c, slot, revived);
     return true;
 }
 
@@ -64,7 +69,9 @@ static bool act(const walk *w, claim *c, unsigned slot, draft *d) {
         return false;
     if (w->action == WALK_RETRY)
         return revive(w, c, slot, d);
-    if (!w->dry)
+    if (w->action == WALK_MOVE)
+        replace(w, c, slot, draft_readdress(d, m, w->target));
+    else if (!w->dry)
         flight_finish(flight_begin(c, slot, NULL),
                       w->action == WALK_HAND_BACK ? FATE_FORGET : FATE_REMOVE);
     return true;

@@ -8,6 +8,7 @@ typedef enum {
     WALK_BROWSE,
     WALK_REMOVE,
     WALK_RETRY,     // sends dead letters back to where they failed
+    WALK_MOVE,      // sends them to `target`, with no attempts used
     WALK_HAND_BACK, // lets go of lent messages
 } walk_action;
 
@@ -17,6 +18,7 @@ typedef struct {
     const selector *selector; // or NULL
     const bytes *ids;         // of messages or letters, or NULL; sorted by walk_compare_ids
     size_t id_count;
+    bytes target; // canonical
     size_t limit; // the most messages to match in one step
     bool dry;     // only count what the action would change
     // For WALK_BROWSE. It is a broker callback, and the message is only lent to it.

@@ -300,11 +300,12 @@ static void push_sighting(lua_State *L, const sighting *seen) {
 }
 
 static bool read_walk(lua_State *L, holdings *h, walk *s, fault *f) {
-    static const char *const actions[] = {"browse", "remove", "retry", NULL};
+    static const char *const actions[] = {"browse", "remove", "retry", "move", NULL};
     lua_getfield(L, 2, "action");
     *s = (walk){bytes_of(runtime_field_string(L, 2, "queue", "")),
                 (walk_action)luaL_checkoption(L, -1, NULL, actions), .limit = read_size(L, "limit"),
                 .visit = sight, .user = h};
+    s->target = bytes_of(runtime_field_string(L, 2, "target", ""));
     s->dry = runtime_field_boolean(L, 2, "dryRun", false);
     h->body_limit = read_size(L, "bodyLimit");
     char *rest;

@@ -14,6 +14,7 @@
 #define SEARCH_BUDGET 512
 #define TWIN_DELAY_MS 100
 #define HOLDER_SEED 1
+#define NOTHING "FALSE" // a selector
 
 // Only a consumer that is being replaced, or one that shares, may be on a subscription already.
 static bool may_join(const queue *q, const consumer_options *o, const char *selector, fault *f) {
@@ -24,7 +25,7 @@ static bool may_join(const queue *q, const consumer_options *o, const char *sele
         return fault_set(f, FAULT_CONFLICT, "the subscription name '%s' is taken", o->subscription);
     for (const cursor *k = outlet_cursors(q); k; k = k->sibling) {
         for (const consumer *c = k->consumers; c; c = c->next) {
-            if (c == o->replaces)
+            if (c == o->replaces || c->retired)
                 continue;
             if (!c->shared || !o->shared)
                 return fault_set(f, FAULT_CONFLICT,
@@ -113,6 +114,22 @@ consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
     return c;
 }
 
+bool consumer_retire(consumer *c) {
+    broker_lock(c->broker);
+    queue *q = c->cursor->queue;
+    c->retired = true;
+    c->cursor->armed -= c->armed;
+    c->armed = false;
+    bool others = false;
+    for (const cursor *k = outlet_cursors(q); k && !others; k = k->sibling)
+        for (const consumer *other = k->consumers; other && !others; other = other->next)
+            others = !other->retired;
+    if (!others && q->ephemeral && q->topic)
+        catalog_subscribe(q, q->topic, NOTHING, selector_compile(BYTES(NOTHING), &(fault){0}));
+    broker_unlock(c->broker);
+    return others;
+}
+
 void consumer_detach(consumer *c) {
     broker *b = c->broker;
     broker_lock(b);
@@ -165,6 +182,7 @@ static bool screen_lent(flight *fl) {
     } else {
         if (!(fl->claim->noted & BIT(fl->slot)))
             fl->delivery.count += (unsigned)source.attempts;
+        fl->delivery.redelivered |= fl->delivery.count > 1;
         return false;
     }
     return true;

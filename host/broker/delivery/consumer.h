@@ -31,6 +31,10 @@ int64_t consumer_holder(bytes name);
 // A new durable subscription is on disk once a later submission is confirmed.
 // Call consumer_take first: `ready` is not called before that.
 consumer *consumer_attach(broker *b, const consumer_options *options, fault *f);
+// It will take no more, and stays only to settle its deliveries. Another may have its subscription
+// meanwhile, and one that would end with it stops collecting. Returns whether its queue has a
+// consumer that is not retired, and may be called again to ask.
+bool consumer_retire(consumer *c);
 // Settle its deliveries first. `ready` is not called after this returns.
 void consumer_detach(consumer *c);
 // The next message in order, or NULL. It may read the disk, but never waits for the writer or for a

@@ -182,7 +182,8 @@ static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring, uint64_
     const message *m = c->segment->messages[slot];
     if (c->segment->damaged & BIT(slot))
         return true; // to be set aside
-    if (k->selector && !selector_matches(k->selector, m, claim_attempts(c, slot) + 1))
+    if (k->selector && !selector_matches_delivery(k->selector, m, claim_attempts(c, slot) + 1,
+                                                  claim_redelivered(c, slot)))
         return false;
     int64_t group = group_hash(m), place = PLACE(c->key, slot);
     bool blocked = group && group_blocked(k, group, place, train);

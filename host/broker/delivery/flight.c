@@ -97,7 +97,8 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     outlet *o = outlet_of(q);
     flight *fl = new_flight(q->broker->flights);
     const message *m = c->segment->messages[slot];
-    fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id};
+    fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id,
+                              .redelivered = claim_redelivered(c, slot)};
     // A remote consumer may keep any number of messages, for as long as it likes.
     if (by && by->cursor->remote && c->segment->size > m->size) {
         fl->delivery.message = fl->copy = claim_pin_copy(c, slot);
@@ -289,6 +290,11 @@ static void retry(flight *fl, unsigned attempts, int64_t delay_ms, bytes error) 
 }
 
 outcome flight_settle(flight *fl, const verdict *v) {
+    if (v->outcome == OUTCOME_RETURNED && v->seen && !fl->delivery.redelivered &&
+        !flight_stale(fl)) {
+        retry(fl, 0, 0, v->reason);
+        return OUTCOME_RETURNED;
+    }
     if (v->outcome == OUTCOME_RETURNED || flight_stale(fl)) {
         land(fl);
         put_back(fl);

@@ -49,6 +49,7 @@ struct consumer {
     char *name, *dead_letter_queue;
     retry_policy retry;
     int64_t holder; // the hash that names a strict one, or 0
+    bool retired;   // it takes no more, and only settles what it has
     bool shared, armed;
     void (*ready)(void *user);
     void *user;

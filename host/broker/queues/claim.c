@@ -171,6 +171,11 @@ unsigned claim_attempts(const claim *c, unsigned slot) {
     return c->noted & BIT(slot) ? c->notes[slot].attempts : 0;
 }
 
+// A retry row with no attempt and no time is that of a message that was seen and returned.
+bool claim_redelivered(const claim *c, unsigned slot) {
+    return c->noted & BIT(slot) && (c->notes[slot].attempts || !c->notes[slot].due_ms);
+}
+
 dedup_key *claim_identity(claim *c, unsigned slot) {
     if (!c->identities)
         c->identities = memory_alloc(SEGMENT_SLOTS * sizeof *c->identities);

@@ -64,6 +64,7 @@ uint64_t claim_untaken(const claim *c);
 
 void claim_set_note(claim *c, unsigned slot, retry_note note);
 unsigned claim_attempts(const claim *c, unsigned slot);
+bool claim_redelivered(const claim *c, unsigned slot);
 // What dedup knows a lent message by. The message must have a FIELD_IDENTITY.
 dedup_key *claim_identity(claim *c, unsigned slot);
 // Its row, once the commit in progress is done.

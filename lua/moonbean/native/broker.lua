@@ -79,7 +79,8 @@
 
 ---@class moonbean.Walk
 ---@field queue string a canonical name, as in the status
----@field action "browse"|"remove"|"retry" `retry` sends dead letters back and skips other messages
+---@field action "browse"|"remove"|"retry"|"move" `retry` sends dead letters back and skips other messages
+---@field target string? where `move` sends them; canonical
 ---@field selector string?
 ---@field ids string[]? of messages or of letters
 ---@field limit number? the most messages to match in this step
