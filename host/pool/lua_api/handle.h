@@ -26,7 +26,7 @@ typedef struct {
 } handle_member;
 
 // Values that are made once per call.
-typedef enum { CACHE_BODY = 1, CACHE_PROPERTIES, CACHE_RETHROWN, CACHE_SLOTS } cache_slot;
+typedef enum { CACHE_BODY = 1, CACHE_PROPERTIES, CACHE_RETHROWN, CACHE_STEPS, CACHE_SLOTS } cache_slot;
 
 #define JSON_ERROR_CODE "INVALID_JSON"
 
