@@ -32,6 +32,10 @@ static bool is_word(bytes text, const char *word) {
     return text.len == strlen(word) && starts_with_word(text, word);
 }
 
+static bool is_gzip(bytes coding) {
+    return is_word(coding, "gzip") || is_word(coding, "x-gzip");
+}
+
 // Takes the last item off a list, less the spaces and quotes around it.
 static bytes take_last(bytes *list, char separator) {
     const char *found = memrchr(list->ptr, separator, list->len);
@@ -52,7 +56,7 @@ static bool is_utf8_text(bytes text) {
 }
 
 static bool refuse_size(fault *f) {
-    return fault_set(f, FAULT_TOO_LARGE, "its text is longer than limits.body, %zu bytes",
+    return fault_set(f, FAULT_TOO_LARGE, "it unpacks to more than limits.body, %zu bytes",
                      limits.body_bytes);
 }
 
@@ -112,11 +116,34 @@ static bool undo_layer(bytes coding, buffer *room, bytes *text, fault *f) {
     }
     if (!coding.len || is_word(coding, "identity") || is_utf8_text(*text))
         return true;
-    if (is_word(coding, "gzip") || is_word(coding, "x-gzip"))
+    if (is_gzip(coding))
         return fault_set(f, FAULT_INVALID, "its content encoding is gzip, but it is not gzip data");
     return fault_set(f, FAULT_INVALID,
                      "its content encoding is '%.*s', and only gzip and deflate can be undone",
                      BYTES_QUOTE(coding));
+}
+
+bool body_decompress(labelled_body body, buffer *room, bytes *content, fault *f) {
+    *content = body.content;
+    bytes codings = body.encoding.ptr ? body.encoding : BYTES("");
+    int layers = 0;
+    do {
+        if (++layers > MOST_LAYERS)
+            return fault_set(f, FAULT_INVALID, "it has more than %d content encodings",
+                             MOST_LAYERS);
+        if (!undo_layer(take_last(&codings, ','), room, content, f))
+            return false;
+    } while (codings.len);
+    return true;
+}
+
+bool body_is_compressed(bytes encoding) {
+    bool known = encoding.len > 0;
+    while (known && encoding.len) {
+        bytes coding = take_last(&encoding, ',');
+        known = is_gzip(coding) || is_word(coding, "deflate");
+    }
+    return known;
 }
 
 static bytes charset_of(bytes content_type, bytes text) {
@@ -161,16 +188,8 @@ static bool convert(bytes text, bytes charset, buffer *out, fault *f) {
 }
 
 bool body_text(labelled_body body, buffer *room, bytes *text, fault *f) {
-    *text = body.content;
-    bytes codings = body.encoding.ptr ? body.encoding : BYTES("");
-    int layers = 0;
-    do {
-        if (++layers > MOST_LAYERS)
-            return fault_set(f, FAULT_INVALID, "it has more than %d content encodings",
-                             MOST_LAYERS);
-        if (!undo_layer(take_last(&codings, ','), room, text, f))
-            return false;
-    } while (codings.len);
+    if (!body_decompress(body, room, text, f))
+        return false;
     // Many senders name a charset out of habit, and send UTF-8.
     bytes charset = charset_of(body.content_type, *text);
     buffer out = {0};

@@ -4,7 +4,9 @@
 #include "base/dynamic.h"
 #include "base/limit.h"
 #include "base/memory.h"
+#include "modules/body_text.h"
 #include "modules/http_slot.h"
+#include "modules/pem.h"
 
 // Its type-checking macros would hide the functions from the table.
 #define CURL_DISABLE_TYPECHECK
@@ -27,6 +29,7 @@ DYNAMIC_LIBRARY(curl, "libcurl.so.4", CURL_FUNCTIONS);
 #define SET(c, option, value) curl.curl_easy_setopt((c)->slot->handle, CURLOPT_##option, value)
 // A larger reply's memory is not kept for the next one.
 #define KEPT_BODY_BYTES ((size_t)256 << 10)
+#define PARTIAL_CONTENT 206
 
 struct http_client {
     http_slot *slot; // from http_client_await_turn until the request ends
@@ -90,7 +93,7 @@ static bytes trimmed(bytes text) {
     return text;
 }
 
-static bool check_request(const http_client_request *r, fault *f) {
+bool http_client_check(const http_client_request *r, fault *f) {
     if (!starts_with_any_case(r->url, "http://") && !starts_with_any_case(r->url, "https://"))
         return fault_set(f, FAULT_INVALID, "the url must start with http:// or https://");
     if (has_control(r->url) || memchr(r->url.ptr, ' ', r->url.len))
@@ -99,6 +102,11 @@ static bool check_request(const http_client_request *r, fault *f) {
         return fault_set(f, FAULT_INVALID, "the method must be one word, such as POST");
     if (r->body.len && is_named(r->method, "HEAD"))
         return fault_set(f, FAULT_INVALID, "a HEAD request has no body");
+    if (r->key.ptr && !r->certificate.ptr)
+        return fault_set(f, FAULT_INVALID, "a key needs its certificate");
+    if ((r->ca.ptr || r->certificate.ptr) && !starts_with_any_case(r->url, "https://"))
+        return fault_set(f, FAULT_INVALID,
+                         "ca and certificate need a url that starts with https://");
     for (size_t i = 0; i < r->header_count; i++) {
         if (!is_token(r->headers[i].name))
             return fault_set(f, FAULT_INVALID, "'%.*s' is not a header name",
@@ -120,8 +128,11 @@ static void add_line(struct curl_slist **lines, const char *line) {
 static struct curl_slist *header_lines(const http_client_request *r) {
     struct curl_slist *lines = NULL;
     buffer line = {0};
+    bool may_compress = true;
     for (size_t i = 0; i < r->header_count; i++) {
         bytes name = r->headers[i].name, text = trimmed(r->headers[i].value);
+        // A range of a compressed body could not be decompressed.
+        may_compress &= !is_named(name, "accept-encoding") && !is_named(name, "range");
         // Only the body decides where the request ends.
         if (is_named(name, "content-length") || is_named(name, "transfer-encoding"))
             continue;
@@ -133,6 +144,8 @@ static struct curl_slist *header_lines(const http_client_request *r) {
         add_line(&lines, line.ptr);
     }
     buffer_free(&line);
+    if (may_compress)
+        add_line(&lines, "Accept-Encoding: gzip, deflate");
     // A name alone removes curl's own guess, and leaves the caller's header.
     add_line(&lines, "Content-Type:");
     add_line(&lines, "Expect:");
@@ -213,6 +226,32 @@ static void join_repeated_headers(http_client *c) {
     c->headers.count = kept;
 }
 
+// libcurl could do this, but it fails a reply whose encoding it does not know, and takes one that
+// was cut short for whole.
+static bool decompress_body(http_client *c, fault *f) {
+    labelled_body body = {.content = buffer_bytes(&c->body)};
+    for (size_t i = 0; i < c->headers.count; i++)
+        if (is_named(c->headers.items[i].name, BODY_ENCODING_PROPERTY))
+            body.encoding = c->headers.items[i].value;
+    if (!body.content.len || !body_is_compressed(body.encoding))
+        return true;
+    buffer plain = {0};
+    fault why;
+    bool sound = body_decompress(body, &plain, &body.content, &why);
+    if (plain.ptr) {
+        buffer_free(&c->body);
+        c->body = plain;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < c->headers.count; i++)
+        if (!is_named(c->headers.items[i].name, BODY_ENCODING_PROPERTY) &&
+            !is_named(c->headers.items[i].name, "content-length"))
+            c->headers.items[kept++] = c->headers.items[i];
+    c->headers.count = kept;
+    return sound || fault_set(f, why.code == FAULT_TOO_LARGE ? why.code : FAULT_UNAVAILABLE,
+                              "the reply's body cannot be read: %s", why.text);
+}
+
 static void set_method_and_body(http_client *c, const http_client_request *r) {
     // Servers want a Content-Length with these, even of 0.
     if (r->body.len || (r->body.ptr && !r->method.ptr) || is_named(r->method, "POST") ||
@@ -286,17 +325,43 @@ static bool report_shortage(fault *f) {
     return fault_set(f, FAULT_FULL, "the host has no descriptor or thread left for a request");
 }
 
+// libcurl reuses a connection only for the same text, so a file that is renewed counts at once.
+static bool set_pem(http_client *c, CURLoption option, bytes given, const char *what,
+                    bool needs_key, fault *f) {
+    if (!given.ptr)
+        return true;
+    buffer pem = {0};
+    bool loaded = pem_load(given, what, option == CURLOPT_SSLKEY_BLOB, &pem, f) &&
+                  (!needs_key || pem_has_key(buffer_bytes(&pem)) ||
+                   fault_set(f, FAULT_INVALID, "%s holds no private key", what));
+    // Without the option, the request would go out with the wrong trust or identity.
+    if (loaded && curl.curl_easy_setopt(c->slot->handle, option,
+                                        &(struct curl_blob){pem.ptr, pem.len, CURL_BLOB_COPY}))
+        loaded = fault_set(f, FAULT_SYSTEM, "libcurl refused the %s", what);
+    buffer_free(&pem);
+    return loaded;
+}
+
+static bool set_tls(http_client *c, const http_client_request *r, fault *f) {
+    const char *authorities = r->ca_file ? r->ca_file : getenv("SSL_CERT_FILE");
+    if (r->ca.ptr) {
+        SET(c, CAINFO, NULL);
+        SET(c, CAPATH, NULL);
+    } else if (authorities && *authorities) {
+        SET(c, CAINFO, authorities);
+    }
+    return set_pem(c, CURLOPT_CAINFO_BLOB, r->ca, "ca", false, f) &&
+           set_pem(c, CURLOPT_SSLCERT_BLOB, r->certificate, "certificate", !r->key.ptr, f) &&
+           set_pem(c, CURLOPT_SSLKEY_BLOB, r->key, "key", true, f);
+}
+
 static CURLcode perform(http_client *c, const http_client_request *r) {
-    curl.curl_easy_reset(c->slot->handle);
     count_sockets(c);
     char *url = memory_text(r->url);
     CURLcode code = SET(c, URL, url);
     free(url);
     if (code != CURLE_OK)
         return code;
-    const char *authorities = r->ca_file ? r->ca_file : getenv("SSL_CERT_FILE");
-    if (authorities && *authorities)
-        SET(c, CAINFO, authorities);
     if (r->direct)
         SET(c, NOPROXY, "*");
     SET(c, NOSIGNAL, 1L);
@@ -318,7 +383,7 @@ static CURLcode perform(http_client *c, const http_client_request *r) {
 
 static bool exchange(http_client *c, const http_client_request *request, http_client_reply *reply,
                      fault *f) {
-    if (!check_request(request, f))
+    if (!http_client_check(request, f))
         return false;
     c->connected = c->lacked_descriptor = false;
     c->error[0] = '\0';
@@ -332,6 +397,9 @@ static bool exchange(http_client *c, const http_client_request *request, http_cl
     c->body.len = c->head.len = 0;
     c->head_ended = false;
     c->overflow = NULL;
+    curl.curl_easy_reset(c->slot->handle);
+    if (!set_tls(c, request, f))
+        return false;
 
     CURLcode code = perform(c, request);
     if (c->overflow)
@@ -349,6 +417,8 @@ static bool exchange(http_client *c, const http_client_request *request, http_cl
         return fault_set(f, FAULT_UNAVAILABLE, "the reply ended before its headers did");
     split_headers(c);
     join_repeated_headers(c);
+    if (status != PARTIAL_CONTENT && !decompress_body(c, f))
+        return false;
     *reply = (http_client_reply){(int)status, c->headers.items, c->headers.count,
                                  buffer_bytes(&c->body)};
     return true;

@@ -16,9 +16,10 @@ typedef struct {
     bytes url;
     const http_client_header *headers;
     size_t header_count;
-    bytes body;          // may be absent
-    int64_t timeout_ms;  // for the whole exchange; at least 1
-    const char *ca_file; // the authorities to trust; NULL for $SSL_CERT_FILE, or else the system's
+    bytes body;                 // may be absent
+    bytes ca, certificate, key; // as pem.h takes them; any may be absent
+    int64_t timeout_ms;         // for the whole exchange; at least 1
+    const char *ca_file; // without `ca`; NULL for $SSL_CERT_FILE, or else the system's authorities
     bool direct;         // ignores $http_proxy and $https_proxy
 } http_client_request;
 
@@ -29,9 +30,12 @@ typedef struct {
     // set-cookie.
     const http_client_header *headers;
     size_t header_count;
-    bytes body; // within limits.body_bytes
+    // Within limits.body_bytes. If it came compressed, the headers that described it so are gone.
+    bytes body;
 } http_client_reply;
 
+// Whether the request is well formed. Sending checks this too.
+bool http_client_check(const http_client_request *request, fault *f);
 // Cheap: libcurl is loaded by the first request.
 http_client *http_client_open(void);
 // Waits until descriptors can be spared for a request. http_client_send must follow, and otherwise

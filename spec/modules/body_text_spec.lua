@@ -81,8 +81,8 @@ describe("message:text() and message:json() #concurrent", function()
   it("reject a body that cannot be read at once, and say why", function()
     local packed = gzip(ORDER)
     for _, case in ipairs({
-      { "longer than limits.body, 200000 bytes", gzip((" "):rep(LIMIT) .. "1"), "gzip" },
-      { "longer than limits.body", gzip(gzip(("\0"):rep(5e7))), "gzip, gzip" },
+      { "more than limits.body, 200000 bytes", gzip((" "):rep(LIMIT) .. "1"), "gzip" },
+      { "more than limits.body", gzip(gzip(("\0"):rep(5e7))), "gzip, gzip" },
       { "gzip data is damaged: it ends too soon", packed:sub(1, -5), "gzip" },
       { "gzip data is damaged: incorrect data check", packed:sub(1, -9) .. "crc!" .. packed:sub(-4), "gzip" },
       { "gzip data is damaged", packed .. "more", "gzip" },

@@ -1,4 +1,5 @@
 local Host = require("spec.support.host")
+local certificates = require("spec.support.certificates")
 local json = require("dkjson")
 local socket = require("socket")
 local system = require("spec.support.system")
@@ -95,6 +96,28 @@ describe("ctx.http", function()
     assert.matches("headers are over the limit", call(host, { url = base .. "/endless-headers" }).error)
   end)
 
+  it("asks for a compressed reply, and decompresses it within the limit", function()
+    assert.equal("gzip, deflate", echo({}).headers["accept-encoding"])
+    assert.equal("identity", echo({ headers = { ["Accept-Encoding"] = "identity" } }).headers["accept-encoding"])
+    assert.is_nil(echo({ headers = { range = "bytes=0-1" } }).headers["accept-encoding"])
+    for _, path in ipairs({ "/gzip", "/deflate", "/gzip-twice" }) do
+      local reply = call(host, { url = base .. path })
+      assert.same({ "6100ff" }, { reply.hex, reply.headers["content-encoding"], reply.headers["content-length"] }, path)
+    end
+    assert.matches("more than limits.body", call(host, { url = base .. "/gzip-bomb" }).error)
+    assert.matches("gzip data is damaged: it ends too soon", call(host, { url = base .. "/gzip-cut" }).error)
+  end)
+
+  it("leaves any other reply as it came, with its Content-Encoding", function()
+    for path, start in pairs({
+      ["/unknown"] = "^6100ff$", ["/gzip-file"] = "^1f8b", ["/gzip-part"] = "^1f8b$", ["/gzip-empty"] = "^$",
+    }) do
+      local reply = call(host, { url = base .. path })
+      assert.matches(start, reply.hex)
+      assert.is_string(reply.headers["content-encoding"])
+    end
+  end)
+
   it("raises when no whole reply comes, without quoting the URL's secrets", function()
     assert.matches("timed out", call(host, { url = base .. "/slow", timeout = "100ms" }).error)
     assert.matches("remaining", call(host, { url = base .. "/cut" }).error)
@@ -132,5 +155,75 @@ describe("ctx.http", function()
     assert.matches("certificate", call(host, { url = "https://localhost:" .. port }).error)
     assert.equal(200, call(trusting, { url = "https://localhost:" .. port }).status)
     assert.matches("subject name", call(trusting, { url = "https://127.0.0.1:" .. port }).error)
+  end)
+end)
+
+describe("ctx.http with a private authority and client certificates", function()
+  local host, url, server, ada, bob
+
+  setup(function()
+    server, ada, bob = certificates.new(), certificates.new("DNS:ada"), certificates.new("DNS:bob")
+    host = start_host()
+    url = "https://localhost:" .. start_peer(server.certificate, server.key, ada.certificate)
+  end)
+
+  -- Whom the server saw, or the error.
+  local function try(ca, certificate, key)
+    local reply = call(host, { url = url, ca = ca, certificate = certificate, key = key })
+    return reply.error or json.decode(reply.body).client.subjectAltName[1][2], not reply.error
+  end
+
+  it("takes files, or their text as people save it", function()
+    local function saved(path) return "\239\187\191" .. system.read(path):gsub("\n", "\r\n") end
+    assert.equal("ada", try(server.certificate, ada.certificate, ada.key))
+    assert.equal("ada", try(saved(server.certificate), saved(ada.certificate), saved(ada.key)))
+    host:write("both.pem", system.read(ada.key) .. system.read(ada.certificate))
+    assert.equal("ada", try(server.certificate, "both.pem"))
+  end)
+
+  it("never lends one request's trust or identity to the next", function()
+    for _, other in ipairs({
+      { nil, ada.certificate, ada.key },
+      { bob.certificate, ada.certificate, ada.key },
+      { server.certificate },
+      { server.certificate, bob.certificate, bob.key },
+    }) do
+      assert.equal("ada", try(server.certificate, ada.certificate, ada.key))
+      assert.is_false(select(2, try(unpack(other, 1, 3))))
+    end
+  end)
+
+  it("trusts the given authority alone, and a renewed file at once", function()
+    local trusting = start_host(server.certificate)
+    local address = "https://localhost:" .. start_peer(server.certificate, server.key)
+    assert.equal(200, call(trusting, { url = address }).status)
+    for _, authority in ipairs({ server, bob, server }) do
+      trusting:write("ca.pem", system.read(authority.certificate))
+      assert.equal(authority == server and 200 or nil, call(trusting, { url = address, ca = "ca.pem" }).status)
+    end
+  end)
+
+  it("names what is wrong with one, and never quotes a key", function()
+    local key = system.read(ada.key)
+    local secret = key:match("\n([^\n]+)")
+    local function openssl(...) return system.run({ "openssl", ... }).stdout end
+    host:write("binary.der", openssl("x509", "-in", ada.certificate, "-outform", "der"))
+    for _, case in ipairs({
+      { "ca: cannot read absent.pem: No such file", "absent.pem" },
+      { "ca: cannot read /: Is a directory", "/" },
+      { "ca is not PEM", "binary.der" },
+      { "a key needs its certificate", nil, nil, ada.key },
+      { "certificate holds no private key", nil, ada.certificate },
+      { "key holds no private key", nil, ada.certificate, ada.certificate },
+      { "key: cannot read its file", nil, ada.certificate, secret },
+      { "key has lost its line breaks", nil, ada.certificate, (key:gsub("\n", "\\n")) },
+      { "key is encrypted", nil, ada.certificate, openssl("pkey", "-in", ada.key, "-aes128", "-passout", "pass:abcd") },
+      { "private key", nil, ada.certificate, system.read(bob.key) },
+    }) do
+      local problem = try(unpack(case, 2, 4))
+      assert.matches(case[1], problem, 1, true)
+      assert.not_matches(secret, problem, 1, true)
+    end
+    assert.matches("need a url that starts with https", call(host, { url = "http://localhost:1", ca = "a" }).error)
   end)
 end)

@@ -28,7 +28,8 @@ static bool push_member(lua_State *L, const char *key) {
 }
 
 static void check_keys(lua_State *L) {
-    static const char *const keys[] = {"method", "url", "headers", "body", "timeout"};
+    static const char *const keys[] = {"method",  "url", "headers",     "body",
+                                       "timeout", "ca",  "certificate", "key"};
     if (!lua_istable(L, REQUEST))
         luaL_error(L, "ctx.http:request: expected a table, got %s", luaL_typename(L, REQUEST));
     for (lua_pushnil(L); lua_next(L, REQUEST); lua_pop(L, 1)) {
@@ -39,8 +40,8 @@ static void check_keys(lua_State *L) {
         if (!known)
             luaL_error(
                 L,
-                "ctx.http:request: unknown key '%s'; the keys are method, url, headers, body "
-                "and timeout",
+                "ctx.http:request: unknown key '%s'; the keys are method, url, headers, body, "
+                "timeout, ca, certificate and key",
                 key);
     }
 }
@@ -73,6 +74,12 @@ static void parse_request(lua_State *L, runner *r, parsed_request *p) {
     if (push_member(L, "timeout") &&
         (request->timeout_ms = api_check_duration(L, -1, "the request's timeout")) == 0)
         luaL_error(L, "the request's timeout: expected more than 0");
+    if (push_member(L, "ca"))
+        request->ca = api_check_string(L, -1, "the request's ca");
+    if (push_member(L, "certificate"))
+        request->certificate = api_check_string(L, -1, "the request's certificate");
+    if (push_member(L, "key"))
+        request->key = api_check_string(L, -1, "the request's key");
     if (push_member(L, "headers"))
         parse_headers(L, p);
     if (!push_member(L, "body"))
@@ -95,11 +102,18 @@ static void set_headers(lua_State *L, const http_client_header *headers, size_t 
 
 // They see the request as it would be sent.
 static int ask_surroundings(lua_State *L, runner *r, const http_client_request *request) {
+    fault f;
+    if (!http_client_check(request, &f))
+        return luaL_error(L, "ctx.http:request: %s", f.text);
+    luaL_checkstack(L, LUA_MINSTACK, "ctx.http");
     lua_newtable(L);
     bytes usual = request->body.ptr ? BYTES("POST") : BYTES("GET");
     runtime_set_bytes(L, "method", request->method.ptr ? request->method : usual);
     runtime_set_bytes(L, "url", request->url);
     runtime_set_bytes(L, "body", request->body);
+    runtime_set_bytes(L, "ca", request->ca);
+    runtime_set_bytes(L, "certificate", request->certificate);
+    runtime_set_bytes(L, "key", request->key);
     runtime_set_number(L, "timeout", (double)request->timeout_ms);
     set_headers(L, request->headers, request->header_count);
     bytes encoded = marshal_encode(L);
