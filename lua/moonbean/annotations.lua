@@ -59,7 +59,8 @@
 ---@field groupId string?
 ---@field redelivered boolean
 ---@field deliveryCount integer from 1
----@field json fun(self: moonbean.Message): any decodes the body; a failure that is not caught rejects the message
+---@field text fun(self: moonbean.Message): string the body, decompressed; a failure that is not caught rejects it
+---@field json fun(self: moonbean.Message, options: { decimals: "text"|"number"|nil }?): any decodes that text
 
 ---@class moonbean.SendOptions
 ---@field properties table<string, any>? strings, numbers and booleans
@@ -95,6 +96,9 @@
 ---@field headers table<string, string|integer>?
 ---@field body string|table|nil a table goes as JSON
 ---@field timeout moonbean.Duration?
+---@field ca string? the only authorities to trust: PEM text, or the path of a PEM file
+---@field certificate string? the client's own, likewise
+---@field key string? its private key, unless `certificate` holds that too
 
 ---@class moonbean.IncomingReply
 ---@field status integer
