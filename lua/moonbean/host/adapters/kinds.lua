@@ -1,5 +1,4 @@
 -- What each adapter accepts in the configuration, and the settings that its driver gets.
-local broker = require("moonbean.native.broker")
 local failure = require("moonbean.common.failure")
 local naming = require("moonbean.native.naming")
 local postgres = require("moonbean.host.postgres")
@@ -130,12 +129,9 @@ local STOMP_SCHEMES = { tcp = "tcp://", stomp = "tcp://", ["tls+tcp"] = "tls+tcp
 local function stomp_destination(wanted)
   local lookup = wanted.activation.destinationLookup
   local prefix = naming.PREFIX[wanted.topic and "topic" or "queue"]
-  -- The store refuses a wildcard in a queue's name, so a letter stands in for each while it finds the prefix.
-  local parsed = broker.destination((lookup:gsub("[*#]", "x")))
-  local kind, name = naming.split(parsed or "")
-  if not kind or kind == "temporary" then return lookup:find("^/") and lookup or prefix .. lookup end
-  local bare = kind == "queue" and not lookup:sub(1, -#name - 1):lower():find("queue")
-  return (bare and prefix or naming.PREFIX[kind]) .. lookup:sub(-#name)
+  local name, kind = naming.read(lookup)
+  if not name or kind == "temporary" then return lookup:find("^/") and lookup or prefix .. lookup end
+  return (naming.PREFIX[kind] or prefix) .. name
 end
 
 kinds.stomp = {
