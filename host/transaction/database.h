@@ -32,6 +32,8 @@ struct database {
                     fault *f);
     // Frees `session`.
     void (*close)(transaction *t);
+
+    const struct flow_store *flow; // see flow.h
 };
 
 // The host's own file, where the queues are too.

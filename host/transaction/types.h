@@ -14,6 +14,13 @@ typedef struct {
     bytes name, text;
 } migration_script;
 
+// A call of ctx:schedule or ctx:cancel. It owns what it points to.
+typedef struct {
+    bytes key;
+    message *message; // NULL to cancel
+    int64_t due_ms;   // on the steady clock
+} timer_change;
+
 typedef enum { LISTENERS_STATEMENT, HOSTS_STATEMENT } statement_owner;
 
 // What a failed statement took with it.
@@ -37,6 +44,8 @@ typedef struct transaction {
     struct writer_account *account;
     ARRAY(message *) sends;
     size_t send_bytes;
+    ARRAY(timer_change) timers;
+    size_t timer_bytes;
     struct database_session *session;
     bool in_statement;
     fault ruin; // why a failed statement has spoilt the group's transaction, if one has
