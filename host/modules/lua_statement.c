@@ -1,8 +1,11 @@
 #include "modules/lua_statement.h"
 
+#include "base/decimal.h"
 #include "modules/json.h"
 #include "runtime/int64.h"
 #include "runtime/runtime.h"
+
+#include <math.h>
 
 // Room for a row, a name, a value and what int64_push needs.
 #define SPARE_SLOTS 8
@@ -13,12 +16,22 @@ typedef struct {
     int at;         // the SQL's place on the stack
     int first_name; // the columns' names follow it there, and then the list of rows
     int rows;
+    char digits[DECIMAL_SIZE];
 } lua_statement;
+
+static char *digits_of(statement *s) {
+    return CONTAINER_OF(s, lua_statement, statement)->digits;
+}
 
 static bool read_other(statement *s, lua_State *L, int index, cell *out) {
     out->type = json_is_null(L, index) ? CELL_NULL : CELL_INTEGER;
     if (out->type == CELL_NULL || int64_read(L, index, &out->integer))
         return true;
+    uint64_t large;
+    if (s->room && int64_read_unsigned(L, index, &large)) {
+        *out = (cell){CELL_TEXT, .text = decimal_write_digits(large, digits_of(s))};
+        return true;
+    }
     if (lua_isstring(L, index))
         return statement_fail(s, ERROR_MISMATCH,
                               "expected an integer below 2^63, where SQLite's end; store %s as "
@@ -43,7 +56,7 @@ static bool read_cell(statement *s, lua_State *L, int index, cell *out) {
         out->text.ptr = lua_tolstring(L, index, &out->text.len);
         return true;
     case LUA_TBOOLEAN:
-        *out = (cell){CELL_INTEGER, .integer = lua_toboolean(L, index)};
+        *out = (cell){s->room ? CELL_BOOLEAN : CELL_INTEGER, .integer = lua_toboolean(L, index)};
         return true;
     case LUA_TNIL:
         out->type = CELL_NULL;
@@ -53,20 +66,101 @@ static bool read_cell(statement *s, lua_State *L, int index, cell *out) {
     }
 }
 
+static bool add_json(statement *s, lua_State *L, int index) {
+    fault f;
+    size_t most_bytes = s->memory_limit_bytes ? s->memory_limit_bytes : SIZE_MAX;
+    return json_encode(L, index, s->room, most_bytes, &f) ||
+           statement_fail(s, ERROR_MISMATCH, "%s", f.text);
+}
+
+// A key that is not a place in the list would be left out.
+static bool is_list(lua_State *L, int index, size_t *length) {
+    double last = 0;
+    *length = 0;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), ++*length) {
+        double key = lua_type(L, -2) == LUA_TNUMBER ? lua_tonumber(L, -2) : 0;
+        last = key >= 1 && key == floor(key) ? fmax(last, key) : INFINITY;
+    }
+    return last == (double)*length;
+}
+
+// Adds the elements of the table on top of the stack to the statement's room.
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than LIST_DEPTH
+static bool add_list(statement *s, lua_State *L, int depth) {
+    size_t length;
+    if (depth > LIST_DEPTH || !lua_checkstack(L, SPARE_SLOTS))
+        return statement_fail(s, ERROR_TOO_BIG, "an array has at most %d dimensions", LIST_DEPTH);
+    if (!is_list(L, lua_gettop(L), &length))
+        return statement_fail(
+            s, ERROR_MISMATCH,
+            "an array needs a list with no other keys, and json.null for any NULL");
+    for (size_t i = 1; i <= length; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, -1, (int)i);
+        cell element;
+        if (!lua_istable(L, -1)) {
+            if (!read_cell(s, L, -1, &element))
+                return false;
+            cell_list_add(s->room, &element);
+        } else {
+            bool json = s->tables == TABLE_AS_JSON_LIST;
+            size_t opened = cell_list_open(s->room, json ? CELL_TEXT : CELL_LIST);
+            if (!(json ? add_json(s, L, lua_gettop(L)) : add_list(s, L, depth + 1)))
+                return false;
+            cell_list_close(s->room, opened);
+        }
+        // A small table can hold one large value many times over.
+        if (s->memory_limit_bytes && s->room->len > 2 * s->memory_limit_bytes)
+            return statement_fail(s, ERROR_TOO_BIG, "the array is larger than memoryLimit allows");
+    }
+    return true;
+}
+
+static bool read_parameter(statement *s, lua_State *L, int index, cell *out) {
+    if (s->tables == TABLE_REFUSED || !lua_istable(L, index))
+        return read_cell(s, L, index, out);
+    int top = lua_gettop(L);
+    lua_pushvalue(L, index);
+    bool json = s->tables == TABLE_AS_JSON,
+         read = json ? add_json(s, L, top + 1) : add_list(s, L, 1);
+    lua_settop(L, top);
+    *out = (cell){json ? CELL_TEXT : CELL_LIST, .text = buffer_bytes(s->room)};
+    return read;
+}
+
 static bool give_parameter(statement *s, int position, const char *name, cell *out) {
     const lua_statement *self = CONTAINER_OF(s, lua_statement, statement);
     lua_State *L = self->L;
     if (!name)
-        return read_cell(s, L, self->at + position, out);
+        return read_parameter(s, L, self->at + position, out);
     lua_pushstring(L, name);
     lua_rawget(L, self->at + 1);
-    bool read = read_cell(s, L, -1, out);
+    bool read = read_parameter(s, L, -1, out);
     lua_pop(L, 1); // the table still holds it
     return read;
 }
 
+static void push_list(lua_State *L) {
+    lua_newtable(L);
+    json_mark_array(L);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than LIST_DEPTH
 static void push_cell(lua_State *L, const cell *c) {
-    if (c->type == CELL_INTEGER)
+    if (c->type == CELL_LIST) {
+        luaL_checkstack(L, SPARE_SLOTS, "for an array");
+        push_list(L);
+        bytes rest = c->text;
+        cell element;
+        for (int i = 1; cell_list_next(&rest, &element); i++) {
+            if (element.type == CELL_NULL)
+                json_push_null(L);
+            else
+                push_cell(L, &element);
+            lua_rawseti(L, -2, i);
+        }
+    } else if (c->type == CELL_BOOLEAN)
+        lua_pushboolean(L, (int)c->integer);
+    else if (c->type == CELL_INTEGER)
         int64_push(L, c->integer);
     else if (c->type == CELL_TEXT)
         lua_pushlstring(L, c->text.ptr, c->text.len);
@@ -74,11 +168,6 @@ static void push_cell(lua_State *L, const cell *c) {
         lua_pushnumber(L, c->real);
     else
         lua_pushnil(L);
-}
-
-static void push_list(lua_State *L) {
-    lua_newtable(L);
-    json_mark_array(L);
 }
 
 // A repeated name would hide a value.
@@ -133,8 +222,12 @@ int lua_statement_run(lua_State *L, int at, transaction *t, statement *s) {
     if (!transaction_run(t, &self.statement))
         return -1;
     s->last_rowid = self.statement.last_rowid;
+    if (s->shape == SHAPE_NOTHING)
+        return 0;
     if (s->shape == SHAPE_CHANGES) {
         lua_pushnumber(L, (double)self.statement.changes);
+        if (self.statement.without_rowids)
+            return 1;
         int64_push(L, s->last_rowid);
         return 2;
     }

@@ -7,7 +7,8 @@
 
 // The SQL is the string at `at`, and its parameters are the rest of the stack. The caller sets the
 // statement's shape, limits, last rowid and error. Returns how many results it pushed, or -1:
-//   SHAPE_CHANGES  the number of rows changed, and the last rowid
+//   SHAPE_CHANGES  the number of rows changed, and the last rowid if the database has them
+//   SHAPE_NOTHING  none
 //   SHAPE_ROWS     a list of tables, by column name
 //   SHAPE_ROW      the first of those, or nil
 //   SHAPE_VALUE    its first column, or nil

@@ -1,12 +1,8 @@
 #include "postgres/prepared.h"
 
 static void queue(pg_connection *c, const char *sql, pg_values values, owed_answer answer) {
-    pipeline *p = pipeline_of(c);
-    bytes text = bytes_of(sql);
-    prepared *statement = prepared_find(p, text, false);
-    prepared_run(p, statement ? statement : prepared_add(p, text, text, NULL), values, true,
-                 answer);
-    pipeline_pace(p);
+    prepared_queue(pipeline_of(c), sql, values, answer);
+    pipeline_pace(pipeline_of(c));
 }
 
 void pg_send(pg_connection *c, const char *sql, pg_values values) {
@@ -28,6 +24,8 @@ void pg_begin(pg_connection *c, pg_isolation isolation) {
     pipeline *p = pipeline_of(c);
     c->savepoints = 0;
     c->lingers = false;
+    p->transactions++;
+    p->read_only = isolation == PG_READ_ONLY;
     pg_send(c, begins[isolation], PG_NO_VALUES);
     prepared_make_room(p, true);
     for (size_t i = 0; i < p->preamble.count; i++)

@@ -124,44 +124,46 @@ static void take_notice(void *user, const PGresult *notice) {
               libpq.PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY));
 }
 
-#define NEED(name, test, value)                                                                    \
-    {                                                                                              \
-        "SELECT current_setting('" name "')" test, "SET " name " = " value,                        \
-            "SET LOCAL " name " = " value                                                          \
-    }
+// The assignments that this server needs: so that SQL and values mean the same everywhere, that a
+// commit lasts, and that an account named like our schema does not put its tables there.
+#define NEEDED_SETTINGS                                                                            \
+    "SELECT name || ' = ' || wanted FROM (VALUES"                                                  \
+    " ('DateStyle', '^ISO', 'ISO'),"                                                               \
+    " ('IntervalStyle', '^postgres$', 'postgres'),"                                                \
+    " ('TimeZone', '^(Etc/)?UTC$', 'UTC'),"                                                        \
+    " ('extra_float_digits', '^[1-3]', '3'),"                                                      \
+    " ('bytea_output', 'hex', 'hex'),"                                                             \
+    " ('array_nulls', 'on', 'on'),"                                                                \
+    " ('standard_conforming_strings', 'on', 'on'),"                                                \
+    " ('synchronous_commit', '^(?!off)', 'on'),"                                                   \
+    " ('search_path', CASE current_user WHEN 'moonbean' THEN '^(?!.*[$]user)' END,"                \
+    "  replace(current_setting('search_path'), '$user', '$nobody'))"                               \
+    ") AS need(name, met, wanted) WHERE current_setting(name) !~ met"
 
-// What the reading of SQL and of values rests on, and the promise that a commit lasts.
-static const struct {
-    const char *is_met, *for_session, *for_transaction;
-} needs[] = {
-    NEED("DateStyle", " LIKE 'ISO%'", "ISO"),
-    NEED("IntervalStyle", " = 'postgres'", "postgres"),
-    NEED("extra_float_digits", "::int > 0", "3"),
-    NEED("bytea_output", " = 'hex'", "hex"),
-    NEED("array_nulls", "::bool", "on"),
-    NEED("standard_conforming_strings", "::bool", "on"),
-    NEED("synchronous_commit", " <> 'off'", "on"),
-};
+static void assign(pipeline *p, bytes assignment) {
+    buffer sql = {0};
+    buffer_printf(&sql, "SET %s%s%c", p->public.pooled ? "LOCAL " : "", assignment.ptr, 0);
+    if (p->public.pooled) {
+        ARRAY_PUSH(p->preamble, sql.ptr);
+    } else {
+        pg_send(&p->public, sql.ptr, PG_NO_VALUES);
+        buffer_free(&sql);
+    }
+}
 
 static bool greet(pipeline *p, pg_error *e) {
     pg_connection *c = &p->public;
-    pg_rows *process, *met[COUNT_OF(needs)];
+    pg_rows *process, *needed;
     pg_ask(c, "SELECT pg_backend_pid()", PG_NO_VALUES, &process);
-    for (size_t i = 0; i < COUNT_OF(needs); i++)
-        pg_ask(c, needs[i].is_met, PG_NO_VALUES, &met[i]);
+    pg_ask(c, NEEDED_SETTINGS, PG_NO_VALUES, &needed);
     bool answered = pg_await(c, e);
     // A pooler makes up the number that it greets a client with.
     c->pooled = !answered || pg_integer(process, 0, 0) != libpq.PQbackendPID(p->conn);
-    pg_rows_free(process);
     prepared_free_all(p);
-    for (size_t i = 0; i < COUNT_OF(needs); i++) {
-        bool unmet = answered && !pg_integer(met[i], 0, 0);
-        pg_rows_free(met[i]);
-        if (unmet && c->pooled)
-            ARRAY_PUSH(p->preamble, needs[i].for_transaction);
-        else if (unmet)
-            pg_send(c, needs[i].for_session, PG_NO_VALUES);
-    }
+    for (int row = 0; answered && row < pg_row_count(needed); row++)
+        assign(p, pg_bytes(needed, row, 0));
+    pg_rows_free(process);
+    pg_rows_free(needed);
     return answered && pg_await(c, e);
 }
 
@@ -187,6 +189,14 @@ void pg_hang_up(pipeline *p) {
     prepared_free_all(p);
     buffer_free(&p->scratch);
     free(p->owed.items);
+    while (p->preamble.count)
+        free(p->preamble.items[--p->preamble.count]);
     free(p->preamble.items);
+    free(p->values.items);
+    buffer_free(&p->value_room);
+    buffer_free(&p->table_room);
+    while (p->column_rooms.count)
+        buffer_free(&p->column_rooms.items[--p->column_rooms.count]);
+    free(p->column_rooms.items);
     free(p);
 }

@@ -29,7 +29,7 @@ static void *run(void *user) {
 }
 
 bool pg_errand_start(pg_errand *errand, fault *f) {
-    if (thread_start(THREAD_ADAPTER, run, errand, NULL, f))
+    if (thread_start(THREAD_POSTGRES, run, errand, NULL, f))
         return true;
     errand->destroy(errand);
     return false;

@@ -96,14 +96,19 @@ static void stop(pipeline *p) {
     p->failure.tag = tag;
 }
 
-static void take_failure(pipeline *p, const PGresult *result) {
+static void take_failure(pipeline *p, const owed_answer *owed, const PGresult *result) {
     pg_error e;
     ExecStatusType status = libpq.PQresultStatus(result);
     if (status == PGRES_FATAL_ERROR) {
         pg_error_read(&e, result);
-        // The tables have changed since the statement was prepared, or they may have.
-        p->statements_stale |= strcmp(e.code, "SCHEMA") == 0 || strcmp(e.code, "MISMATCH") == 0 ||
-                               bytes_start_with(bytes_of(e.sqlstate), BYTES("42"));
+        if (p->read_only && strcmp(e.code, "READONLY") == 0)
+            e.kind = PG_OWN;
+        // The tables may have changed since it was prepared. If so, it will work next time.
+        bool misfit = e.kind == PG_OWN && bytes_start_with(bytes_of(e.sqlstate), BYTES("42"));
+        if (misfit && owed->dated)
+            e.kind = PG_CONFLICT;
+        p->statements_stale |=
+            misfit || strcmp(e.code, "SCHEMA") == 0 || strcmp(e.code, "MISMATCH") == 0;
     } else {
         pg_error_set(&e, PG_OWN, "COPY to or from the client is not supported");
     }
@@ -124,10 +129,10 @@ static void take_result(pipeline *p, const owed_answer *owed, PGresult *result) 
     } else if (fine && owed->kind == OWED_RESULT) {
         *owed->result = result;
     } else {
-        if (!fine && owed->kind == OWED_PARSE)
-            *owed->parsed = false;
+        if (!fine && owed->kind == OWED_FLAG)
+            *owed->succeeds = false;
         if (!fine && status != PGRES_PIPELINE_ABORTED)
-            take_failure(p, result);
+            take_failure(p, owed, result);
         libpq.PQclear(result);
     }
 }
@@ -263,15 +268,6 @@ PGresult *pipeline_next(pipeline *p) {
     if (!p->row)
         exchange(p, 0);
     return p->row;
-}
-
-void pipeline_skim(pipeline *p) {
-    if (p->conn)
-        read_input(p);
-    do {
-        forget_row(p);
-        take_answers(p);
-    } while (p->row);
 }
 
 bool pg_await(pg_connection *c, pg_error *e) {

@@ -9,14 +9,15 @@ typedef struct {
     enum {
         OWED_OUTCOME, // only whether it failed
         OWED_RESULT,  // for `result`
-        OWED_PARSE,   // `*parsed` is cleared unless it succeeds
+        OWED_FLAG,    // `*succeeds` is cleared unless it succeeds
         OWED_ROWS,    // for pipeline_next
         OWED_SYNC,
     } kind;
+    bool dated; // it rests on what the server said of its types in an earlier transaction
     uint64_t tag;
     union {
         PGresult **result;
-        bool *parsed;
+        bool *succeeds;
     };
 } owed_answer;
 
@@ -39,8 +40,16 @@ typedef struct pipeline {
     unsigned names_used;
     bool statements_stale;
     buffer scratch;
+    // connection.c's.
+    uint64_t transactions;
+    bool read_only;
+    // listener_sql.c's.
+    bool in_statement, saved;
+    ARRAY(pg_value) values;
+    buffer value_room, table_room;
+    ARRAY(buffer) column_rooms;
     // dial.c's: what each transaction must start with.
-    ARRAY(const char *) preamble;
+    ARRAY(char *) preamble;
     // server.c's.
     pg_use use; // PG_USES outside the pool
     struct pipeline *next_idle;
@@ -57,7 +66,5 @@ void pipeline_pace(pipeline *p);
 // The next row of the statement that was queued with OWED_ROWS, or after them its result, which has
 // no rows. NULL after that, or after a failure. It lasts until the next call or wait.
 PGresult *pipeline_next(pipeline *p);
-// Takes in what has arrived, without waiting, and passes over any rows in it.
-void pipeline_skim(pipeline *p);
 // Closes the connection, and cancels whatever it is running. It does not wait.
 void pipeline_abandon(pipeline *p, const pg_error *why);

@@ -1,5 +1,6 @@
 #include "postgres/prepared.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #define MOST_STATEMENTS 256
@@ -12,15 +13,31 @@ prepared *prepared_find(pipeline *p, bytes text, bool listeners) {
     return found && (found->listeners != NULL) == listeners ? found : NULL;
 }
 
-prepared *prepared_add(pipeline *p, bytes text, bytes sql, struct listener_statement *listeners) {
+static prepared *add(pipeline *p, bytes text, bytes sql, bool listeners) {
     prepared *statement = memory_zeroed(sizeof *statement + text.len + sql.len + 2);
     memcpy(statement->texts, text.ptr, text.len);
     statement->sql = memcpy(statement->texts + text.len + 1, sql.ptr, sql.len);
-    statement->listeners = listeners;
     if (!p->public.pooled)
         snprintf(statement->name, sizeof statement->name, "m%u", ++p->names_used);
     HASH_ADD_KEYPTR(hh, p->statements, statement->texts, text.len + !listeners, statement);
     return statement;
+}
+
+prepared *prepared_add(pipeline *p, bytes text, bytes sql) {
+    return add(p, text, sql, true);
+}
+
+void prepared_fix_types(pipeline *p, prepared *statement, const PGresult *description) {
+    statement->type_count = libpq.PQnparams(description);
+    statement->types = memory_alloc((size_t)(statement->type_count + 1) * sizeof(Oid));
+    for (int i = 0; i < statement->type_count; i++)
+        statement->types[i] = libpq.PQparamtype(description, i);
+    statement->fixed_in = p->transactions;
+}
+
+static void owe(pipeline *p, const prepared *statement, int queued, owed_answer answer) {
+    answer.dated = statement->types && statement->fixed_in != p->transactions;
+    pipeline_owe(p, queued, answer);
 }
 
 static void parse(pipeline *p, prepared *statement) {
@@ -28,8 +45,10 @@ static void parse(pipeline *p, prepared *statement) {
         return;
     statement->parsed = true;
     p->unnamed = statement;
-    pipeline_owe(p, libpq.PQsendPrepare(p->conn, statement->name, statement->sql, 0, NULL),
-                 (owed_answer){OWED_PARSE, .parsed = &statement->parsed});
+    owe(p, statement,
+        libpq.PQsendPrepare(p->conn, statement->name, statement->sql, statement->type_count,
+                            statement->types),
+        (owed_answer){OWED_FLAG, .succeeds = &statement->parsed});
 }
 
 void prepared_describe(pipeline *p, prepared *statement, PGresult **description) {
@@ -40,17 +59,9 @@ void prepared_describe(pipeline *p, prepared *statement, PGresult **description)
                      (owed_answer){OWED_RESULT, .result = description});
 }
 
-// Writes it so that it ends with a NUL at the end of the room, and returns its start.
 static const char *write_integer(char *room, int64_t integer) {
-    char *at = room + INTEGER_BYTES;
-    uint64_t rest = integer < 0 ? -(uint64_t)integer : (uint64_t)integer;
-    *--at = 0;
-    do
-        *--at = (char)('0' + rest % 10);
-    while (rest /= 10);
-    if (integer < 0)
-        *--at = '-';
-    return at;
+    snprintf(room, INTEGER_BYTES, "%" PRId64, integer);
+    return room;
 }
 
 void prepared_run(pipeline *p, prepared *statement, pg_values values, bool binary_results,
@@ -74,10 +85,16 @@ void prepared_run(pipeline *p, prepared *statement, pg_values values, bool binar
         formats[i] = value->form == PG_AS_BINARY;
         p->unsent_bytes += (size_t)lengths[i];
     }
-    pipeline_owe(p,
-                 libpq.PQsendQueryPrepared(p->conn, statement->name, values.count, contents,
-                                           lengths, formats, binary_results),
-                 answer);
+    owe(p, statement,
+        libpq.PQsendQueryPrepared(p->conn, statement->name, values.count, contents, lengths,
+                                  formats, binary_results),
+        answer);
+}
+
+void prepared_queue(pipeline *p, const char *sql, pg_values values, owed_answer answer) {
+    bytes text = bytes_of(sql);
+    prepared *statement = prepared_find(p, text, false);
+    prepared_run(p, statement ? statement : add(p, text, text, false), values, true, answer);
 }
 
 void prepared_free_all(pipeline *p) {
@@ -85,7 +102,9 @@ void prepared_free_all(pipeline *p) {
     HASH_CLEAR(hh, p->statements);
     for (prepared *next; statement; statement = next) {
         next = statement->hh.next;
-        free(statement->listeners);
+        if (statement->listeners)
+            statement->free_listeners(statement->listeners);
+        free(statement->types);
         free(statement);
     }
     p->unnamed = NULL;
@@ -96,7 +115,7 @@ void prepared_make_room(pipeline *p, bool or_stale) {
     if (HASH_COUNT(p->statements) < MOST_STATEMENTS && !(or_stale && p->statements_stale))
         return;
     for (size_t i = p->answered; i < p->owed.count; i++)
-        if (p->owed.items[i].kind == OWED_PARSE)
+        if (p->owed.items[i].kind == OWED_FLAG)
             p->owed.items[i].kind = OWED_OUTCOME;
     prepared_free_all(p);
     if (p->conn && !p->public.pooled)

@@ -4,22 +4,28 @@
 #include "base/hash_table.h"
 #include "postgres/pipeline.h"
 
-#define PG_MOST_PARAMETERS 65535
-
 typedef struct prepared {
     const char *sql; // as the server gets it
     char name[16];   // empty behind a pooler
     bool parsed;     // the server has it under that name, or is about to
-    // For a listener's statement, what is known of it. It is freed with this, as one block.
+    // The rest is for listeners' statements.
     struct listener_statement *listeners;
+    void (*free_listeners)(struct listener_statement *self);
+    Oid *types; // of its parameters, once they are fixed
+    int type_count;
+    uint64_t fixed_in; // which transaction
     UT_hash_handle hh;
     char texts[];
 } prepared;
 
 // The host's statements and listeners' are kept apart.
 prepared *prepared_find(pipeline *p, bytes text, bool listeners);
-// Takes `listeners`, which may be NULL.
-prepared *prepared_add(pipeline *p, bytes text, bytes sql, struct listener_statement *listeners);
+// Files a listener's statement, for the caller to fill in `listeners` and `free_listeners`.
+prepared *prepared_add(pipeline *p, bytes text, bytes sql);
+// From now on it is parsed with the parameters' types that the description gives.
+void prepared_fix_types(pipeline *p, prepared *statement, const PGresult *description);
+// Queues one of the host's statements.
+void prepared_queue(pipeline *p, const char *sql, pg_values values, owed_answer answer);
 // Queues a request for its parameters' types and its columns.
 void prepared_describe(pipeline *p, prepared *statement, PGresult **description);
 // Queues it.

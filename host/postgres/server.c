@@ -201,6 +201,7 @@ pg_connection *pg_take(pg_server *s, pg_use use, const atomic_bool *stop, pg_err
     p->public.stop = stop;
     p->public.patience_ms = PG_PATIENCE_MS;
     p->public.tag = 0;
+    p->read_only = false;
     return &p->public;
 }
 

@@ -1,20 +1,43 @@
 // One of a listener's SQL statements, in terms that hold for any database.
 #pragma once
 
-#include "base/bytes.h"
+#include "base/buffer.h"
 
 #include <stdatomic.h>
 #include <stdint.h>
 
+// The last two are PostgreSQL's alone.
+typedef enum { CELL_NULL, CELL_INTEGER, CELL_REAL, CELL_TEXT, CELL_BOOLEAN, CELL_LIST } cell_type;
+
 // A parameter, or a column of a row.
 typedef struct {
-    enum { CELL_NULL, CELL_INTEGER, CELL_REAL, CELL_TEXT } type;
+    cell_type type;
     union {
-        int64_t integer;
+        int64_t integer; // a boolean too
         double real;
-        bytes text; // borrowed
+        bytes text; // borrowed. A list's holds its elements
     };
 } cell;
+
+static inline bool cell_has_text(const cell *c) {
+    return c->type == CELL_TEXT || c->type == CELL_LIST;
+}
+
+#define LIST_DEPTH 6
+
+// These build a list's text. What is added between opening and closing is an element's text.
+void cell_list_add(buffer *list, const cell *element);
+size_t cell_list_open(buffer *list, cell_type type);
+void cell_list_close(buffer *list, size_t opened);
+// Takes the first element off a list's text, unless that is empty.
+bool cell_list_next(bytes *list, cell *element);
+
+typedef enum {
+    TABLE_REFUSED,
+    TABLE_AS_JSON,
+    TABLE_AS_LIST,
+    TABLE_AS_JSON_LIST, // a list, whose tables are JSON
+} table_form;
 
 typedef enum {
     SHAPE_CHANGES, // no rows are wanted
@@ -27,6 +50,7 @@ typedef enum {
 // The names of errors that callers raise themselves. The database adds its own.
 #define ERROR_GENERAL "ERROR"
 #define ERROR_MISMATCH "MISMATCH"
+#define ERROR_RANGE "RANGE"
 #define ERROR_TOO_BIG "TOOBIG"
 #define ERROR_FOREIGN_KEY "CONSTRAINT_FOREIGNKEY"
 
@@ -51,11 +75,15 @@ typedef struct statement {
     // Positions start at 1, and `name` is NULL unless they go by name. Text that goes by position
     // must last until the statement ends. An error need not say which parameter it is about.
     bool (*parameter)(struct statement *self, int position, const char *name, cell *out);
+    // A database that has booleans, lists and JSON sets these before it asks for a parameter.
+    buffer *room; // for its text
+    table_form tables;
     // Comes before the first row, except with SHAPE_VALUE.
     bool (*columns)(struct statement *self, const char *const *names, int count);
     void (*row)(struct statement *self, const cell *cells, int count);
-    int64_t last_rowid; // in and out: the caller's latest, so that it never sees another's
-    int64_t changes;    // out
+    int64_t last_rowid;  // in and out: the caller's latest, so that it never sees another's
+    bool without_rowids; // out: the database has none
+    int64_t changes;     // out
     statement_error *error;
 } statement;
 

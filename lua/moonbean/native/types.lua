@@ -49,6 +49,8 @@
 ---@field clientId string?
 ---@field shareSubscriptions boolean
 ---@field connectionFactoryLookup string?
+---@field dataSourceLookup string?
+---@field isolation "serializable"|"repeatable read"|"read committed"|nil
 ---@field transactionAttribute "REQUIRED"|"NOT_SUPPORTED"
 ---@field transactionManagement "CONTAINER"|"BEAN"
 ---@field acknowledgeMode "Auto-acknowledge"|"Dups-ok-acknowledge"
