@@ -1,5 +1,6 @@
 -- Runs listeners on the real engine, inside `moonbean test`, with a temporary database. Each call
 -- returns once the listeners have nothing left to do, so a spec never has to wait.
+local bodies = require("moonbean.native.body")
 local broker = require("moonbean.native.broker")
 local database = require("moonbean.native.database")
 local engine = require("moonbean.testing.engine")
@@ -140,8 +141,20 @@ end
 
 local Message = { __index = {} }
 
-function Message.__index.json(self)
-  return (must(json.decode(self.body)))
+local function text_of(message)
+  local encoding
+  for name, value in pairs(message.properties) do
+    if name:lower() == bodies.ENCODING_PROPERTY and type(value) == "string" then encoding = value end
+  end
+  return bodies.text(message.body, encoding, message.contentType)
+end
+
+function Message.__index.text(self)
+  return (must(text_of(self)))
+end
+
+function Message.__index.json(self, options)
+  return (must(json.decode(must(text_of(self)), options)))
 end
 
 local function as_messages(list)
