@@ -78,7 +78,8 @@
 
 --- Parameters are positional, or one table for `:named` ones.
 ---@class moonbean.Database
----@field exec fun(self: moonbean.Database, sql: string, ...: any): integer, integer rows changed, and the last rowid
+---@field exec fun(self: moonbean.Database, sql: string, ...: any): integer, integer? rows changed, and any last rowid
+---@field write fun(self: moonbean.Database, sql: string, ...: any) does not wait; its failure fails the message
 ---@field query fun(self: moonbean.Database, sql: string, ...: any): table[] all rows
 ---@field row fun(self: moonbean.Database, sql: string, ...: any): table? the first row
 ---@field value fun(self: moonbean.Database, sql: string, ...: any): any the first row's first column

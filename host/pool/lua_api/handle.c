@@ -169,7 +169,7 @@ void handle_clear_cache(lua_State *L, const runner *r) {
             empty_slot(L, slot);
 }
 
-int handle_raise(lua_State *L, const char *code, const char *text) {
+void handle_push_error(lua_State *L, const char *code, const char *text) {
     lua_createtable(L, 0, 2);
     lua_pushstring(L, code);
     lua_setfield(L, -2, "code");
@@ -178,6 +178,10 @@ int handle_raise(lua_State *L, const char *code, const char *text) {
     lua_concat(L, 2);
     lua_setfield(L, -2, "message");
     luaL_setmetatable(L, ERROR_TYPE);
+}
+
+int handle_raise(lua_State *L, const char *code, const char *text) {
+    handle_push_error(L, code, text);
     return lua_error(L);
 }
 

@@ -26,7 +26,13 @@ typedef struct {
 } handle_member;
 
 // Values that are made once per call.
-typedef enum { CACHE_BODY = 1, CACHE_PROPERTIES, CACHE_RETHROWN, CACHE_STEPS, CACHE_SLOTS } cache_slot;
+typedef enum {
+    CACHE_BODY = 1,
+    CACHE_PROPERTIES,
+    CACHE_RETHROWN,
+    CACHE_STEPS,
+    CACHE_SLOTS
+} cache_slot;
 
 #define JSON_ERROR_CODE "INVALID_JSON"
 
@@ -46,6 +52,7 @@ bool handle_is_cached(lua_State *L, const runner *r, cache_slot slot, int index)
 // Does not raise.
 void handle_clear_cache(lua_State *L, const runner *r);
 
-// Raises a table with `code` and `message`, which prints and concatenates as that message.
+// A table with `code` and `message`, which prints and concatenates as that message.
+void handle_push_error(lua_State *L, const char *code, const char *text);
 int handle_raise(lua_State *L, const char *code, const char *text);
 bool handle_is_error(lua_State *L, int index, const char *code);
