@@ -33,7 +33,7 @@ end
 ---@param find_lib fun(key: string): string?, string see modules.install
 ---@param seed number
 ---@param described boolean
----@return any onMessage, any onStart, any onStop, string? description
+---@return any handler, any onStart, any onStop, string? description
 function instance.load(source, path, find_lib, seed, described)
   rawset(os, "exit", nil)
   math.randomseed(seed) -- or every instance would draw the same numbers
@@ -41,7 +41,7 @@ function instance.load(source, path, find_lib, seed, described)
   local listener = modules.compile(source, path)()
   local description = described and encode(describe(listener, {}, 1)) or nil
   if type(listener) ~= "table" then return nil, nil, nil, description end
-  return listener.onMessage, listener.onStart, listener.onStop, description
+  return listener.onMessage or listener.onMessages, listener.onStart, listener.onStop, description
 end
 
 return instance
