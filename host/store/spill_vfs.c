@@ -1,5 +1,7 @@
 #include "store/spill_vfs.h"
 
+#include "base/lock.h"
+
 #include <pthread.h>
 #include <sqlite3.h>
 #include <stdatomic.h>
@@ -13,9 +15,10 @@
 
 static sqlite3_vfs vfs, *real_vfs;
 static _Atomic uint64_t reserved_bytes;
-// A temporary file is used by the thread that opened it, within one statement.
-static _Thread_local const sqlite3_io_methods *real_methods;
-static _Thread_local sqlite3_io_methods methods;
+// Every temporary file has the same methods, which the first one shows.
+static ranked_lock first_file = RANKED_LOCK(LOCK_LEAF);
+static const sqlite3_io_methods *real_methods;
+static sqlite3_io_methods methods;
 
 static int write_file(sqlite3_file *file, const void *data, int length, sqlite3_int64 offset) {
     sqlite3_int64 end = offset + length;
@@ -31,13 +34,17 @@ static int open_file(sqlite3_vfs *unused, const char *name, sqlite3_file *file, 
                      int *out_flags) {
     (void)unused;
     int result = real_vfs->xOpen(real_vfs, name, file, flags, out_flags);
-    if (result == SQLITE_OK && !name) {
+    if (result != SQLITE_OK || name)
+        return result;
+    lock_take(&first_file);
+    if (!real_methods) {
         real_methods = file->pMethods;
         methods = *real_methods;
         methods.iVersion = 1; // or the sorter would allocate its space in advance
         methods.xWrite = write_file;
-        file->pMethods = &methods;
     }
+    lock_drop(&first_file);
+    file->pMethods = &methods;
     return result;
 }
 

@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+#define SPILL_FULL_REASON                                                                          \
+    "the statement's temporary files need more room than the database's disk can spare"
+
 // Registers the VFS on first use.
 const char *spill_vfs_name(void);
 // The free space below which producers are refused.

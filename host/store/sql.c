@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/limit.h"
 #include "base/memory.h"
+#include "store/spill_vfs.h"
 #include "store/sql_fence.h"
 #include "store/sql_memory.h"
 
@@ -137,9 +138,7 @@ static int lower_fence(sql *s, int result, sql_error *error) {
                              "%" PRId64 " bytes",
                              s->memory_limit_bytes);
     if (result == SQLITE_FULL && s->only_reads)
-        return sql_error_set(error, result,
-                             "the statement's temporary files need more room than the database's "
-                             "disk can spare");
+        return sql_error_set(error, result, SPILL_FULL_REASON);
     if (result == SQLITE_TOOBIG)
         return sql_error_set(error, result, "a string, blob or row is longer than %d bytes",
                              s->value_bytes);
@@ -228,8 +227,8 @@ sqlite3_stmt *sql_start(sql *s, bytes text, const atomic_bool *stop, sql_error *
     s->last = c;
     if (c->writes && sqlite3_get_autocommit(s->db)) {
         sql_error_set(error, SQLITE_READONLY,
-                      "ctx.db:peek only reads: use ctx.db:exec or ctx.db:query for a statement "
-                      "that writes");
+                      "ctx.db:peek only reads, and so does ctx.db:each: use ctx.db:exec or "
+                      "ctx.db:query for a statement that writes");
         return NULL;
     }
     return s->statement = c->statement;

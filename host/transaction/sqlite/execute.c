@@ -10,15 +10,13 @@ static bool fail_with(statement *s, const sql_error *cause) {
     return false;
 }
 
-static bool bind(statement *s, sqlite3_stmt *prepared, int position, const cell *c) {
+static bool bind(statement *s, sqlite3_stmt *prepared, int position, const cell *c, bool copied) {
     int code;
     if (c->type == CELL_INTEGER)
         code = sqlite3_bind_int64(prepared, position, c->integer);
     else if (c->type == CELL_TEXT)
         code = sqlite3_bind_text64(prepared, position, c->text.ptr, c->text.len,
-                                   s->parameter_count == PARAMETERS_BY_NAME ? SQLITE_TRANSIENT
-                                                                            : SQLITE_STATIC,
-                                   SQLITE_UTF8);
+                                   copied ? SQLITE_TRANSIENT : SQLITE_STATIC, SQLITE_UTF8);
     else if (c->type == CELL_NULL)
         code = sqlite3_bind_null(prepared, position);
     else if (isnan(c->real)) // SQLite would store NULL for it
@@ -35,7 +33,7 @@ static bool blame_parameter(statement *s, sqlite3_stmt *prepared, int position) 
                 : statement_fail(s, cause.code, "parameter %d: %s", position, cause.text);
 }
 
-static bool bind_all(statement *s, sqlite3_stmt *prepared) {
+static bool bind_all(statement *s, sqlite3_stmt *prepared, bool outlasts_caller) {
     int count = sqlite3_bind_parameter_count(prepared);
     bool named = s->parameter_count == PARAMETERS_BY_NAME;
     if (!named && s->parameter_count != count)
@@ -51,7 +49,7 @@ static bool bind_all(statement *s, sqlite3_stmt *prepared) {
                                   position);
         cell c;
         if (!s->parameter(s, position, named ? name + 1 : NULL, &c) ||
-            !bind(s, prepared, position, &c))
+            !bind(s, prepared, position, &c, named || outlasts_caller))
             return blame_parameter(s, prepared, position);
     }
     return true;
@@ -117,17 +115,33 @@ static bool step_through(sql *connection, statement *s, sqlite3_stmt *prepared) 
     return step == SQLITE_DONE || fail_with(s, &cause);
 }
 
-bool execute_statement(sql *connection, statement *s) {
-    sqlite3 *db = sql_db(connection);
+static sqlite3_stmt *start(sql *connection, statement *s, bool outlasts_caller) {
     sql_error cause;
     sql_limit_memory(connection, s->memory_limit_bytes);
-    sqlite3_set_last_insert_rowid(db, s->last_rowid);
+    sqlite3_set_last_insert_rowid(sql_db(connection), s->last_rowid);
     sqlite3_stmt *prepared = sql_start(connection, s->text, s->stop, &cause);
     if (!prepared)
-        return fail_with(s, &cause);
-    if (!bind_all(s, prepared) || !step_through(connection, s, prepared))
+        fail_with(s, &cause);
+    return prepared && bind_all(s, prepared, outlasts_caller) ? prepared : NULL;
+}
+
+bool execute_statement(sql *connection, statement *s) {
+    sqlite3_stmt *prepared = start(connection, s, false);
+    if (!prepared || !step_through(connection, s, prepared))
         return false;
-    s->changes = sqlite3_stmt_readonly(prepared) ? 0 : sqlite3_changes64(db);
-    s->last_rowid = sqlite3_last_insert_rowid(db);
+    s->changes = sqlite3_stmt_readonly(prepared) ? 0 : sqlite3_changes64(sql_db(connection));
+    s->last_rowid = sqlite3_last_insert_rowid(sql_db(connection));
     return true;
+}
+
+sqlite3_stmt *execute_start(sql *connection, statement *s) {
+    return start(connection, s, true);
+}
+
+bool execute_next_row(sql *connection, statement *s, sqlite3_stmt *prepared, bool first) {
+    sql_error cause;
+    int step = sql_step(connection, &cause), count = sqlite3_column_count(prepared);
+    if (step != SQLITE_ROW)
+        return step != SQLITE_DONE && fail_with(s, &cause);
+    return (!first || give_columns(s, prepared, count)) && give_row(s, prepared, count);
 }
