@@ -30,6 +30,10 @@ int64_t clock_steady_ms(void) {
     return read_ns(CLOCK_BOOTTIME) / NS_PER_MS + steady_offset_ms;
 }
 
+int64_t clock_steady_ns(void) {
+    return read_ns(CLOCK_BOOTTIME) + steady_offset_ms * NS_PER_MS;
+}
+
 void clock_set_steady(int64_t now_ms) {
     steady_offset_ms += now_ms - clock_steady_ms();
 }

@@ -12,6 +12,7 @@ int64_t clock_wall_ms(void);
 // For stored deadlines. It starts near the wall clock but never steps, so that setting the system's
 // clock neither expires messages nor strands them.
 int64_t clock_steady_ms(void);
+int64_t clock_steady_ns(void);
 // Makes the steady clock read `now_ms`. The store calls this once, as it opens.
 void clock_set_steady(int64_t now_ms);
 // Moves the wall and steady clocks forwards, for users' tests.

@@ -4,6 +4,8 @@
 #include "broker/commit/housekeeper.h"
 #include "broker/commit/write_set.h"
 #include "broker/delivery/cursor.h"
+#include "broker/delivery/gates.h"
+#include "broker/delivery/hold_log.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
@@ -14,6 +16,8 @@
 #include "store/scratch.h"
 #include "store/spill_vfs.h"
 
+#include <sys/param.h>
+
 static broker *broker_new(const broker_options *options) {
     broker *b = NEW(broker);
     // The lock is held for well under a microsecond at a time.
@@ -23,6 +27,7 @@ static broker *broker_new(const broker_options *options) {
                   .catalog = catalog_open(),
                   .flights = flights_open(),
                   .router = router_open(),
+                  .gates = gates_open(),
                   .write_set = NEW(write_set)};
     return b;
 }
@@ -35,13 +40,14 @@ static bool load(broker *b, const broker_options *options, fault *f) {
     spill_vfs_set_reserve(options->disk_reserve_bytes);
     b->health = health_open(options->disk_reserve_bytes, beyond_repair);
     b->tables = queue_tables_open(store_db(b->store));
+    b->hold_log = hold_log_open(b->store);
     b->scratch = scratch_open(store_path(b->store));
     b->read_ahead = read_ahead_open(b->store, b->prepare);
     // The housekeeper's comes first, since it sets the clock.
     if (!(b->housekeeper = housekeeper_open(b, f)) || !(b->reader = reader_open(b->store, f)) ||
         !(b->dedup = dedup_open(b->store, options->dedup_window_ms, f)) ||
         !(b->quotas = quota_open(b->tables, f)) || !catalog_load(b, f) || !timers_load(b, f) ||
-        !queue_tables_last_segment(b->tables, &last_segment_id, f))
+        !gates_load(b, f) || !queue_tables_last_segment(b->tables, &last_segment_id, f))
         return false;
     b->packer = packer_open(last_segment_id);
     return housekeeper_start(b, f);
@@ -79,6 +85,8 @@ void broker_close(broker *b) {
     }
     write_set_free(b->write_set);
     router_close(b->router);
+    gates_close(b->gates);
+    hold_log_close(b->hold_log);
     flights_close(b->flights);
     packer_close(b->packer);
     quota_close(b->quotas);
@@ -132,6 +140,26 @@ bool broker_delete(broker *b, bytes name, int64_t *discarded, fault *f) {
     return deleted;
 }
 
+bool broker_retry_now(broker *b, bytes name, size_t *count, fault *f) {
+    broker_lock(b);
+    queue *q = catalog_find(b, name);
+    haste h = {q ? q->id : 0, .snoozes = true};
+    broker_unlock(b);
+    bool done = q || fault_set(f, FAULT_NOT_FOUND, "there is no %.*s", BYTES_QUOTE(name));
+    while (done && !h.finished) {
+        store_acquire(b->store);
+        done = haste_step(b, &h, f) && commit_now(b, f);
+        store_release(b->store);
+    }
+    *count = h.count;
+    if (!done)
+        return false;
+    broker_lock(b);
+    gates_lift(b, h.queue);
+    broker_unlock(b);
+    return broker_submit_and_wait(b, &(submission){0}, f);
+}
+
 bool broker_read_value(broker *b, bytes key, char **value, size_t *size, fault *f) {
     bool read = queue_tables_read_value(reader_take(b->reader), key, value, size, f);
     reader_give_back(b->reader);
@@ -168,6 +196,19 @@ void broker_store_first(broker *b, int64_t duration_ms) {
     broker_unlock(b);
 }
 
+void broker_simulate(broker *b) {
+    broker_lock(b);
+    gates_simulate(b);
+    broker_unlock(b);
+}
+
+int64_t broker_next_due_ms(broker *b) {
+    broker_lock(b);
+    int64_t alarm_ns = gates_alarm_ns(b), due_ms = agenda_due_ms(b, TIMER_RETRY);
+    broker_unlock(b);
+    return alarm_ns == INT64_MAX ? due_ms : MIN(due_ms, (alarm_ns + NS_PER_MS - 1) / NS_PER_MS);
+}
+
 void broker_advance(broker *b, int64_t by_ms) {
     clock_advance(by_ms);
     // Sweeps for expired messages are spaced out, and this one must not wait its turn.
@@ -179,6 +220,7 @@ void broker_advance(broker *b, int64_t by_ms) {
     for (bool due = true; due;) {
         commit_upkeep(b);
         broker_lock(b);
+        gates_ring(b);
         due = !health_stalled_until_ns(b) && agenda_next_due_ms(b) <= clock_steady_ms();
         broker_unlock(b);
     }

@@ -23,6 +23,9 @@ store *broker_store(broker *b);
 // `name` is canonical. It does not wait: the deletion is on disk once a later submission is
 // confirmed. With no `discarded` to fill in, one that holds messages is refused.
 bool broker_delete(broker *b, bytes name, int64_t *discarded, fault *f);
+// Makes the queue's waiting retries and snoozes due, ends its listeners' back-offs, and has their
+// open breakers probe. It waits for the commits. `name` is canonical.
+bool broker_retry_now(broker *b, bytes name, size_t *count, fault *f);
 // Replaces the declared destinations.
 void broker_declare(broker *b, const destination_policy *policies, size_t count);
 
@@ -93,5 +96,9 @@ void broker_promise(broker *b, bool promised);
 bool broker_overdue(broker *b, int64_t now_ns);
 // For this long, listeners get only stored messages, so that one that kills the host is recognised.
 void broker_store_first(broker *b, int64_t duration_ms);
+// For users' tests, before any listener is deployed: rates then leave no margin for a network.
+void broker_simulate(broker *b);
+// When a retry is next due or a hold next ends, on the steady clock; or INT64_MAX.
+int64_t broker_next_due_ms(broker *b);
 // Moves the clocks forwards and acts on whatever falls due, for users' tests.
 void broker_advance(broker *b, int64_t by_ms);

@@ -32,6 +32,8 @@ struct broker {
     struct packer *packer;
     struct flights *flights;
     struct router *router;
+    struct gates *gates;
+    struct hold_log *hold_log;
     struct keyed_timers *keyed_timers;
     struct steps *steps;
     struct write_set *write_set;

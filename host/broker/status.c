@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "broker/commit/housekeeper.h"
+#include "broker/delivery/gates.h"
 #include "broker/delivery/route.h"
 #include "broker/delivery/unmatched.h"
 #include "broker/health.h"
@@ -49,6 +50,25 @@ static void describe_consumers(const queue *q, queue_status *s) {
     }
 }
 
+static void describe_holds(consumer *c, hold_list *holds) {
+    size_t first = holds->count;
+    const queue *full = route_awaited_room(c);
+    fault stall;
+    if (!health_works(c->broker, &stall))
+        ARRAY_PUSH(*holds, (hold_status){HOLD_STALL, .cause = copy(stall.text)});
+    if (full)
+        ARRAY_PUSH(*holds, (hold_status){HOLD_FULL_DESTINATION, .cause = copy(full->name)});
+    gates_list_holds(c, holds);
+    for (size_t i = first; i < holds->count; i++)
+        holds->items[i].consumer = copy(c->name);
+}
+
+static void describe_listeners(const queue *q, hold_list *holds) {
+    for (const cursor *k = outlet_cursors(q); k; k = k->sibling)
+        for (consumer *c = k->consumers; c && !k->remote; c = c->next)
+            describe_holds(c, holds);
+}
+
 static queue_status describe(const queue *q) {
     const queue *policy = q->topic ? catalog_find(q->broker, bytes_of(q->topic)) : q;
     queue_status s = {
@@ -94,6 +114,7 @@ static int64_t read_some(broker *b, int64_t after, size_t most, int64_t deadline
         count_unmatched(q, deadline_ns);
         if (!q->dropped)
             ARRAY_PUSH(out->queues, describe(q));
+        describe_listeners(q, &out->holds);
         after = q->id;
         q = catalog_next(q);
     }
@@ -132,6 +153,11 @@ void status_free(broker_status *s) {
         for (size_t block = 0; block < COUNT_OF(blocks); block++)
             free(blocks[block]);
     }
+    for (size_t i = 0; i < s->holds.count; i++) {
+        free(s->holds.items[i].consumer);
+        free(s->holds.items[i].cause);
+    }
+    free(s->holds.items);
     free(s->queues.items);
     *s = (broker_status){0};
 }

@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     ARRAY(queue_status) queues;
+    hold_list holds;   // of those queues' listeners
     int64_t next_page; // what to pass as `after`, or 0 if there are no more queues
     store_status store;
     fault refusal; // FAULT_NONE while producers are accepted

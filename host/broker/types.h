@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/fault.h"
+#include "base/memory.h"
 #include "message/message.h"
 
 typedef struct broker broker;
@@ -48,7 +49,12 @@ typedef struct {
     bytes reason, trace; // copied
     int64_t delay_ms;
     bool seen; // with OUTCOME_RETURNED: its consumer may have acted on it, so it is `redelivered`
+    bool backs_off; // with OUTCOME_SNOOZED: the listener, or the message's key, waits as long
 } verdict;
+
+// The reasons of messages that wait without having failed.
+#define SNOOZE_REASON "snoozed"
+#define BACK_OFF_REASON "backed off"
 
 typedef struct {
     unsigned max_deliveries;
@@ -57,6 +63,36 @@ typedef struct {
 } retry_policy;
 
 #define RETRY_DEFAULTS ((retry_policy){15, 1000, 600000, 2})
+
+// What may keep a listener from starting a call. Each part is zero for none.
+typedef struct {
+    double rate_calls; // in each period
+    int64_t rate_period_ms;
+    unsigned rate_burst;
+    const char *key; // a property. The rate and back-offs then apply to each of its values
+    unsigned calls_per_key;
+    unsigned breaker_failures;
+    int64_t breaker_pause_ms;
+} limit_policy;
+
+typedef enum {
+    HOLD_BACK_OFF,
+    HOLD_BREAKER,
+    HOLD_RATE,
+    HOLD_CALLS_PER_KEY,
+    HOLD_FULL_DESTINATION,
+    HOLD_STALL,
+} hold_reason;
+
+// One reason why a listener, or some of its keys, gets no message now.
+typedef struct {
+    hold_reason reason;
+    int64_t until_ms;       // on the steady clock; 0 if that is not known
+    size_t keys;            // 0 if it holds the whole listener
+    char *consumer, *cause; // status.h fills these in
+} hold_status;
+
+typedef ARRAY(hold_status) hold_list;
 
 // Only a commit can make one. Whatever answers a producer says yes only with one in hand, so no
 // empty fault, zeroed struct or forgotten branch can read as success.

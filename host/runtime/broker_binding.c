@@ -223,6 +223,25 @@ static void push_queue(lua_State *L, const queue_status *q, int64_t now_ms) {
     lua_setfield(L, -2, "consumers");
 }
 
+static void push_hold(lua_State *L, const hold_status *hold, int64_t skew_ms) {
+    static const char *const reasons[] = {
+        [HOLD_BACK_OFF] = "backOff",
+        [HOLD_BREAKER] = "circuitBreaker",
+        [HOLD_RATE] = "rateLimit",
+        [HOLD_CALLS_PER_KEY] = "maxSessionPerKey",
+        [HOLD_FULL_DESTINATION] = "fullDestination",
+        [HOLD_STALL] = "dataSource",
+    };
+    lua_newtable(L);
+    runtime_set_bytes(L, "listener", bytes_of(hold->consumer));
+    runtime_set_bytes(L, "reason", bytes_of(reasons[hold->reason]));
+    runtime_set_bytes(L, "cause", bytes_of(hold->cause));
+    if (hold->until_ms)
+        runtime_set_number(L, "untilTime", (double)(hold->until_ms - skew_ms));
+    if (hold->keys)
+        runtime_set_number(L, "keys", (double)hold->keys);
+}
+
 static size_t read_size(lua_State *L, const char *key) {
     double number = runtime_field_number(L, 2, key, 0x1p53);
     return number < 0x1p53 ? (size_t)(number > 0 ? number : 0) : SIZE_MAX;
@@ -236,7 +255,7 @@ static int status(lua_State *L) {
     holdings *h = push_holdings(L);
     const broker_status *s = &h->status;
     status_read(b, after, limit, &h->status);
-    int64_t now_ms = clock_wall_ms();
+    int64_t now_ms = clock_wall_ms(), skew_ms = clock_steady_ms() - now_ms;
     lua_newtable(L);
     if (s->next_page)
         runtime_set_number(L, "nextPage", (double)s->next_page);
@@ -253,6 +272,12 @@ static int status(lua_State *L) {
         lua_rawseti(L, -2, (int)i + 1);
     }
     lua_setfield(L, -2, "destinations");
+    lua_newtable(L);
+    for (size_t i = 0; i < s->holds.count; i++) {
+        push_hold(L, &s->holds.items[i], skew_ms);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    lua_setfield(L, -2, "holds");
     empty_holdings(h);
     return 1;
 }
@@ -365,18 +390,33 @@ static int delete_destination(lua_State *L) {
     return 1;
 }
 
+static int retry_now(lua_State *L) {
+    size_t count;
+    fault f;
+    if (!broker_retry_now(runtime_check_handle(L, 1), runtime_check_bytes(L, 2), &count, &f))
+        return runtime_push_fault(L, &f);
+    lua_pushnumber(L, (double)count);
+    return 1;
+}
+
+static int due_in(lua_State *L) {
+    lua_pushnumber(L, (double)(broker_next_due_ms(runtime_check_handle(L, 1)) - clock_steady_ms()));
+    return 1;
+}
+
 static int advance(lua_State *L) {
     broker_advance(runtime_check_handle(L, 1), (int64_t)luaL_checknumber(L, 2));
     return 0;
 }
 
 int luaopen_broker(lua_State *L) {
-    static const luaL_Reg functions[] = {{"open", open_broker}, {"close", close_broker},
-                                         {"declare", declare},  {"destination", destination},
-                                         {"commit", commit},    {"read", read_value},
-                                         {"status", status},    {"refusal", refusal},
-                                         {"walk", walk_queue},  {"delete", delete_destination},
-                                         {"advance", advance},  {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"open", open_broker},    {"close", close_broker},
+                                         {"declare", declare},     {"destination", destination},
+                                         {"commit", commit},       {"read", read_value},
+                                         {"status", status},       {"refusal", refusal},
+                                         {"walk", walk_queue},     {"delete", delete_destination},
+                                         {"retry_now", retry_now}, {"due_in", due_in},
+                                         {"advance", advance},     {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

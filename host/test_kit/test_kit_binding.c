@@ -76,6 +76,7 @@ static void on_test_waits(surroundings *self, bool waits) {
 static int simulate(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
     luaL_checktype(L, 2, LUA_TFUNCTION);
+    broker_simulate(b);
     simulation *s = lua_newuserdata(L, sizeof *s);
     lua_newtable(L); // the userdata's environment keeps the coroutine alive
     *s = (simulation){{on_request, on_sleep, on_test_waits},

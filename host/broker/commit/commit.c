@@ -2,6 +2,8 @@
 
 #include "broker/commit/write_set.h"
 #include "broker/delivery/cursor.h"
+#include "broker/delivery/gates.h"
+#include "broker/delivery/hold_log.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
@@ -43,6 +45,7 @@ static void apply(broker *b, write_set *w) {
         health_recover(b);
     dedup_committed(b->dedup);
     quota_committed(b);
+    hold_log_committed(b);
     for (size_t i = 0; i < w->queues.count; i++) {
         queue *q = w->queues.items[i];
         q->saved = q->saving;
@@ -88,10 +91,9 @@ static void void_claim(claim *c) {
         const lender *l = flight_lent(q, m, &source);
         if (l)
             l->done(l->user, source.token, LOAN_REFUSED);
-        if (group) {
-            cursor_unpark(q, group, PLACE(c->key, FIRST_SLOT(slots)));
+        cursor_forget_message(q, m, group, PLACE(c->key, FIRST_SLOT(slots)));
+        if (group)
             cursor_advance_group(q, group);
-        }
         q->fresh--;
         q->tally.enqueued--;
     }
@@ -156,10 +158,11 @@ bool commit_now(broker *b, fault *f) {
     write_set *w = b->write_set;
     agenda_count_commit(b);
     bool committed = store_begin(b->store, f);
-    int64_t began_ns = clock_monotonic_ns();
+    int64_t began_ns = clock_monotonic_ns(), now_ms = clock_steady_ms();
+    bool hastening = false;
     if (committed) {
-        int64_t now_ms = clock_steady_ms();
         timers_fire(b, now_ms, &w->ended_delays);
+        hastening = haste_serve_breakers(b, &w->haste);
         // A read that fails can take the transaction with it.
         committed = store_begin(b->store, f);
         broker_lock(b);
@@ -176,6 +179,11 @@ bool commit_now(broker *b, fault *f) {
     else
         abandon(b, w, f);
     write_set_clear(w);
+    gates_end_back_offs(b, now_ms);
+    if (!committed)
+        w->haste = (haste){.queue = w->haste.queue};
+    if (hastening)
+        agenda_note(b);
     route_review_room(b);
     broker_unlock(b);
     agenda_note_commit(b, arrived, began_ns);

@@ -4,6 +4,7 @@
 #include "broker/agenda.h"
 #include "broker/commit/commit.h"
 #include "broker/delivery/cursor.h"
+#include "broker/delivery/gates.h"
 #include "broker/delivery/unmatched.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
@@ -13,6 +14,7 @@
 #include "store/vfs.h"
 
 #include <malloc.h>
+#include <sys/param.h>
 
 // While there is traffic it wakes on a tick, so that no arrival has to spend a system call on it.
 #define TICK_NS NS_PER_MS
@@ -172,6 +174,8 @@ static void sleep_until_needed(broker *b, const housekeeper *h, int64_t now_ns, 
         sleep_ns = due_in_ms * NS_PER_MS;
     if (h->tending && sleep_ns > DISK_CHECK_NS)
         sleep_ns = DISK_CHECK_NS;
+    if (gates_alarm_ns(b) != INT64_MAX)
+        sleep_ns = MIN(sleep_ns, gates_alarm_ns(b) - clock_steady_ns());
     agenda_sleep(b, now_ns + sleep_ns, ticking);
 }
 
@@ -192,6 +196,7 @@ static void *keep_house(void *user) {
     broker_lock(b);
     while (!h->closing) {
         int64_t now_ns = clock_monotonic_ns();
+        gates_ring(b);
         note_activity(b, h, now_ns);
         if (now_ns - h->disk_checked_ns >= DISK_CHECK_NS) {
             h->disk_checked_ns = now_ns;

@@ -1,5 +1,6 @@
 #include "broker/commit/write_set.h"
 
+#include "broker/delivery/hold_log.h"
 #include "broker/delivery/route.h"
 #include "broker/queues/catalog.h"
 #include "broker/queues/quota.h"
@@ -190,6 +191,7 @@ void write_set_fill(broker *b, int64_t now_ms) {
         add_queue(w, w->queues.items[i]);
     add_erasures(b, w);
     dedup_plan(b->dedup, now_ms);
+    hold_log_plan(b);
 }
 
 static bool write_segments(write_set *w, queue_tables *tables, fault *f) {
@@ -226,7 +228,7 @@ static bool erase_queues(write_set *w, queue_tables *tables, fault *f) {
 bool write_set_write(broker *b, fault *f) {
     write_set *w = b->write_set;
     queue_tables *tables = b->tables;
-    bool written = dedup_write(b->dedup, f) && write_segments(w, tables, f);
+    bool written = dedup_write(b->dedup, f) && hold_log_write(b, f) && write_segments(w, tables, f);
     for (size_t i = 0; written && i < w->retries.count; i++) {
         const retry_row *row = &w->retries.items[i];
         written = row->attempts < 0 ? queue_tables_delete_retry(tables, row->queue, row->place, f)

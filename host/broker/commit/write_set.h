@@ -3,6 +3,7 @@
 #pragma once
 
 #include "broker/agenda.h"
+#include "broker/commit/haste.h"
 #include "broker/commit/timers.h"
 #include "broker/delivery/flight.h"
 #include "broker/queues/packer.h"
@@ -30,6 +31,7 @@ typedef struct write_set {
     queue_list erasing;     // dropped queues
     size_t erased;          // how many of those, from the first, are gone once it commits
     buffer slots, messages; // of the segment being written
+    haste haste;            // for a breaker. It may go on over several commits
 } write_set;
 
 // Whether a dropped queue is ready to be erased.

@@ -3,6 +3,9 @@
 #include "base/clock.h"
 #include "broker/delivery/cursor.h"
 #include "broker/delivery/flight.h"
+#include "broker/delivery/gate.h"
+#include "broker/delivery/gate_keys.h"
+#include "broker/delivery/gates.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
@@ -73,7 +76,7 @@ static cursor *open_cursor(broker *b, const consumer_options *o, const char *tex
     if (destination_kind_of(name) != DESTINATION_TOPIC) {
         queue *q = catalog_ensure(b, name);
         q->ephemeral = q->kind == DESTINATION_TEMPORARY;
-        return cursor_open(q, text, compiled, o->remote);
+        return cursor_open(q, text, compiled, o->remote, o->limits.key);
     }
     queue *q = find_subscription(b, o, text, f);
     if (!q) {
@@ -81,7 +84,7 @@ static cursor *open_cursor(broker *b, const consumer_options *o, const char *tex
         return NULL;
     }
     catalog_subscribe(q, o->destination, text, compiled);
-    return cursor_open(q, NULL, NULL, o->remote);
+    return cursor_open(q, NULL, NULL, o->remote, o->limits.key);
 }
 
 int64_t consumer_holder(bytes name) {
@@ -104,11 +107,14 @@ consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
                         .name = memory_text(bytes_of(o->name)),
                         .dead_letter_queue = memory_text(bytes_of(o->dead_letter_queue)),
                         .retry = o->retry,
-                        .holder = o->strict ? holder : 0,
+                        .holder = o->strict && !o->limits.key ? holder : 0,
+                        .identity = holder,
                         .shared = o->shared,
                         .ready = o->ready,
                         .user = o->user};
         DL_PREPEND(k->consumers, c);
+        if (!o->remote)
+            gates_attach(c, &o->limits, o->strict || o->limits.calls_per_key == 1);
     }
     broker_unlock(b);
     return c;
@@ -137,6 +143,7 @@ void consumer_detach(consumer *c) {
     queue *q = k->queue;
     k->armed -= c->armed;
     route_forget_consumer(c);
+    gates_detach(c);
     DL_DELETE(k->consumers, c);
     if (!k->consumers)
         cursor_close(k);
@@ -152,7 +159,14 @@ void consumer_detach(consumer *c) {
 // Whether an earlier delivery of a lent message has been finished. It may let go of the lock.
 static bool look_up_identity(flight *fl, dedup_key *identity, bool *finished) {
     broker *b = fl->claim->queue->broker;
-    if (!repeats_look_up(b, identity, 1, &(fault){0}) || flight_stale(fl))
+    // Meanwhile no other call may take the turn that a gate has given to this one.
+    cursor *gated = fl->consumer->gate ? fl->consumer->cursor : NULL;
+    if (gated)
+        gated->loading = true;
+    bool read = repeats_look_up(b, identity, 1, &(fault){0});
+    if (gated)
+        cursor_end_loading(gated);
+    if (!read || flight_stale(fl))
         return false;
     *finished = repeats_seen(b, identity, false);
     return true;
@@ -191,7 +205,6 @@ static bool screen_lent(flight *fl) {
 static bool blocked(consumer *c) {
     queue *q = c->cursor->queue;
     return health_stalled_until_ns(c->broker) || q->outlet->holdups ||
-           (c->holder && cursor_held(q, c->holder)) ||
            (c->overflows.count && route_awaited_room(c));
 }
 
@@ -203,6 +216,8 @@ static flight *take_slot(consumer *c, claim *from, unsigned slot) {
     }
     flight *fl = flight_begin(from, slot, c);
     const message *m = fl->delivery.message;
+    if (c->gate)
+        gate_issue_ticket(fl);
     if (message_has(m, FIELD_SOURCE) && screen_lent(fl))
         return NULL;
     if (!m->expiration_ms || message_expiry_ms(m) > clock_steady_ms())
@@ -211,14 +226,29 @@ static flight *take_slot(consumer *c, claim *from, unsigned slot) {
     return NULL;
 }
 
-// CURSOR_AGAIN if it has used up its budget.
+static cursor_result step(consumer *c, uint64_t train, int *budget, claim **found, unsigned *slot) {
+    cursor *k = c->cursor;
+    bool fair = !c->holder && !k->remote;
+    if (blocked(c) || (c->gate && !gate_opens(c)))
+        return CURSOR_EMPTY;
+    cursor_result result = CURSOR_EMPTY;
+    if (k->siding)
+        result = gate_keys_step(c->gate, train, budget, found, slot);
+    else if (!c->holder || !cursor_held(k->queue, c->holder))
+        result = cursor_step(k, fair, train, budget, found, slot);
+    if (c->gate && result == CURSOR_EMPTY)
+        gate_note_idleness(c);
+    return result;
+}
+
+// CURSOR_AGAIN if it has used up its budget. What it finds has yet to enter the consumer's gate.
 static cursor_result search(consumer *c, uint64_t train, flight **found) {
-    bool fair = !c->holder && !c->cursor->remote;
+    if (c->gate)
+        gate_begin_search(c);
     for (int budget = SEARCH_BUDGET; budget > 0;) {
         claim *from;
         unsigned slot;
-        cursor_result result =
-            blocked(c) ? CURSOR_EMPTY : cursor_step(c->cursor, fair, train, &budget, &from, &slot);
+        cursor_result result = step(c, train, &budget, &from, &slot);
         if (result == CURSOR_EMPTY ||
             (result == CURSOR_FOUND && (*found = take_slot(c, from, slot))))
             return result;
@@ -242,6 +272,8 @@ delivery *consumer_take_after(consumer *c, delivery *last) {
     cursor_result result = search(c, train, &fl);
     if (fl)
         fl->train = train;
+    if (fl && c->gate)
+        gate_enter(fl);
     k->armed -= c->armed;
     c->armed = result == CURSOR_EMPTY;
     k->armed += c->armed;

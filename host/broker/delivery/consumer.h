@@ -18,6 +18,7 @@ typedef struct {
     bool strict;              // takes nothing while one of its messages awaits a retry
     int64_t holder;           // names a strict consumer on disk; 0 for consumer_holder of its name
     retry_policy retry;
+    limit_policy limits; // for a listener. With a key, `strict` applies to each of its values
     const char *dead_letter_queue; // canonical, or NULL for DLQ.<destination name>
     consumer *replaces;            // its subscription may be taken over; detach it afterwards
     // Called once after consumer_take has returned NULL, when it is worth calling again: perhaps
@@ -38,7 +39,8 @@ bool consumer_retire(consumer *c);
 // Settle its deliveries first. `ready` is not called after this returns.
 void consumer_detach(consumer *c);
 // The next message in order, or NULL. It may read the disk, but never waits for the writer or for a
-// commit. A listener whose sends have passed a maxDepth gets none until there is room again.
+// commit. A listener whose sends have passed a maxDepth gets none until there is room again,
+// and nor does one that its limits hold. For those, a delivery is a call until it is settled.
 delivery *consumer_take(consumer *c);
 // The same, for one who will handle it after `last`, which it still holds. Deliveries that are
 // joined in this way are a train, and may be several of one group. Settle a train in order. Once

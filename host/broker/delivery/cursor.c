@@ -17,10 +17,11 @@
 #define PREFETCH_BYTES 512
 #define READ_AHEAD_BYTES_MIN 4096
 
-cursor *cursor_open(queue *q, const char *selector_text, selector *compiled, bool remote) {
+cursor *cursor_open(queue *q, const char *selector_text, selector *compiled, bool remote,
+                    bool own) {
     outlet *o = outlet_of(q);
-    for (cursor *k = o->cursors; k; k = k->sibling) {
-        if (k->remote == remote &&
+    for (cursor *k = o->cursors; k && !own; k = k->sibling) {
+        if (k->remote == remote && !k->siding &&
             bytes_equal(bytes_of(k->selector_text), bytes_of(selector_text))) {
             selector_free(compiled);
             return k;
@@ -52,11 +53,18 @@ static void rewind_past(cursor *k, offer_list *list) {
     list->count = 0;
 }
 
+static void visit(cursor *k, claim *c) {
+    if (k->visited)
+        claim_unpin(k->visited);
+    k->visited = c;
+}
+
 void cursor_close(cursor *k) {
     outlet *o = k->queue->outlet;
     assert(!k->loading);
     rewind_past(k, &k->offers);
     rewind_past(k, &k->deferred);
+    visit(k, NULL);
     if (k->parked)
         scratch_discard(k->queue->broker->scratch, k->id);
     DL_DELETE2(o->cursors, k, prev, sibling);
@@ -65,6 +73,8 @@ void cursor_close(cursor *k) {
     free(k->selector_text);
     free(k->offers.items);
     free(k->deferred.items);
+    free(k->released.items);
+    siding_free(k->siding);
     free(k);
 }
 
@@ -121,10 +131,16 @@ void cursor_wake(queue *q) {
         wake(k);
 }
 
-void cursor_unpark(queue *q, int64_t group, int64_t place) {
-    for (cursor *k = outlet_cursors(q); k; k = k->sibling)
-        if (k->parked)
+void cursor_forget_message(queue *q, const message *m, int64_t group, int64_t place) {
+    for (cursor *k = outlet_cursors(q); k; k = k->sibling) {
+        if (group && k->parked)
             k->parked -= scratch_remove(q->broker->scratch, k->id, group, place);
+        if (!k->siding || !siding_count(k->siding))
+            continue;
+        if (siding_is_full(k->siding))
+            wake(k);
+        siding_remove(k->siding, siding_key(k->siding, m), place);
+    }
 }
 
 static int64_t first_parked(const cursor *k, int64_t group) {
@@ -149,21 +165,27 @@ void cursor_hold(queue *q, int64_t group, int64_t holder, int64_t place) {
 void cursor_release(queue *q, int64_t group, int64_t holder, int64_t place) {
     if (group && scratch_remove(q->broker->scratch, -q->id, group, place))
         cursor_advance_group(q, group);
-    if (holder && scratch_remove(q->broker->scratch, -q->id, holder, place))
-        cursor_wake(q);
+    if (!holder || !scratch_remove(q->broker->scratch, -q->id, holder, place))
+        return;
+    for (cursor *k = outlet_cursors(q); k; k = k->sibling) {
+        if (k->siding)
+            ARRAY_PUSH(k->released, holder);
+        wake(k);
+    }
 }
 
 bool cursor_held(queue *q, int64_t name) {
     return scratch_first(q->broker->scratch, -q->id, name) >= 0;
 }
 
-// A deferred retry is parked, which keeps the rest of its group behind it.
+// A retry that is deferred is parked too, and so is a message that is set aside, which keeps the
+// rest of its group behind it.
 static bool group_blocked(const cursor *k, int64_t group, int64_t place, uint64_t train) {
     flight *busy;
     HASH_FIND(by_group, k->queue->outlet->busy_groups, &group, sizeof group, busy);
     if ((busy && (!train || busy->train != train)) || cursor_held(k->queue, group))
         return true;
-    int64_t first = busy || k->deferred.count ? first_parked(k, group) : -1;
+    int64_t first = busy || k->deferred.count || k->siding ? first_parked(k, group) : -1;
     return first >= 0 && first < place;
 }
 
@@ -175,6 +197,16 @@ static void defer(cursor *k, int64_t key, unsigned slot) {
         k->deferred.items[index - 1].slots |= BIT(slot);
     else
         ARRAY_INSERT(k->deferred, index, (offer){key, BIT(slot), NULL});
+}
+
+static void park(cursor *k, int64_t group, int64_t place) {
+    if (group)
+        k->parked += scratch_add(k->queue->broker->scratch, k->id, group, place);
+}
+
+void cursor_set_aside(cursor *k, int64_t key, const claim *c, unsigned slot) {
+    siding_add(k->siding, key, PLACE(c->key, slot));
+    park(k, group_hash(c->segment->messages[slot]), PLACE(c->key, slot));
 }
 
 // Whether the cursor may take the message now. One that it wants later is remembered.
@@ -191,8 +223,7 @@ static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring, uint64_
         return true;
     if (!blocked)
         defer(k, c->key, slot);
-    if (group)
-        k->parked += scratch_add(k->queue->broker->scratch, k->id, group, place);
+    park(k, group, place);
     return false;
 }
 
@@ -210,6 +241,11 @@ static void guide_read_ahead(cursor *k, const claim *c) {
     k->decoded = 0;
 }
 
+void cursor_end_loading(cursor *k) {
+    k->loading = false;
+    wake(k);
+}
+
 // While it reads, offers may come, but no other consumer moves the cursor.
 static bool load(cursor *k, int64_t first, int64_t end, claim **found) {
     if (loader_find_resident(k->queue, first, end, found))
@@ -218,8 +254,7 @@ static bool load(cursor *k, int64_t first, int64_t end, claim **found) {
     k->loading = true;
     bool read =
         loader_find(k->queue, first, end, k->remote ? LOAD_ON_READER : LOAD_ON_WRITER, found);
-    k->loading = false;
-    wake(k);
+    cursor_end_loading(k);
     return read;
 }
 
@@ -274,9 +309,15 @@ __attribute__((always_inline)) static inline void prefetch(const segment *s, uns
         __builtin_prefetch(body + offset);
 }
 
+// LANE_COUNT if there is none, or there is no room to set more aside.
+static int lane_to_read(const cursor *k) {
+    return k->unread && !(k->siding && siding_is_full(k->siding)) ? __builtin_ctz(k->unread)
+                                                                  : LANE_COUNT;
+}
+
 // The list to take from. NULL where `*lane` must be read on first, or there is nothing at all.
 static offer_list *choose(cursor *k, bool deferring, int *lane) {
-    *lane = k->unread ? __builtin_ctz(k->unread) : LANE_COUNT;
+    *lane = lane_to_read(k);
     bool offered = k->offers.count && LANE_OF(k->offers.items[0].key) <= *lane;
     int first_lane = offered ? LANE_OF(k->offers.items[0].key) : *lane;
     if (k->deferred.count && (first_lane == LANE_COUNT ||
@@ -294,6 +335,8 @@ cursor_result cursor_step(cursor *k, bool fair, uint64_t train, int *budget, cla
     offer_list *list = choose(k, deferring, &lane);
     if (!list || !list->items[0].claim) {
         *budget -= READ_COST;
+        if (!list && lane == LANE_COUNT)
+            visit(k, NULL);
         bool read = list ? open_offer(k, list) : lane < LANE_COUNT && read_on(k, lane);
         return read ? CURSOR_AGAIN : CURSOR_EMPTY;
     }
@@ -317,4 +360,32 @@ cursor_result cursor_step(cursor *k, bool fair, uint64_t train, int *budget, cla
         return CURSOR_AGAIN;
     k->retry_went_last = c->noted & BIT(*slot);
     return CURSOR_FOUND;
+}
+
+cursor_result cursor_step_aside(cursor *k, int64_t key, uint64_t train, int *budget, claim **found,
+                                unsigned *slot) {
+    int64_t place = siding_first(k->siding, key);
+    claim *c = k->visited;
+    if (!c || c->key != KEY_OF(place)) {
+        *budget -= READ_COST;
+        if (!load(k, KEY_OF(place), KEY_OF(place) + 1, &c))
+            return CURSOR_EMPTY;
+        visit(k, c);
+        if (!c)
+            siding_remove(k->siding, key, place);
+        return CURSOR_AGAIN;
+    }
+    *budget -= 1;
+    *found = c;
+    *slot = SLOT_OF(place);
+    siding_remove(k->siding, key, place);
+    return c->slots[STATE_WAITING] & BIT(*slot) && eligible(k, c, *slot, false, train)
+               ? CURSOR_FOUND
+               : CURSOR_AGAIN;
+}
+
+int64_t cursor_first_unseen(const cursor *k) {
+    int lane = lane_to_read(k);
+    int64_t unread = lane < LANE_COUNT ? k->next[lane] : INT64_MAX;
+    return k->offers.count && k->offers.items[0].key < unread ? k->offers.items[0].key : unread;
 }

@@ -4,8 +4,9 @@
 
 #include "broker/delivery/outlet.h"
 
-// The queue's cursor for this selector, made if need be. Takes the compiled selector.
-cursor *cursor_open(queue *q, const char *selector_text, selector *compiled, bool remote);
+// The queue's cursor for this selector, made if need be. Takes the compiled selector. One that is
+// to have a siding must be `own`, and so new.
+cursor *cursor_open(queue *q, const char *selector_text, selector *compiled, bool remote, bool own);
 void cursor_close(cursor *k);
 
 typedef enum {
@@ -21,12 +22,22 @@ typedef enum {
 cursor_result cursor_step(cursor *k, bool fair, uint64_t train, int *budget, claim **found,
                           unsigned *slot);
 
+// Puts the message that was just found into the siding. The rest of its group waits behind it.
+void cursor_set_aside(cursor *k, int64_t key, const claim *c, unsigned slot);
+// cursor_step, towards the first message in the key's line, which must not be empty.
+cursor_result cursor_step_aside(cursor *k, int64_t key, uint64_t train, int *budget, claim **found,
+                                unsigned *slot);
+// The lowest key of a claim that cursor_step may yet find something in, or INT64_MAX.
+int64_t cursor_first_unseen(const cursor *k);
+
 // These slots are, or may be, available: the cursors look at them, and their consumers are woken.
 void cursor_offer(queue *q, int64_t key, uint64_t slots);
 void cursor_wake(queue *q);
 void cursor_wake_consumer(consumer *c);
-// A message of the group was taken, so no cursor need remember it.
-void cursor_unpark(queue *q, int64_t group, int64_t place);
+// Clears `loading`, and wakes the consumers that have found it set.
+void cursor_end_loading(cursor *k);
+// The message was taken, so no cursor need remember it.
+void cursor_forget_message(queue *q, const message *m, int64_t group, int64_t place);
 // The group may be free: each cursor looks at the first of its messages that it has parked.
 void cursor_advance_group(queue *q, int64_t group);
 

@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "broker/agenda.h"
 #include "broker/delivery/cursor.h"
+#include "broker/delivery/gate.h"
 #include "broker/delivery/unmatched.h"
 #include "broker/queues/catalog.h"
 #include "broker/queues/packer.h"
@@ -13,11 +14,14 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #define SPARE_FLIGHTS_MAX 4096
 #define ERROR_BYTES 512
 #define JITTER 0.2
 #define DELAY_MAX_MS (INT64_C(1) << 60)
+// When a retry with no delay is due. A time of 0 would mark the message: see claim_redelivered.
+#define LONG_AGO_MS 1
 
 typedef struct flights {
     settlements settled;
@@ -113,8 +117,7 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     fl->group = group_hash(m);
     fl->undo_count = q->broker->flights->undo_count;
     o->in_flight++;
-    if (fl->group)
-        cursor_unpark(q, fl->group, place_of(fl));
+    cursor_forget_message(q, m, fl->group, place_of(fl));
     if (by) {
         fl->holder = by->holder;
         fl->follows = (fl->group || fl->holder) && !by->cursor->remote;
@@ -155,8 +158,10 @@ const lender *flight_lent(const queue *q, const message *m, loan_source *source)
 }
 
 // The consumer is done with it, so its group's next message may go.
-static void land(flight *fl) {
+static void land(flight *fl, call_result result) {
     queue *q = fl->claim->queue;
+    if (fl->ticket.entered)
+        gate_leave(fl, result);
     q->outlet->in_flight--;
     if (fl->delivery.decoded && fl->claim->segment->blob)
         fl->consumer->cursor->decoded++;
@@ -193,7 +198,7 @@ static void put_back(flight *fl) {
 void flight_finish(flight *fl, fate end) {
     queue *q = fl->claim->queue;
     settlements *settled = &q->broker->flights->settled;
-    land(fl);
+    land(fl, end == FATE_ACKNOWLEDGE ? CALL_SUCCEEDED : CALL_UNDECIDED);
     claim_move(fl->claim, BIT(fl->slot), STATE_IN_FLIGHT, STATE_SETTLED);
     fl->fate = end;
     *(settled->first ? &settled->last->next : &settled->first) = fl;
@@ -274,47 +279,91 @@ static int64_t back_off_ms(flights *all, const retry_policy *policy, unsigned at
     return (int64_t)fmin(fmax(delay_ms, (double)policy->delay_ms), longest_ms);
 }
 
-static void retry(flight *fl, unsigned attempts, int64_t delay_ms, bytes error) {
-    queue *q = fl->claim->queue;
-    fl->attempts = attempts;
-    fl->returning = delay_ms <= 0;
+static int64_t due_after(int64_t delay_ms) {
     // The extra millisecond makes up for the clock's rounding down.
-    if (!fl->returning)
-        fl->due_ms = clock_steady_ms() + 1 + (delay_ms < DELAY_MAX_MS ? delay_ms : DELAY_MAX_MS);
+    return delay_ms > 0 ? clock_steady_ms() + 1 + MIN(delay_ms, DELAY_MAX_MS) : LONG_AGO_MS;
+}
+
+static void return_at_once(flight *fl) {
+    queue *q = fl->claim->queue;
+    fl->returning = true;
+    q->outlet->holdups++;
+    agenda_hurry(q->broker);
+}
+
+static void retry(flight *fl, unsigned attempts, int64_t due_ms, bytes error) {
+    fl->attempts = attempts;
+    fl->due_ms = due_ms;
     fl->error = memory_text(utf8_cut(error, ERROR_BYTES));
-    q->outlet->holdups += fl->returning;
-    cursor_hold(q, fl->group, fl->holder, place_of(fl));
+    cursor_hold(fl->claim->queue, fl->group, fl->holder, place_of(fl));
     flight_finish(fl, FATE_RETRY);
-    if (fl->returning)
-        agenda_hurry(q->broker);
+    if (due_ms <= LONG_AGO_MS)
+        return_at_once(fl);
+}
+
+static outcome fail(flight *fl, const verdict *v) {
+    const consumer *c = fl->consumer;
+    unsigned count = fl->delivery.count;
+    bool failed = v->outcome == OUTCOME_FAILED;
+    int64_t excuse_ms = failed && c->gate ? gate_excuse_ms(c) : 0;
+    if (failed && fl->ticket.entered)
+        gate_leave(fl, CALL_FAILED);
+    if (excuse_ms) {
+        retry(fl, count - 1, due_after(excuse_ms), v->reason);
+    } else if (v->outcome == OUTCOME_REJECTED || count >= c->retry.max_deliveries) {
+        bury(fl, &(dead_letter){c->dead_letter_queue, c->name, v->reason, v->trace},
+             FATE_DEAD_LETTER);
+        return OUTCOME_REJECTED;
+    } else {
+        retry(fl, count, due_after(failed ? back_off_ms(c->broker->flights, &c->retry, count) : 0),
+              v->reason);
+    }
+    return v->outcome;
 }
 
 outcome flight_settle(flight *fl, const verdict *v) {
+    int64_t snoozed_until_ms = v->outcome == OUTCOME_SNOOZED ? due_after(v->delay_ms) : 0;
+    if (v->backs_off && snoozed_until_ms > LONG_AGO_MS)
+        gate_back_off(fl->consumer, fl->ticket.key, snoozed_until_ms);
     if (v->outcome == OUTCOME_RETURNED && v->seen && !fl->delivery.redelivered &&
         !flight_stale(fl)) {
         retry(fl, 0, 0, v->reason);
-        return OUTCOME_RETURNED;
-    }
-    if (v->outcome == OUTCOME_RETURNED || flight_stale(fl)) {
-        land(fl);
+    } else if (v->outcome == OUTCOME_RETURNED || flight_stale(fl)) {
+        land(fl, CALL_UNDECIDED);
         put_back(fl);
         return OUTCOME_RETURNED;
-    }
-    const consumer *c = fl->consumer;
-    unsigned count = fl->delivery.count;
-    bytes reason = v->reason;
-    if (v->outcome == OUTCOME_ACKNOWLEDGED) {
+    } else if (v->outcome == OUTCOME_ACKNOWLEDGED) {
         flight_finish(fl, FATE_ACKNOWLEDGE);
     } else if (v->outcome == OUTCOME_SNOOZED) {
-        retry(fl, count - 1, v->delay_ms, reason.len ? reason : BYTES("snoozed"));
-    } else if (v->outcome == OUTCOME_REJECTED || count >= c->retry.max_deliveries) {
-        bury(fl, &(dead_letter){c->dead_letter_queue, c->name, reason, v->trace}, FATE_DEAD_LETTER);
-        return OUTCOME_REJECTED;
+        retry(fl, fl->delivery.count - 1, snoozed_until_ms,
+              v->reason.len ? v->reason : BYTES(SNOOZE_REASON));
     } else {
-        bool at_once = v->outcome == OUTCOME_DROPPED;
-        retry(fl, count, at_once ? 0 : back_off_ms(c->broker->flights, &c->retry, count), reason);
+        return fail(fl, v);
     }
     return v->outcome;
+}
+
+bool flight_is_snooze(bytes error) {
+    return bytes_equal(error, BYTES(SNOOZE_REASON)) || bytes_equal(error, BYTES(BACK_OFF_REASON));
+}
+
+void flight_hasten(claim *c, unsigned slot, bytes error) {
+    flight *fl = flight_begin(c, slot, NULL);
+    fl->holder = c->notes[slot].holder;
+    retry(fl, c->notes[slot].attempts, LONG_AGO_MS, error);
+}
+
+size_t flight_hasten_settled(broker *b, int64_t queue, bool snoozes) {
+    size_t count = 0;
+    for (flight *fl = b->flights->settled.first; fl; fl = fl->next) {
+        if (fl->fate != FATE_RETRY || fl->returning || fl->claim->queue->id != queue ||
+            (!snoozes && flight_is_snooze(bytes_of(fl->error))))
+            continue;
+        fl->due_ms = LONG_AGO_MS;
+        return_at_once(fl);
+        count++;
+    }
+    return count;
 }
 
 static void commit_retry(flight *fl) {
@@ -372,7 +421,7 @@ void flight_committed(flight *fl) {
 }
 
 void flight_undo(flight *fl) {
-    if (fl->fate == FATE_RETRY)
+    if (fl->fate == FATE_RETRY && claim_resting_state(fl->claim, fl->slot) != STATE_RETRYING)
         cursor_release(fl->claim->queue, fl->group, fl->holder, place_of(fl));
     put_back(fl);
 }

@@ -39,6 +39,12 @@ outcome flight_settle(flight *fl, const verdict *v);
 // Settles it with a fate other than FATE_RETRY.
 void flight_finish(flight *fl, fate end);
 void flight_expire(flight *fl);
+// Whether a retry with this error waits by its handler's choice.
+bool flight_is_snooze(bytes error);
+// Makes a message in STATE_RETRYING due with the next commit.
+void flight_hasten(claim *c, unsigned slot, bytes error);
+// The same for the queue's retries that await their commit. Returns how many there are.
+size_t flight_hasten_settled(broker *b, int64_t queue, bool snoozes);
 // Makes dead letters of the damaged messages of a claim that is not delayed.
 void flight_set_aside_damaged(claim *c);
 // Sends the message when the settlement commits.

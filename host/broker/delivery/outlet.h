@@ -3,11 +3,13 @@
 //   queue --1 outlet --* cursor --* consumer --* flight --1 claim
 #pragma once
 
+#include "broker/delivery/siding.h"
 #include "broker/queues/claim.h"
 
 typedef struct consumer consumer;
 typedef struct cursor cursor;
 typedef struct flight flight;
+typedef struct gate gate;
 
 // Slots of one claim that a cursor has yet to look at.
 typedef struct {
@@ -32,6 +34,10 @@ struct cursor {
     bool retry_went_last;
     bool loading; // one of its consumers is reading for it, without the lock
     size_t parked;
+    // A cursor with a siding has one consumer.
+    siding *siding;
+    claim *visited;            // pinned: where it last took a message of the siding from
+    ARRAY(int64_t) released;   // keys that a retry has stopped holding
     unsigned offered, decoded; // the messages of the last claim that it read; those decoded since
     consumer *consumers;       // the one served longest ago first
     size_t armed;              // how many of them wait for `ready`
@@ -48,8 +54,10 @@ struct consumer {
     cursor *cursor;
     char *name, *dead_letter_queue;
     retry_policy retry;
-    int64_t holder; // the hash that names a strict one, or 0
-    bool retired;   // it takes no more, and only settles what it has
+    int64_t holder;   // the hash that names a strict one, or 0
+    int64_t identity; // the same hash, for any consumer
+    gate *gate;       // or NULL
+    bool retired;     // it takes no more, and only settles what it has
     bool shared, armed;
     void (*ready)(void *user);
     void *user;
@@ -111,6 +119,14 @@ typedef enum {
     FATE_RETRY,
 } fate;
 
+// What a flight has to do with its consumer's gate.
+typedef struct {
+    int64_t key;
+    int64_t started_ns; // these two are for the rate
+    uint16_t start;
+    bool entered, probe;
+} ticket;
+
 // A message from the moment it is taken until its settlement is committed or undone.
 struct flight {
     delivery delivery;
@@ -119,7 +135,7 @@ struct flight {
     message *copy;       // what `delivery` points at, if it does not pin the claim's segment
     consumer *consumer;  // until it is settled; NULL when the broker itself took the message
     int64_t group;       // the hash of its group, or 0
-    int64_t holder;      // its consumer's
+    int64_t holder;      // its consumer's, or its key if that is strict
     uint64_t undo_count; // how often work had been undone when it was taken
     uint64_t train;      // shared by those that consumer_take_after has joined, or 0
     // Those of its group that are in flight, in order. The first is in outlet.busy_groups.
@@ -128,6 +144,7 @@ struct flight {
     bool active;  // it is in outlet.active_identities
     bool follows; // its order rests on earlier work that may not be committed
     bool wrote;   // its handler ran SQL in the open transaction
+    ticket ticket;
     // From the settlement on.
     fate fate;
     bool returning; // it is retried with no delay

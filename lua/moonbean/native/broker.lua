@@ -46,8 +46,27 @@
 ---@field waitingForRoomIn string? the full queue that holds up one of its listeners
 ---@field damaged number found damaged on disk, and set aside
 
+--- One reason why a listener, or some of its keys, gets no message now.
+---@class moonbean.Hold
+---@field listener string?
+---@field reason moonbean.HoldReason
+---@field untilTime number? when it ends, or the next try is due
+---@field keys number? how many it holds, unless it holds the whole listener
+---@field cause string?
+
+---@alias moonbean.HoldReason
+---| "paused"
+---| "threads"
+---| "dataSource"
+---| "circuitBreaker"
+---| "backOff"
+---| "fullDestination"
+---| "rateLimit"
+---| "maxSessionPerKey"
+
 ---@class moonbean.BrokerStatus
 ---@field destinations moonbean.QueueStatus[]
+---@field holds moonbean.Hold[] of those destinations' listeners
 ---@field nextPage number? unless these are the last destinations
 ---@field databaseBytes number
 ---@field walBytes number
@@ -145,6 +164,18 @@ function broker.walk(handle, walk) end
 ---@param onlyIfEmpty boolean?
 ---@return number?, string?, moonbean.FaultCode?
 function broker.delete(handle, name, onlyIfEmpty) end
+
+--- Makes a queue's retries and snoozes due, ends its listeners' back-offs, and has their open
+--- breakers probe. Returns how many messages it brought forward.
+---@param handle moonbean.Broker
+---@param name string canonical
+---@return number?, string?, moonbean.FaultCode?
+function broker.retry_now(handle, name) end
+
+--- Milliseconds until a retry is next due or a hold next ends; very many if there is none.
+---@param handle moonbean.Broker
+---@return number
+function broker.due_in(handle) end
 
 --- Moves the clocks forwards and acts on whatever falls due, for users' tests.
 ---@param handle moonbean.Broker
