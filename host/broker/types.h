@@ -25,7 +25,7 @@ typedef enum {
 typedef void body_preparer(bytes body, buffer *scratch, buffer *out);
 
 // A message in flight to a consumer. It and its message live until it is settled.
-typedef struct {
+typedef struct delivery {
     const message *message;
     unsigned count;   // which delivery this is, from 1
     int64_t queue;    // with the message's id, names this delivery across restarts
@@ -33,6 +33,9 @@ typedef struct {
     bool alone;       // it may undo its neighbours' work, so call broker_commit before handling it
     bool decoded;     // the consumer sets it if it has a use for `prepared`
     void *prepared;   // what the body_preparer made of its body, or NULL
+    // The next of its batch, or NULL. A batch is settled through its first, with one verdict.
+    struct delivery *companion;
+    char *rejection; // the consumer sets it to dead-letter one of a batch; the broker frees it
 } delivery;
 
 typedef enum {
@@ -50,6 +53,7 @@ typedef struct {
     int64_t delay_ms;
     bool seen; // with OUTCOME_RETURNED: its consumer may have acted on it, so it is `redelivered`
     bool backs_off; // with OUTCOME_SNOOZED: the listener, or the message's key, waits as long
+    bool split; // with OUTCOME_FAILED, a batch comes back a message at a time, and pays no attempt
 } verdict;
 
 // The reasons of messages that wait without having failed.
@@ -61,6 +65,12 @@ typedef struct {
     int64_t delay_ms, max_delay_ms;
     double multiplier;
 } retry_policy;
+
+typedef struct {
+    size_t size;     // 0 for a consumer that takes single messages
+    int64_t wait_ms; // how long the oldest may wait for the batch to fill
+    const char *key; // a property, of which a batch holds one value; or NULL
+} batch_policy;
 
 #define RETRY_DEFAULTS ((retry_policy){15, 1000, 600000, 2})
 

@@ -19,6 +19,7 @@ typedef struct {
     int64_t holder;           // names a strict consumer on disk; 0 for consumer_holder of its name
     retry_policy retry;
     limit_policy limits; // for a listener. With a key, `strict` applies to each of its values
+    batch_policy batch;
     const char *dead_letter_queue; // canonical, or NULL for DLQ.<destination name>
     consumer *replaces;            // its subscription may be taken over; detach it afterwards
     // Called once after consumer_take has returned NULL, when it is worth calling again: perhaps
