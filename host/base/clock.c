@@ -43,6 +43,10 @@ void clock_advance(int64_t by_ms) {
     steady_offset_ms += by_ms;
 }
 
+int64_t clock_advanced_ms(void) {
+    return wall_offset_ms;
+}
+
 void clock_sleep_ns(int64_t duration_ns) {
     struct timespec left = to_timespec(duration_ns);
     while (nanosleep(&left, &left) != 0 && errno == EINTR) {

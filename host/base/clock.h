@@ -17,5 +17,7 @@ int64_t clock_steady_ns(void);
 void clock_set_steady(int64_t now_ms);
 // Moves the wall and steady clocks forwards, for users' tests.
 void clock_advance(int64_t by_ms);
+// How far that has moved them, for deadlines that go by a server's clock.
+int64_t clock_advanced_ms(void);
 
 void clock_sleep_ns(int64_t duration_ns);

@@ -38,6 +38,7 @@ static bool load(broker *b, const broker_options *options, fault *f) {
     if (!repair_prepare(b->store, &beyond_repair, f))
         return false;
     spill_vfs_set_reserve(options->disk_reserve_bytes);
+    b->dedup_window_ms = options->dedup_window_ms;
     b->health = health_open(options->disk_reserve_bytes, beyond_repair);
     b->tables = queue_tables_open(store_db(b->store));
     b->hold_log = hold_log_open(b->store);

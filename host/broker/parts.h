@@ -21,6 +21,7 @@ struct broker {
     struct queue_tables *tables; // on the writer's connection, for whoever holds the writer
     struct reader *reader;
     struct dedup *dedup;
+    int64_t dedup_window_ms;
     struct scratch *scratch;
     body_preparer *prepare;
 

@@ -100,6 +100,28 @@ bool work_await_durable(broker *b, delivery *d, fault *f) {
     return durable;
 }
 
+bool work_await_all_durable(broker *b, delivery *const *list, size_t count, fault *f) {
+    bool at_risk = false, durable = true;
+    broker_lock(b);
+    for (size_t i = 0; i < count; i++) {
+        flight *fl = flight_of(list[i]);
+        bool stored = fl->claim->storage == CLAIM_STORED;
+        at_risk |= fl->follows || (!stored && !message_has(fl->delivery.message, FIELD_SOURCE));
+    }
+    broker_unlock(b);
+    if (!at_risk)
+        return true;
+    commit_catch_up(b);
+    for (size_t i = 0; i < count && (durable = work_is_fresh(list[i], f)); i++)
+        flight_of(list[i])->follows = false;
+    store_release(b->store);
+    return durable;
+}
+
+int64_t work_dedup_window_ms(const broker *b) {
+    return b->dedup_window_ms;
+}
+
 bool work_disk_low(const broker *b) {
     return health_disk_low(b);
 }

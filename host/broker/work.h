@@ -41,6 +41,10 @@ void work_undo_lost(broker *b, delivery *culprit);
 // Waits until the delivery's message, and the work that it follows, is on disk. Call it without the
 // writer.
 bool work_await_durable(broker *b, delivery *d, fault *f);
+// The same for work in another database, which cannot be undone along with ours. A lent message is
+// durable where it came from.
+bool work_await_all_durable(broker *b, delivery *const *list, size_t count, fault *f);
+int64_t work_dedup_window_ms(const broker *b);
 
 // Whether producers are being refused for want of disk; whether a write has lately failed for it.
 bool work_disk_low(const broker *b);
