@@ -2,19 +2,32 @@
 import { call } from "./api.js";
 import { chart, linear, logarithmic } from "./chart.js";
 import { button, card, h, link, notice, pill, table, toast, update } from "./dom.js";
-import { ago, compact, count, duration, plural } from "./format.js";
+import { ago, compact, count, duration, moment, plural } from "./format.js";
 import { samples } from "./history.js";
 
 const DESTINATIONS_SHOWN = 100;
 const TONES = {
   running: "good", connected: "good", paused: "warn", draining: "warn", connecting: "warn", idle: "",
-  failed: "bad", disconnected: "bad",
+  held: "warn", failed: "bad", disconnected: "bad",
 };
 
 const state = (subject) => pill(subject.state, TONES[subject.state]);
 const figure = (number, tone = "") => h("span", { class: number ? tone : "faint" }, count(number));
 const problem = (label, text, tone) =>
   h("div", { class: `problem ${tone}` }, h("span", {}, label), h("code", {}, text));
+
+const HOLDS = {
+  threads: "threads left behind", dataSource: "data source down", circuitBreaker: "circuit breaker open",
+  backOff: "backing off", fullDestination: "destination full", rateLimit: "rate limited",
+  maxSessionPerKey: "at maxSessionPerKey",
+};
+
+function hold({ reason, keys, untilTime, cause }, nowMs) {
+  const left = untilTime > nowMs && `${duration(untilTime - nowMs)} left`;
+  const title = cause ?? (untilTime ? `until ${moment(untilTime)}` : "");
+  const text = [HOLDS[reason], keys && plural(keys, "key"), left].filter(Boolean).join(", ");
+  return reason in HOLDS && h("div", { class: "faint", title }, text);
+}
 
 function listenerTable(status, refresh) {
   const rates = samples.at(-1)?.listenerRates;
@@ -28,7 +41,7 @@ function listenerTable(status, refresh) {
   };
   return table([
     ["Listener", (listener) => h("b", { title: listener.path }, listener.name)],
-    ["State", state],
+    ["State", (listener) => [state(listener), ...listener.holds.map((each) => hold(each, status.time))]],
     ["Destination", (listener) => h("code", {}, listener.destination ?? "–")],
     ["Busy", (listener) => (listener.maxSession ? `${listener.busy} / ${listener.maxSession}` : "–"), "number"],
     ["Per second", (listener) => figure(rates?.get(listener.name)), "number"],

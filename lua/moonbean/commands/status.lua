@@ -9,11 +9,43 @@ local function consumers(queue)
   return #names > 4 and terminal.count(#names, "consumer") or names[1] and table.concat(names, ", ")
 end
 
+local function holds(listener, status)
+  local texts = {}
+  for _, hold in ipairs(listener.holds or {}) do
+    local keys = hold.keys and (" (%s)"):format(terminal.count(hold.keys, "key"))
+    local left = hold.untilTime and " for " .. units.show_duration(math.max(hold.untilTime - status.time, 0))
+    if hold.reason ~= "paused" then texts[#texts + 1] = hold.reason .. (keys or "") .. (left or "") end
+  end
+  return texts[1] and table.concat(texts, ", ")
+end
+
+local function moment(time)
+  return os.date("!%Y-%m-%dT%H:%M:%SZ", math.ceil(time / 1000))
+end
+
+-- Nothing, for a hold that is part of running normally or is told of elsewhere.
+local function explain(listener, hold)
+  local name, remedy = listener.name, "moonbean retry-now " .. listener.destination
+  if hold.reason == "threads" then
+    return ("%s is held, as %s could not be stopped; moonbean restart %s lets it go on"):format(name,
+      terminal.count(listener.abandoned, "call"), name)
+  elseif hold.reason == "dataSource" then
+    return ("%s is held, as its data source is down: %s"):format(name, hold.cause)
+  elseif hold.reason == "circuitBreaker" then
+    return ("%s is held by its circuit breaker, which tries a message at %s; %s does so now"):format(name,
+      moment(hold.untilTime), remedy)
+  elseif hold.reason == "backOff" then
+    return ("%s is backing off%s until %s; %s ends that"):format(name,
+      hold.keys and " from " .. terminal.count(hold.keys, "key") or "", moment(hold.untilTime), remedy)
+  end
+end
+
 local SECTIONS = {
   {
     key = "listeners",
     { "LISTENER", "name" },
     { "STATE", "state" },
+    { "HELD BY", "heldBy", optional = true },
     { "DESTINATION", "destination" },
     { "BUSY", "busy" },
     { "INSTANCES", "instances" },
@@ -61,8 +93,9 @@ local function concerns(status)
     add(true, "the last reload failed: %s", problem)
   end
   for _, each in ipairs(status.listeners) do
-    add(each.state == "held", "%s is held, as %s could not be stopped; moonbean restart %s lets it go on", each.name,
-      terminal.count(each.abandoned or 0, "call"), each.name)
+    for _, hold in ipairs(each.holds or {}) do
+      list[#list + 1] = explain(each, hold)
+    end
     add(each.loadError, "%s failed to load: %s", each.name, each.loadError)
     add(each.longHoldAdvice, "%s", each.longHoldAdvice)
   end
@@ -88,6 +121,9 @@ end
 local function show(status)
   terminal.print("moonbean %s, %s, up %s, database %s, WAL %s", status.version, status.ready and "ready" or "not ready",
     units.show_duration(status.uptimeMs), units.show_size(status.databaseBytes), units.show_size(status.walBytes))
+  for _, listener in ipairs(status.listeners) do
+    listener.heldBy = holds(listener, status)
+  end
   for _, columns in ipairs(SECTIONS) do
     if status[columns.key][1] then
       terminal.write("\n")

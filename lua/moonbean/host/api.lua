@@ -100,6 +100,7 @@ local ROUTES = {
     takes = { "destination", "selector", "ids", "limit", "dryRun" },
     needs = "destination",
   },
+  ["/api/retry-now"] = { run = queues.retry_now, takes = { "destination" }, needs = "destination" },
   ["/api/dlq/list"] = { run = dead_letters.list, takes = { "queue", "selector", "ids", "limit" }, reads = true },
   ["/api/dlq/show"] = {
     run = dead_letters.show,

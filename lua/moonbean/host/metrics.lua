@@ -1,4 +1,5 @@
 -- The host's status in Prometheus' text format.
+local holds = require("moonbean.host.api.holds")
 local json = require("moonbean.json")
 local status = require("moonbean.host.api.status")
 
@@ -66,6 +67,14 @@ local LISTENER = {
     outcomes = { "acknowledged", "failed", "deadLettered", "snoozed" } },
   { "long_holds_total", "counter", "Calls that held the database's writer for 250 ms or more.", from = "longHolds" },
   { "handler_duration_seconds", "histogram", "Time taken by one call of onMessage.", from = "handlerTime" },
+}
+
+---@type moonbean.Metric[]
+local HOLD = {
+  { "held", "gauge", "Whether this reason holds the whole listener.", from = "whole" },
+  { "held_keys", "gauge", "How many values of its limitKey this reason holds.", from = "keys" },
+  { "held_until_seconds", "gauge", "When the hold ends, or the next try is due.",
+    from = function(hold) return hold.untilTime and hold.untilTime / 1000 end },
 }
 
 ---@type moonbean.Metric[]
@@ -167,6 +176,20 @@ function Family:write(request)
   end
 end
 
+-- Every reason has its samples, so that a series does not start with the hold.
+---@param listener moonbean.ListenerReport
+local function add_holds(family, listener)
+  for _, reason in ipairs(holds.REASONS) do
+    local sum = { whole = false }
+    for _, hold in ipairs(listener.holds) do
+      if hold.reason == reason then
+        sum = { whole = sum.whole or not hold.keys, keys = hold.keys, untilTime = sum.untilTime or hold.untilTime }
+      end
+    end
+    family:add(sum, label("listener", listener.name) .. "," .. label("reason", reason))
+  end
+end
+
 ---@param request moonbean.ApiRequest
 function metrics.write(request)
   local destinations, seen = new_family("moonbean_destination_", DESTINATION), {}
@@ -178,9 +201,10 @@ function metrics.write(request)
     if not seen[labels] then destinations:add(destination, labels) end
     seen[labels] = true
   end)
-  local listeners = new_family("moonbean_listener_", LISTENER)
+  local listeners, held = new_family("moonbean_listener_", LISTENER), new_family("moonbean_listener_", HOLD)
   for _, listener in ipairs(host.listeners) do
     listeners:add(listener, label("listener", listener.name))
+    add_holds(held, listener)
   end
   local connections = new_family("moonbean_connection_", CONNECTION)
   for _, link in ipairs(host.connections) do
@@ -192,6 +216,7 @@ function metrics.write(request)
   new_family("moonbean_", HOST):add(host, ""):write(request)
   destinations:write(request)
   listeners:write(request)
+  held:write(request)
   connections:write(request)
 end
 

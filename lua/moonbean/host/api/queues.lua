@@ -2,6 +2,7 @@
 local broker = require("moonbean.native.broker")
 local naming = require("moonbean.native.naming")
 local reply = require("moonbean.host.api.reply")
+local status = require("moonbean.host.api.status")
 local walk = require("moonbean.host.api.walk")
 
 local queues = {}
@@ -39,6 +40,29 @@ end
 ---@param request moonbean.ApiRequest
 function queues.purge(request, args)
   return walk.apply(request, selection(request, args, "administer"), "remove", args)
+end
+
+-- The queue of that name, or a topic's subscriptions.
+---@return string[]
+local function queues_of(request, name)
+  local topic = broker.destination(name, true)
+  if not topic or naming.split(topic) ~= "topic" then return { queues.resolve(request, name, "administer") } end
+  reply.check(request.allows("administer"))
+  local subscriptions = {}
+  status.each_destination(request, function(destination)
+    if destination.topic == topic then subscriptions[#subscriptions + 1] = destination.name end
+  end)
+  if not subscriptions[1] then reply.refuse("not_found", "there is no subscription to %s", topic) end
+  return subscriptions
+end
+
+---@param request moonbean.ApiRequest
+function queues.retry_now(request, args)
+  local count = 0
+  for _, queue in ipairs(queues_of(request, args.destination)) do
+    count = count + reply.check(broker.retry_now(request.broker, queue))
+  end
+  return { destination = args.destination, count = count }
 end
 
 ---@param request moonbean.ApiRequest

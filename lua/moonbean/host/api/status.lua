@@ -3,6 +3,7 @@ local adapters = require("moonbean.native.adapters")
 local broker = require("moonbean.native.broker")
 local control = require("moonbean.native.control")
 local database = require("moonbean.native.database")
+local holds = require("moonbean.host.api.holds")
 local json = require("moonbean.json")
 local pool = require("moonbean.native.pool")
 local process = require("moonbean.native.process")
@@ -13,9 +14,10 @@ local status = {}
 local PAGE_DESTINATIONS = 256
 local LOSSY = { lossy = true }
 
---- A listener that never loaded has only `name`, `path`, `state` and `loadError`.
+--- A listener that never loaded has only `name`, `path`, `state`, `holds` and `loadError`.
 ---@class moonbean.ListenerReport: moonbean.ListenerStatus
 ---@field state "running"|"paused"|"draining"|"held"|"failed"
+---@field holds moonbean.Hold[] the gravest first
 ---@field loadError string?
 ---@field longHolds number? how often a call has held the writer for long
 ---@field longHoldAdvice string? if one does now, or has lately
@@ -66,7 +68,7 @@ end
 ---@param visit fun(destination: moonbean.DestinationReport)
 ---@return moonbean.BrokerStatus
 function status.each_destination(request, visit)
-  local chosen, page = {}, nil
+  local chosen, all_holds, page = {}, {}, nil
   for _, name in ipairs(control.snapshot().deadLetterQueues) do
     chosen[name] = true
   end
@@ -77,7 +79,7 @@ function status.each_destination(request, visit)
       destination.deadLetterQueue = chosen[destination.name] or destination.name:find("^/queue/DLQ%.") ~= nil
       visit(destination)
     end
-    page.destinations = nil
+    page.destinations, page.holds = nil, table.move(page.holds, 1, #page.holds, #all_holds + 1, all_holds)
     if page.nextPage then request.rest() end
   until not page.nextPage
   return page
@@ -91,6 +93,8 @@ function status.collect(request, visit)
   local report = status.each_destination(request, visit) --[[@as moonbean.HostStatus]]
   local snapshot = control.snapshot()
   report.listeners = listeners(request, snapshot)
+  holds.assign(report.listeners, report.holds)
+  report.holds = nil
   report.connections = reply.list(adapters.status())
   for _, link in ipairs(report.connections) do
     link.listener = snapshot.listenerNames[link.listener] or link.listener
