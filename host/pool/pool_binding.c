@@ -2,6 +2,7 @@
 #include "modules/json.h"
 #include "modules/scratch.h"
 #include "pool/pool.h"
+#include "pool/scheduling/state.h"
 #include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
@@ -126,6 +127,22 @@ static int native_discard(lua_State *L) {
     return 0;
 }
 
+static limit_policy read_limits(lua_State *L, int index, script *s) {
+    lua_getfield(L, index, "limits");
+    int top = lua_gettop(L);
+    if (!lua_istable(L, top))
+        return (limit_policy){0};
+    return (limit_policy){
+        .rate_calls = runtime_field_number(L, top, "rateCalls", 0),
+        .rate_period_ms = read_count(L, top, "ratePeriodMs", 0),
+        .rate_burst = (unsigned)read_count(L, top, "rateBurst", 1),
+        .key = keep_field(L, s, top, "key").ptr,
+        .calls_per_key = (unsigned)read_count(L, top, "callsPerKey", 0),
+        .breaker_failures = (unsigned)read_count(L, top, "breakerFailures", 0),
+        .breaker_pause_ms = read_count(L, top, "breakerPauseMs", 0),
+    };
+}
+
 static void read_consumer(lua_State *L, int index, script *s) {
     retry_policy usual = RETRY_DEFAULTS;
     s->consumer = (consumer_options){
@@ -136,6 +153,7 @@ static void read_consumer(lua_State *L, int index, script *s) {
         .durable = runtime_field_boolean(L, index, "durable", false),
         .shared = runtime_field_boolean(L, index, "shared", false),
         .dead_letter_queue = keep_field(L, s, index, "deadLetterQueue").ptr,
+        .limits = read_limits(L, index, s),
         .retry.max_deliveries = (unsigned)fmin(
             (double)read_count(L, index, "maxDeliveries", usual.max_deliveries), INT32_MAX),
         .retry.delay_ms = read_count(L, index, "redeliveryDelayMs", (double)usual.delay_ms),
@@ -250,6 +268,7 @@ static void push_status(lua_State *L, bytes *copies) {
     runtime_set_number(L, "instances", status.instances);
     runtime_set_number(L, "busy", status.busy);
     runtime_set_number(L, "abandoned", status.strays);
+    runtime_set_boolean(L, "tooManyAbandoned", status.strays >= MOST_STRAYS);
     runtime_set_number(L, "maxSession", status.max_session);
     runtime_set_number(L, "acknowledged", (double)status.tally.acknowledged);
     runtime_set_number(L, "failed", (double)status.tally.failed);

@@ -30,6 +30,11 @@
 ---@field transactionManagement "CONTAINER"|"BEAN"|nil BEAN gives ctx:transaction
 ---@field acknowledgeMode "Auto-acknowledge"|"Dups-ok-acknowledge"|nil both do the same
 ---@field maxSession integer? the most instances at once: 4 by default, and 1 for strict order
+---@field rateLimit string|false|nil the most calls started on this host, evenly spaced: "10/s", "600/m"
+---@field rateBurst integer? how many of those may go at once: 1 by default
+---@field limitKey string|false|nil a property: rateLimit, maxSessionPerKey and ctx:backOff apply to each of its values
+---@field maxSessionPerKey integer|false|nil the most calls at once for one value, and 1 for strict order within it
+---@field circuitBreaker { failures: integer?, pause: moonbean.Duration? }|boolean|nil 10 and 30s by default
 ---@field maxDeliveries integer? then the message is dead-lettered: 15 by default
 ---@field redeliveryDelay moonbean.Duration? 1s by default
 ---@field redeliveryMultiplier number? 2 by default
@@ -140,6 +145,10 @@ function Context:reject(reason) end
 --- Ends the call and rolls back. The message comes again later, and loses no attempt.
 ---@param delay moonbean.Duration
 function Context:snooze(delay) end
+
+--- Snoozes the message, and holds the listener as long; or with a limitKey, the message's key.
+---@param delay moonbean.Duration? or a Retry-After header: text that is seconds or a date. 1s by default
+function Context:backOff(delay) end
 
 --- False if this listener has already committed with this key.
 ---@param key string|number

@@ -7,7 +7,7 @@ local PURPOSE = "message-driven Lua listeners on durable queues"
 
 local GROUPS = {
   { title = "Run and write listeners", "run", "new", "check", "test", "schema" },
-  { title = "Messages", "send", "request", "receive", "browse", "purge", "delete", "dlq" },
+  { title = "Messages", "send", "request", "receive", "browse", "purge", "delete", "dlq", "retry-now" },
   {
     title = "Operate a running host",
     "status", "health", "reload", "pause", "resume", "restart", "forget", "unsubscribe", "backup", "compact",

@@ -1,5 +1,6 @@
 -- A listener's activationConfig.
 local broker = require("moonbean.native.broker")
+local limits = require("moonbean.host.limits")
 local naming = require("moonbean.native.naming")
 local rules = require("moonbean.common.rules")
 local selector = require("moonbean.native.selector")
@@ -65,7 +66,7 @@ local DEFAULTS = {
 }
 
 --- The rule for the keys that one script or one override gives.
-activation.partial = rules.record(FIELDS)
+activation.partial = rules.record(tables.merged(FIELDS, limits.FIELDS))
 
 -- A name with no prefix is a queue, unless destinationType says otherwise.
 local function resolve(lookup, wanted)

@@ -5,6 +5,7 @@ local crypto = require("moonbean.crypto")
 local failure = require("moonbean.common.failure")
 local holder_of = require("moonbean.native.identity").holder
 local json = require("moonbean.json")
+local limits = require("moonbean.host.limits")
 local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.pool")
 local postgres = require("moonbean.host.postgres")
@@ -101,6 +102,7 @@ local function deployment_of(self, migrations, config)
     name = self.name,
     transaction = settings.transactionManagement == "BEAN" and "BEAN" or settings.transactionAttribute,
     maxSession = settings.maxSession,
+    limits = limits.of(settings),
     maxDeliveries = settings.maxDeliveries,
     redeliveryDelayMs = settings.redeliveryDelay,
     redeliveryMultiplier = settings.redeliveryMultiplier,

@@ -39,6 +39,7 @@
 ---@field isolation string? on that server
 ---@field waiting boolean? only holds the listener's place: it takes no message, and its hooks do not run
 ---@field paused boolean?
+---@field limits moonbean.Limits?
 ---@field migrations table<string, string>? SQL by name
 ---@field replyConnection string? the outside connection that it consumes from, where `ctx:reply` sends
 ---@field settings table? plain data, for `ctx.settings`
@@ -50,6 +51,7 @@
 ---@field path string
 ---@field destination string
 ---@field state "running"|"paused"|"draining"|"held"
+---@field tooManyAbandoned boolean? to go on
 ---@field abandoned number threads that its calls have left behind
 ---@field instances integer
 ---@field busy integer instances that are in a call
