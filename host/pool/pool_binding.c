@@ -161,6 +161,9 @@ static void read_consumer(lua_State *L, int index, script *s) {
             read_count(L, index, "maxRedeliveryDelayMs", (double)usual.max_delay_ms),
         .retry.multiplier =
             runtime_field_number(L, index, "redeliveryMultiplier", usual.multiplier),
+        .batch.size = (size_t)read_count(L, index, "batchSize", 0),
+        .batch.wait_ms = read_count(L, index, "batchWaitMs", 0),
+        .batch.key = keep_field(L, s, index, "batchKey").ptr,
     };
 }
 
@@ -191,6 +194,8 @@ static void read_deployment(lua_State *L, int index, script *s) {
     read_data_source(L, index, s);
     s->jit = runtime_field_boolean(L, index, "jit", false);
     s->reply_connection = keep_field(L, s, index, "replyConnection").ptr;
+    s->outgoing = keep_field(L, s, index, "outgoing").ptr;
+    s->outgoing_connection = keep_field(L, s, index, "outgoingConnection").ptr;
     for (begin_entries(L, index, "migrations"); lua_next(L, -2); lua_pop(L, 1))
         ARRAY_PUSH(s->migrations, (migration_script){keep_key(L, s), keep_top(L, s)});
     for (begin_entries(L, index, "connections"); lua_next(L, -2); lua_pop(L, 1))

@@ -11,7 +11,8 @@
 ---@field identity string? what its once keys, pause and subscription are stored under; its first name by default
 ---@field activationConfig moonbean.ActivationConfig
 ---@field migrations table<string, string>? SQL by name; each runs once, in the order of the names
----@field onMessage fun(message: moonbean.Message, ctx: moonbean.Context): any
+---@field onMessage (fun(message: moonbean.Message, ctx: moonbean.Context): any, moonbean.SendOptions?)?
+---@field onMessages (fun(messages: moonbean.Message[], ctx: moonbean.Context): any, moonbean.SendOptions?)? for batches
 ---@field onStart (fun(ctx: moonbean.Context): any)? once for each instance
 ---@field onStop (fun(ctx: moonbean.Context): any)? once for each instance
 
@@ -45,6 +46,10 @@
 ---@field memoryLimit number|string|nil for each instance: "128MiB" by default
 ---@field deliveryActive boolean? false deploys it paused
 ---@field jit boolean? compiles hot code; true by default
+---@field batchSize integer? the most messages for one call of onMessages: 100 by default
+---@field batchWait moonbean.Duration? how long the oldest may wait for a batch to fill: 0 by default
+---@field batchKey string? a property; a batch holds one of its values
+---@field outgoing string|{ destination: string, connection: string? }|nil gets what the handler returns
 
 ---@class moonbean.Message
 ---@field id string
@@ -66,6 +71,7 @@
 ---@field deliveryCount integer from 1
 ---@field text fun(self: moonbean.Message): string the body, decompressed; a failure that is not caught rejects it
 ---@field json fun(self: moonbean.Message, options: { decimals: "text"|"number"|nil }?): any decodes that text
+---@field reject fun(self: moonbean.Message, reason: string) dead-letters it; the rest of a batch goes on
 
 ---@class moonbean.SendOptions
 ---@field properties table<string, any>? strings, numbers and booleans

@@ -14,6 +14,8 @@ typedef struct instance {
     const script *script;
     struct runner *runner; // of the call in progress
     uint64_t call_number;  // handles from other calls are refused
+    // The messages of a call to onMessages. Their handles take the numbers from `call_number` on.
+    ARRAY(delivery *) batch;
     bool started;
     bool deployed; // its script has been a listener's running version
     bool spoiled;  // a call was cut off at an arbitrary point, so close it

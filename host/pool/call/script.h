@@ -34,7 +34,8 @@ typedef struct script {
     ARRAY(migration_script) migrations;
     ARRAY(const char *) connections;
     const char *reply_connection; // the outside system that its messages come from, or NULL
-    bytes settings;               // see marshal.h; absent for none
+    const char *outgoing, *outgoing_connection; // where the handler's result is sent, or NULL
+    bytes settings;                             // see marshal.h; absent for none
     // The pool's.
     struct instance *loaded;         // the state that it was first loaded in, until that is started
     struct data_source *data_source; // on `server`, while it is deployed

@@ -48,6 +48,7 @@ typedef struct {
 struct crash_thread {
     crash_entry *entry;              // NULL unless the thread has been added
     const char *listener, *activity; // of the running call, for the reason
+    bool in_batch;
     stack_t signal_stack, previous_signal_stack;
 };
 
@@ -85,7 +86,7 @@ static _Noreturn void blame(crash_thread *t, note_state mark, const char *const 
     for (; *reason; reason++)
         append_text(n->reason, sizeof n->reason, *reason);
     n->starts = 0;
-    n->state = n->state == ENTRY_SCRIPT ? MARK_SCRIPT : mark;
+    n->state = n->state == ENTRY_SCRIPT ? MARK_SCRIPT : t->in_batch ? MARK_SUSPECT : mark;
     if (file)
         file->run = RUN_BLAMED;
     if (may_restart)
@@ -265,6 +266,16 @@ crash_history crash_file_history(const delivery *d, char reason[CRASH_REASON_SIZ
     return found;
 }
 
+bool crash_file_doubts_batch(const delivery *d) {
+    if (!any_marked || !d->companion)
+        return false;
+    lock_take(&lock);
+    while (d && !(marked[subject_of(d).low % FILTER_SIZE] && find_mark(subject_of(d))))
+        d = d->companion;
+    lock_drop(&lock);
+    return d;
+}
+
 void crash_file_pardon(const delivery *d) {
     lock_take(&lock);
     crash_entry *mark = find_mark(subject_of(d));
@@ -301,6 +312,7 @@ crash_thread *crash_file_describe(const char *listener, const char *activity) {
 void crash_file_enter_delivery(const delivery *d, bool trial) {
     crash_entry *e = this_thread.entry;
     e->subject = subject_of(d);
+    this_thread.in_batch = d->companion;
     atomic_store_explicit(&e->state, trial ? ENTRY_TRIAL : ENTRY_MESSAGE, memory_order_release);
 }
 

@@ -32,6 +32,9 @@ typedef enum {
 
 // What earlier runs hold against the delivery. The last two kinds come with a reason.
 crash_history crash_file_history(const delivery *d, char reason[CRASH_REASON_SIZE]);
+// Whether they hold anything against a message of the batch. A batch is never blamed: its first
+// message becomes a suspect, and then its messages must run one at a time.
+bool crash_file_doubts_batch(const delivery *d);
 void crash_file_pardon(const delivery *d);
 void crash_file_end_trial(void);
 // Whether a script with this digest has brought down a run since the last clean end.

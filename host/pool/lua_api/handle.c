@@ -10,8 +10,12 @@ static const char *const names[HANDLE_KINDS] = {
     [HANDLE_LOG] = "ctx.log",     [HANDLE_HTTP] = "ctx.http",
 };
 
+static uintptr_t numbered(uint64_t number, handle_kind kind) {
+    return (number & NUMBER_MASK) << KIND_BITS | kind;
+}
+
 static uintptr_t handle_for(const instance *in, handle_kind kind) {
-    return (in->call_number & NUMBER_MASK) << KIND_BITS | kind;
+    return numbered(in->call_number, kind);
 }
 
 void handle_push(lua_State *L, const instance *in, handle_kind kind) {
@@ -31,11 +35,37 @@ static int refuse(lua_State *L, handle_kind wanted) {
     return luaL_error(L, "%s is valid only during the call that it was passed to", name);
 }
 
+static size_t batch_index(const instance *in, uintptr_t handle) {
+    return ((handle >> KIND_BITS) - in->call_number) & NUMBER_MASK;
+}
+
+static bool is_current(const instance *in, uintptr_t handle, handle_kind kind) {
+    return handle == handle_for(in, kind) || (kind == HANDLE_MESSAGE && kind_of(handle) == kind &&
+                                              batch_index(in, handle) < in->batch.count);
+}
+
 runner *handle_check(lua_State *L, handle_kind kind) {
     const instance *in = instance_of(L);
-    if ((uintptr_t)lua_touserdata(L, 1) != handle_for(in, kind))
+    if (!is_current(in, (uintptr_t)lua_touserdata(L, 1), kind))
         refuse(L, kind);
     return in->runner;
+}
+
+static size_t first_argument_index(lua_State *L, const instance *in) {
+    return batch_index(in, (uintptr_t)lua_touserdata(L, 1));
+}
+
+delivery *handle_delivery(lua_State *L, const runner *r) {
+    const instance *in = r->call.instance;
+    return in->batch.count ? in->batch.items[first_argument_index(L, in)] : r->transaction.delivery;
+}
+
+void handle_push_batch(lua_State *L, const instance *in) {
+    lua_createtable(L, (int)in->batch.count, 0);
+    for (size_t i = 0; i < in->batch.count; i++) {
+        lua_pushlightuserdata(L, (void *)numbered(in->call_number + i, HANDLE_MESSAGE));
+        lua_rawseti(L, -2, (int)i + 1);
+    }
 }
 
 // Each kind's members are in the upvalue of its number: methods as such, and fields by address.
@@ -45,7 +75,7 @@ static int push_member(lua_State *L) {
     if (!kind)
         return luaL_error(L, "attempt to index %s", handle ? "a userdata value" : "json.null");
     const instance *in = instance_of(L);
-    if (handle != handle_for(in, kind))
+    if (!is_current(in, handle, kind))
         return refuse(L, kind);
     lua_pushvalue(L, 2);
     lua_rawget(L, lua_upvalueindex(kind));
@@ -140,7 +170,12 @@ void handle_install(lua_State *L, const handle_member *const members[HANDLE_KIND
     lua_pop(L, 2);
 }
 
-bool handle_push_cached(lua_State *L, const runner *r, cache_slot slot) {
+// In a batch, such a slot holds a table of its messages' values.
+static bool is_by_message(const runner *r, cache_slot slot) {
+    return r->call.instance->batch.count && slot < CACHE_RETHROWN;
+}
+
+static bool push_slot(lua_State *L, const runner *r, cache_slot slot) {
     if (!(r->call.cached >> slot & 1))
         return false;
     push_slot_key(L, slot);
@@ -148,11 +183,37 @@ bool handle_push_cached(lua_State *L, const runner *r, cache_slot slot) {
     return true;
 }
 
-void handle_cache(lua_State *L, runner *r, cache_slot slot) {
+static void fill_slot(lua_State *L, runner *r, cache_slot slot) {
     push_slot_key(L, slot);
     lua_pushvalue(L, -2);
     lua_rawset(L, LUA_REGISTRYINDEX);
     r->call.cached |= 1U << slot;
+}
+
+bool handle_push_cached(lua_State *L, const runner *r, cache_slot slot) {
+    if (!push_slot(L, r, slot))
+        return false;
+    if (!is_by_message(r, slot))
+        return true;
+    lua_rawgeti(L, -1, (int)first_argument_index(L, r->call.instance) + 1);
+    lua_remove(L, -2);
+    bool found = !lua_isnil(L, -1);
+    lua_pop(L, !found);
+    return found;
+}
+
+void handle_cache(lua_State *L, runner *r, cache_slot slot) {
+    if (!is_by_message(r, slot)) {
+        fill_slot(L, r, slot);
+        return;
+    }
+    if (!push_slot(L, r, slot)) {
+        lua_createtable(L, (int)r->call.instance->batch.count, 0);
+        fill_slot(L, r, slot);
+    }
+    lua_pushvalue(L, -2);
+    lua_rawseti(L, -2, (int)first_argument_index(L, r->call.instance) + 1);
+    lua_pop(L, 1);
 }
 
 bool handle_is_cached(lua_State *L, const runner *r, cache_slot slot, int index) {

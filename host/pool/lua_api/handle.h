@@ -25,7 +25,8 @@ typedef struct {
     int detail;
 } handle_member;
 
-// Values that are made once per call.
+// Values that are made once per call. Those before CACHE_RETHROWN are made once for each message,
+// and belong to the one that is the first argument.
 typedef enum {
     CACHE_BODY = 1,
     CACHE_PROPERTIES,
@@ -43,6 +44,10 @@ void handle_push_function(lua_State *L, lua_CFunction function);
 void handle_push(lua_State *L, const instance *in, handle_kind kind);
 // The runner of the call that a method's first argument belongs to.
 runner *handle_check(lua_State *L, handle_kind kind);
+// The delivery that the first argument stands for, once it has been checked.
+delivery *handle_delivery(lua_State *L, const runner *r);
+// Pushes a list of the instance's batch.
+void handle_push_batch(lua_State *L, const instance *in);
 
 // Pushes the slot's value if this call has filled it.
 bool handle_push_cached(lua_State *L, const runner *r, cache_slot slot);

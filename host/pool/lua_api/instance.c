@@ -4,6 +4,7 @@
 #include "modules/json.h"
 #include "pool/lua_api/api.h"
 #include "pool/lua_api/handle.h"
+#include "pool/lua_api/wrapper.h"
 #include "runtime/marshal.h"
 #include "runtime/runtime.h"
 
@@ -11,7 +12,14 @@
 #include <sys/random.h>
 
 // What stays on the state's stack between calls.
-enum { SLOT_CATCH = 1, SLOT_ON_MESSAGE, SLOT_ON_START, SLOT_ON_STOP, SLOT_LAST = SLOT_ON_STOP };
+enum {
+    SLOT_CATCH = 1,
+    SLOT_WRAPPER,
+    SLOT_ON_MESSAGE,
+    SLOT_ON_START,
+    SLOT_ON_STOP,
+    SLOT_LAST = SLOT_ON_STOP
+};
 
 static const handle_member *const members[HANDLE_KINDS] = {
     [HANDLE_MESSAGE] = api_message, [HANDLE_CTX] = api_ctx,   [HANDLE_DB] = api_db,
@@ -83,6 +91,7 @@ static void prepare_state(instance *in, bool describe) {
     lua_setfield(L, -2, "gsub");
     lua_pop(L, 1);
     handle_push_function(L, catch_error);
+    lua_pushcfunction(L, wrapper_call);
     marshal_push_function(L, "moonbean.host.instance", "load");
     runtime_push_bytes(L, in->script->main.text);
     lua_pushstring(L, in->script->main.path);
@@ -128,13 +137,19 @@ instance *instance_load(runner *r, const script *s, buffer *description, fault *
 
 static const verdict *call(runner *r, instance *in, task t, int slot, delivery *d, bool on_trial) {
     lua_State *L = in->L;
+    bool wrapped = d && wrapper_is_needed(in->script);
+    if (wrapped)
+        lua_pushvalue(L, SLOT_WRAPPER);
     lua_pushvalue(L, slot);
     if (d)
         handle_push(L, in, HANDLE_MESSAGE);
     handle_push(L, in, HANDLE_CTX);
-    const verdict *v = runner_call(r, &(call_request){in, t, d ? 2 : 1, 0, d, on_trial});
+    const verdict *v =
+        runner_call(r, &(call_request){in, t, (d ? 2 : 1) + wrapped, 0, d, on_trial});
     if (in->abandoned)
         return v;
+    in->call_number += in->batch.count;
+    in->batch.count = 0;
     if (v->outcome != OUTCOME_ACKNOWLEDGED)
         lua_settop(L, SLOT_LAST);
     if (r->call.cached)
@@ -171,6 +186,8 @@ bool instance_start(runner *r, instance *in, fault *f) {
 }
 
 const verdict *instance_handle(runner *r, instance *in, delivery *d, bool on_trial) {
+    for (delivery *each = d; each && in->script->consumer.batch.size; each = each->companion)
+        ARRAY_PUSH(in->batch, each);
     return call(r, in, TASK_MESSAGE, SLOT_ON_MESSAGE, d, on_trial);
 }
 
@@ -178,6 +195,8 @@ void instance_close(runner *r, instance *in) {
     if (!in)
         return;
     fault f;
+    free(in->batch.items);
+    in->batch.count = 0;
     if (in->started && !in->spoiled && !call_hook(r, in, TASK_STOP, SLOT_ON_STOP, &f))
         log_error("%s", f.text);
     if (!in->abandoned) {

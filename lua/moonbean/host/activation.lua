@@ -20,6 +20,16 @@ local DESTINATION_TYPES = {
   ["javax.jms.Topic"] = "topic",
 }
 
+local OUTGOING = rules.record({ destination = { rules.text, required = true }, connection = { rules.text } })
+
+-- An outside system has its own rules for names.
+local function outgoing(value, key)
+  if type(value) ~= "table" then return { destination = rules.destination(value, key) } end
+  local where = OUTGOING(value, key)
+  if not where.connection then where.destination = rules.destination(where.destination, key .. ".destination") end
+  return where
+end
+
 local FIELDS = {
   destinationLookup = { rules.text },
   destinationType = { rules.enum({ "queue", "topic" }, DESTINATION_TYPES) },
@@ -45,6 +55,10 @@ local FIELDS = {
   memoryLimit = { rules.size("1MiB") },
   deliveryActive = { rules.boolean },
   jit = { rules.boolean },
+  batchSize = { rules.integer(1, 10000) },
+  batchWait = { rules.duration(0, "24h") },
+  batchKey = { rules.text },
+  outgoing = { outgoing },
 }
 
 local DEFAULTS = {
@@ -64,6 +78,8 @@ local DEFAULTS = {
   deliveryActive = true,
   jit = true,
 }
+
+local BATCH_DEFAULTS = { batchSize = 100, batchWait = 0 }
 
 --- The rule for the keys that one script or one override gives.
 activation.partial = rules.record(tables.merged(FIELDS, limits.FIELDS))
@@ -87,9 +103,15 @@ end
 --- Fills in the defaults, and refuses settings that contradict each other.
 ---@param name string the listener's
 ---@param given table what `partial` returned
+---@param batches boolean? whether its handler is onMessages
 ---@return moonbean.Activation
-function activation.complete(name, given)
-  local all = tables.merged(DEFAULTS, { subscriptionName = name }, given)
+function activation.complete(name, given, batches)
+  local all = tables.merged(DEFAULTS, batches and BATCH_DEFAULTS or {}, { subscriptionName = name }, given)
+  for _, key in ipairs({ "batchSize", "batchWait", "batchKey" }) do
+    if given[key] and not batches then
+      rules.refuse("activationConfig." .. key, "needs onMessages(messages, ctx) in place of onMessage")
+    end
+  end
   if not all.destinationLookup then rules.refuse("activationConfig.destinationLookup", "is required") end
   if not (all.messageSelector or ""):find("%S") then all.messageSelector = nil end
   if not given.maxRedeliveryDelay then
@@ -102,6 +124,10 @@ function activation.complete(name, given)
   all.destinationLookup, all.destinationType = resolve(all.destinationLookup, all.destinationType)
   if all.deadLetterQueue == all.destinationLookup then
     rules.refuse("activationConfig.deadLetterQueue", "is the listener's own queue, so failures would never end")
+  end
+  local where = all.outgoing
+  if where and not where.connection and where.destination == all.destinationLookup and not all.messageSelector then
+    rules.refuse("activationConfig.outgoing", "is the listener's own destination, so each result would come back to it")
   end
   return all
 end

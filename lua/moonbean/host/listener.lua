@@ -45,7 +45,8 @@ local SCRIPT = rules.record({
   identity = { listener_name },
   activationConfig = { activation.partial, default = {} },
   migrations = { rules.map(rules.text), default = {} },
-  onMessage = { rules.callable, required = true },
+  onMessage = { rules.callable },
+  onMessages = { rules.callable },
   onStart = { rules.callable },
   onStop = { rules.callable },
 })
@@ -94,9 +95,14 @@ function listener.identify(self, identity, holder)
 end
 
 local function deployment_of(self, migrations, config)
-  local settings, senders, reply_connection = self.activation, adapters.senders(config.connections), nil
+  local settings, senders, sends_to = self.activation, adapters.senders(config.connections), {}
+  local outgoing = settings.outgoing or {}
   for _, name in ipairs(senders) do
-    if name == settings.connectionFactoryLookup then reply_connection = name end
+    sends_to[name] = name
+  end
+  if outgoing.connection and not sends_to[outgoing.connection] then
+    rules.refuse("activationConfig.outgoing.connection", "the configuration has no connection %s to send to%s",
+      outgoing.connection, spelling.hint(outgoing.connection, senders))
   end
   return {
     name = self.name,
@@ -116,7 +122,12 @@ local function deployment_of(self, migrations, config)
     migrations = migrations,
     settings = (config.listeners[self.name] or {}).settings,
     connections = senders,
-    replyConnection = reply_connection,
+    replyConnection = sends_to[settings.connectionFactoryLookup],
+    batchSize = settings.batchSize,
+    batchWaitMs = settings.batchWait,
+    batchKey = settings.batchKey,
+    outgoing = outgoing.destination,
+    outgoingConnection = outgoing.connection,
   }
 end
 
@@ -145,6 +156,8 @@ local function describe(script, libs, description, config)
     rules.refuse("", "must return a table with activationConfig and onMessage; shared code belongs in lib/")
   end
   local fields = SCRIPT(description, "")
+  if fields.onMessage and fields.onMessages then rules.refuse("onMessages", "takes the place of onMessage: keep one") end
+  if not (fields.onMessage or fields.onMessages) then rules.refuse("onMessage", "is required") end
   local name = fields.name or listener_name(script.name, "the file's name")
   local given = tables.merged(fields.activationConfig, (config.listeners[name] or {}).activationConfig)
   local self = {
@@ -154,7 +167,7 @@ local function describe(script, libs, description, config)
     given = given,
     script = script,
     libs = libs,
-    activation = activation.complete(name, given),
+    activation = activation.complete(name, given, fields.onMessages),
   }
   self.deployment = deployment_of(self, fields.migrations, config)
   listener.identify(self, fields.identity or name)

@@ -42,6 +42,11 @@
 ---@field limits moonbean.Limits?
 ---@field migrations table<string, string>? SQL by name
 ---@field replyConnection string? the outside connection that it consumes from, where `ctx:reply` sends
+---@field batchSize integer? makes its handler take a list of messages
+---@field batchWaitMs number?
+---@field batchKey string?
+---@field outgoing string? where its handler's result is sent
+---@field outgoingConnection string?
 ---@field settings table? plain data, for `ctx.settings`
 ---@field connections string[]? the names that `ctx:send` accepts as `connection`
 
