@@ -3,9 +3,14 @@
 #include "base/limit.h"
 #include "broker/work.h"
 #include "transaction/database.h"
+#include "transaction/flow.h"
 
 static const database *database_of(const transaction *t) {
     return t->database ? t->database : &sqlite_database;
+}
+
+const flow_store *flow_store_of(const transaction *t) {
+    return database_of(t)->flow;
 }
 
 static void leave_writer(transaction *t) {
@@ -87,13 +92,17 @@ static bool keep_sql(transaction *t, fault *f) {
 // Makes its work part of the next commit, unless something is against it. With `acknowledge`, that
 // finishes its delivery.
 static bool keep(transaction *t, bool acknowledge, fault *f) {
+    if (!flow_write(t, f))
+        return false;
     work w = {t->delivery, t->sends.items, t->sends.count, acknowledge, .wrote = t->writing};
     bool kept = can_keep(t, f) &&
                 (!t->writing || (work_admit(t->broker, &w, f) && keep_sql(t, f))) &&
                 work_keep(t->broker, &w, f);
     work_free(&w);
-    if (kept)
+    if (kept) {
         t->sends.count = t->send_bytes = 0;
+        flow_discard(t);
+    }
     return kept;
 }
 
@@ -103,6 +112,7 @@ static void discard(transaction *t) {
     while (t->sends.count)
         free(t->sends.items[--t->sends.count]);
     t->send_bytes = 0;
+    flow_discard(t);
     if (!t->writing)
         return;
     if (t->ruin.code && !is_own_fault(&t->ruin))
@@ -127,7 +137,8 @@ outcome transaction_settle(transaction *t, const verdict *v, fault *f) {
     if (v->outcome == OUTCOME_ACKNOWLEDGED) {
         // Work with no delivery cannot be run again, so it is not left waiting for the group.
         if (t->delivery ? keep(t, true, f)
-                        : (!t->writing && !t->sends.count) || transaction_commit(t, f)) {
+                        : (!t->writing && !t->sends.count && !t->timers.count) ||
+                              transaction_commit(t, f)) {
             leave_writer(t);
             t->delivery = NULL;
             return OUTCOME_ACKNOWLEDGED;
@@ -165,6 +176,7 @@ bool transaction_await_durable(transaction *t, fault *f) {
 void transaction_free(transaction *t) {
     transaction_rollback(t);
     free(t->sends.items);
+    free(t->timers.items);
     database_of(t)->close(t);
     *t = (transaction){.broker = t->broker, .database = t->database};
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "base/utf8.h"
+#include "pool/call/row_loop.h"
 #include "runtime/luajit_check.h"
 #include "runtime/runtime.h"
 
@@ -220,6 +221,8 @@ static const verdict *end_call(runner *r, int status) {
     call_state *call = &r->call;
     overrun cause = watch_end(&r->watch);
     crash_file_enter_nothing();
+    while (call->loops)
+        row_loop_close(&call->loops);
     if (!call->instance->abandoned) {
         call->instance->heap.alarm = NULL;
         call->instance->call_number++;
