@@ -4,6 +4,7 @@ local bodies = require("moonbean.native.body")
 local broker = require("moonbean.native.broker")
 local database = require("moonbean.native.database")
 local engine = require("moonbean.testing.engine")
+local holds = require("moonbean.host.api.holds")
 local json = require("moonbean.json")
 local naming = require("moonbean.native.naming")
 local pool = require("moonbean.native.pool")
@@ -94,6 +95,14 @@ end
 ---@param duration moonbean.Duration
 function Host:advance(duration)
   must(engine_of(self):advance(duration))
+end
+
+--- As `moonbean retry-now`, for a queue or a subscription.
+---@param destination string
+function Host:retryNow(destination)
+  local inside = engine_of(self)
+  must(broker.retry_now(inside.broker, inside.stand_ins[destination] or broker.destination(destination) or destination))
+  must(inside:settle())
 end
 
 --- Answers `ctx.http:request` from now on. Without a fake, every request fails.
@@ -188,11 +197,14 @@ function Host:deadLetters()
   return as_messages(engine_of(self):dead_letters())
 end
 
---- A listener's counts.
+--- A listener's counts, its `state` and its `holds`, as in the host's status.
 ---@param name string
----@return { acknowledged: integer, failed: integer, deadLettered: integer, snoozed: integer, lastError: string? }
+---@return moonbean.ListenerReport
 function Host:listener(name)
-  for _, status in ipairs(pool.status(engine_of(self).pool)) do
+  local inside = engine_of(self)
+  local listeners = pool.status(inside.pool) --[=[@as moonbean.ListenerReport[]]=]
+  holds.assign(listeners, broker.status(inside.broker).holds)
+  for _, status in ipairs(listeners) do
     if status.name == name then return status end
   end
   error(("no listener named %s was started"):format(name), 2)

@@ -267,6 +267,7 @@ function Engine:advance(duration)
   local quiet_ms, calls = 0, self:calls()
   while left > 0 do
     local step = math.min(left, math.max(10, math.floor(quiet_ms * CLOCK_SLACK)))
+    step = math.min(step, math.max(1, broker.due_in(self.broker)))
     broker.advance(self.broker, step)
     local ok, raised = self:settle()
     if not ok then return nil, raised end
