@@ -10,15 +10,6 @@
 // Room for a row, a name, a value and what int64_push needs.
 #define SPARE_SLOTS 8
 
-typedef struct {
-    statement statement;
-    lua_State *L;
-    int at;         // the SQL's place on the stack
-    int first_name; // the columns' names follow it there, and then the list of rows
-    int rows;
-    char digits[DECIMAL_SIZE];
-} lua_statement;
-
 static char *digits_of(statement *s) {
     return CONTAINER_OF(s, lua_statement, statement)->digits;
 }
@@ -145,7 +136,7 @@ static void push_list(lua_State *L) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than LIST_DEPTH
-static void push_cell(lua_State *L, const cell *c) {
+void lua_statement_push_cell(lua_State *L, const cell *c) {
     if (c->type == CELL_LIST) {
         luaL_checkstack(L, SPARE_SLOTS, "for an array");
         push_list(L);
@@ -155,7 +146,7 @@ static void push_cell(lua_State *L, const cell *c) {
             if (element.type == CELL_NULL)
                 json_push_null(L);
             else
-                push_cell(L, &element);
+                lua_statement_push_cell(L, &element);
             lua_rawseti(L, -2, i);
         }
     } else if (c->type == CELL_BOOLEAN)
@@ -171,12 +162,9 @@ static void push_cell(lua_State *L, const cell *c) {
 }
 
 // A repeated name would hide a value.
-static bool take_columns(statement *s, const char *const *names, int count) {
-    lua_statement *self = CONTAINER_OF(s, lua_statement, statement);
-    lua_State *L = self->L;
+bool lua_statement_push_names(lua_State *L, statement *s, const char *const *names, int count) {
     if (!lua_checkstack(L, count + SPARE_SLOTS))
         return statement_fail(s, ERROR_TOO_BIG, "no room on the stack for %d columns", count);
-    self->first_name = lua_gettop(L) + 1;
     const char *interned[count];
     for (int column = 0; column < count; column++) {
         lua_pushstring(L, names[column]);
@@ -187,8 +175,16 @@ static bool take_columns(statement *s, const char *const *names, int count) {
                                       "two columns are named '%s': tell them apart with AS",
                                       interned[column]);
     }
+    return true;
+}
+
+static bool take_columns(statement *s, const char *const *names, int count) {
+    lua_statement *self = CONTAINER_OF(s, lua_statement, statement);
+    self->first_name = lua_gettop(self->L) + 1;
+    if (!lua_statement_push_names(self->L, s, names, count))
+        return false;
     if (s->shape == SHAPE_ROWS)
-        push_list(L);
+        push_list(self->L);
     return true;
 }
 
@@ -197,28 +193,33 @@ static void take_row(statement *s, const cell *cells, int count) {
     lua_State *L = self->L;
     self->rows++;
     if (s->shape == SHAPE_VALUE) {
-        push_cell(L, cells);
+        lua_statement_push_cell(L, cells);
         return;
     }
     lua_createtable(L, 0, count);
     for (int column = 0; column < count; column++) {
         lua_pushvalue(L, self->first_name + column);
-        push_cell(L, &cells[column]);
+        lua_statement_push_cell(L, &cells[column]);
         lua_rawset(L, -3);
     }
     if (s->shape == SHAPE_ROWS)
         lua_rawseti(L, -2, self->rows);
 }
 
-int lua_statement_run(lua_State *L, int at, transaction *t, statement *s) {
-    lua_statement self = {*s, L, .at = at};
+void lua_statement_begin(lua_State *L, int at, lua_statement *self, const statement *s) {
+    *self = (lua_statement){*s, L, .at = at};
     int given = lua_gettop(L) - at;
-    self.statement.text = runtime_check_bytes(L, at);
-    self.statement.parameter_count =
+    self->statement.text = runtime_check_bytes(L, at);
+    self->statement.parameter_count =
         given == 1 && lua_istable(L, at + 1) ? PARAMETERS_BY_NAME : given;
-    self.statement.parameter = give_parameter;
-    self.statement.columns = take_columns;
-    self.statement.row = take_row;
+    self->statement.parameter = give_parameter;
+    self->statement.columns = take_columns;
+    self->statement.row = take_row;
+}
+
+int lua_statement_run(lua_State *L, int at, transaction *t, statement *s) {
+    lua_statement self;
+    lua_statement_begin(L, at, &self, s);
     if (!transaction_run(t, &self.statement))
         return -1;
     s->last_rowid = self.statement.last_rowid;

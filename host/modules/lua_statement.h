@@ -1,6 +1,7 @@
 // Runs one of a listener's statements: Lua values in as parameters, and Lua values out.
 #pragma once
 
+#include "base/decimal.h"
 #include "transaction/transaction.h"
 
 #include <lua.h>
@@ -14,3 +15,20 @@
 //   SHAPE_VALUE    its first column, or nil
 // Only the allocator and finalizers can make it raise, which leaves the statement in progress.
 int lua_statement_run(lua_State *L, int at, transaction *t, statement *s);
+
+// The parts of that, for a caller that takes the rows itself.
+
+typedef struct {
+    statement statement;
+    lua_State *L;
+    int at;         // the SQL's place on the stack
+    int first_name; // the columns' names follow it there, and then the list of rows
+    int rows;
+    char digits[DECIMAL_SIZE];
+} lua_statement;
+
+// Fills in `self`, ready to run.
+void lua_statement_begin(lua_State *L, int at, lua_statement *self, const statement *s);
+// Fails, with the statement's error, if a name is repeated.
+bool lua_statement_push_names(lua_State *L, statement *s, const char *const *names, int count);
+void lua_statement_push_cell(lua_State *L, const cell *c);
