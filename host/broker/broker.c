@@ -6,7 +6,9 @@
 #include "broker/delivery/cursor.h"
 #include "broker/delivery/gates.h"
 #include "broker/delivery/hold_log.h"
+#include "broker/delivery/keyed_timers.h"
 #include "broker/delivery/route.h"
+#include "broker/delivery/steps.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
 #include "broker/queues/quota.h"
@@ -48,7 +50,9 @@ static bool load(broker *b, const broker_options *options, fault *f) {
     if (!(b->housekeeper = housekeeper_open(b, f)) || !(b->reader = reader_open(b->store, f)) ||
         !(b->dedup = dedup_open(b->store, options->dedup_window_ms, f)) ||
         !(b->quotas = quota_open(b->tables, f)) || !catalog_load(b, f) || !timers_load(b, f) ||
-        !gates_load(b, f) || !queue_tables_last_segment(b->tables, &last_segment_id, f))
+        !gates_load(b, f) || !(b->keyed_timers = keyed_timers_open(b, f)) ||
+        !(b->steps = steps_open(b, f)) ||
+        !queue_tables_last_segment(b->tables, &last_segment_id, f))
         return false;
     b->packer = packer_open(last_segment_id);
     return housekeeper_start(b, f);
@@ -85,6 +89,8 @@ void broker_close(broker *b) {
         catalog_free(q);
     }
     write_set_free(b->write_set);
+    steps_close(b->steps);
+    keyed_timers_close(b->keyed_timers);
     router_close(b->router);
     gates_close(b->gates);
     hold_log_close(b->hold_log);

@@ -132,6 +132,7 @@ static void abandon(broker *b, write_set *w, const fault *why) {
     flight_take_settled(b, &w->settled);
     agenda_take(b, &w->errands);
     undo_taken(b, w, why);
+    agenda_set_due(b, TIMER_KEYED, 0); // what it fired, or saw cancelled, is back
     for (size_t i = 0; i < w->ended_delays.count; i++)
         agenda_due_by(b, TIMER_DELAY, w->ended_delays.items[i].due_ms);
     for (size_t i = 0; i < w->queues.count; i++) {

@@ -3,6 +3,7 @@
 #include "broker/agenda.h"
 #include "broker/delivery/cursor.h"
 #include "broker/delivery/flight.h"
+#include "broker/delivery/keyed_timers.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
 #include "broker/queues/loader.h"
@@ -153,7 +154,8 @@ void timers_fire(broker *b, int64_t now_ms, claim_rows *ended) {
     fault f;
     if ((agenda_due_ms(b, TIMER_RETRY) > now_ms || release_retries(b, now_ms, &f)) &&
         (agenda_due_ms(b, TIMER_EXPIRY) > now_ms || expire_messages(b, now_ms, &f)) &&
-        (agenda_due_ms(b, TIMER_DELAY) > now_ms || end_delays(b, now_ms, ended, &f)))
+        (agenda_due_ms(b, TIMER_DELAY) > now_ms || end_delays(b, now_ms, ended, &f)) &&
+        (agenda_due_ms(b, TIMER_KEYED) > now_ms || keyed_timers_read_due(b, now_ms, &f)))
         return;
     broker_lock(b);
     health_stall(b, &f);

@@ -1,7 +1,9 @@
 #include "broker/commit/write_set.h"
 
 #include "broker/delivery/hold_log.h"
+#include "broker/delivery/keyed_timers.h"
 #include "broker/delivery/route.h"
+#include "broker/delivery/steps.h"
 #include "broker/queues/catalog.h"
 #include "broker/queues/quota.h"
 
@@ -23,6 +25,8 @@ static void involve(write_set *w, queue *q) {
 // Routes the settlements' sends. Whatever comes after this is for the next commit.
 static void take_pending(broker *b, write_set *w) {
     flight_take_settled(b, &w->settled);
+    steps_take(b, &w->settled);
+    keyed_timers_route(b);
     for (size_t i = 0; i < w->settled.outputs.count; i++) {
         output *out = &w->settled.outputs.items[i];
         route_message(b, out->message, out->checked ? &out->key : NULL);
@@ -228,7 +232,8 @@ static bool erase_queues(write_set *w, queue_tables *tables, fault *f) {
 bool write_set_write(broker *b, fault *f) {
     write_set *w = b->write_set;
     queue_tables *tables = b->tables;
-    bool written = dedup_write(b->dedup, f) && hold_log_write(b, f) && write_segments(w, tables, f);
+    bool written = dedup_write(b->dedup, f) && hold_log_write(b, f) && keyed_timers_write(b, f) &&
+                   steps_write(b, &w->erasing, f) && write_segments(w, tables, f);
     for (size_t i = 0; written && i < w->retries.count; i++) {
         const retry_row *row = &w->retries.items[i];
         written = row->attempts < 0 ? queue_tables_delete_retry(tables, row->queue, row->place, f)

@@ -6,6 +6,7 @@
 #include "broker/delivery/gate.h"
 #include "broker/delivery/gate_keys.h"
 #include "broker/delivery/gates.h"
+#include "broker/delivery/keyed_timers.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
@@ -286,6 +287,9 @@ delivery *consumer_take_after(consumer *c, delivery *last) {
     if (fl && !k->remote)
         fl->delivery.alone = flight_next_is_alone(b);
     broker_unlock(b);
+    if (fl && message_has(fl->delivery.message, FIELD_TIMER_KEY) && !k->remote &&
+        keyed_timers_screen(fl))
+        return NULL;
     return fl ? &fl->delivery : NULL;
 }
 

@@ -39,9 +39,10 @@ consumer *consumer_attach(broker *b, const consumer_options *options, fault *f);
 bool consumer_retire(consumer *c);
 // Settle its deliveries first. `ready` is not called after this returns.
 void consumer_detach(consumer *c);
-// The next message in order, or NULL. It may read the disk, but never waits for the writer or for a
-// commit. A listener whose sends have passed a maxDepth gets none until there is room again,
-// and nor does one that its limits hold. For those, a delivery is a call until it is settled.
+// The next message in order, or NULL. It may read the disk, but never waits for a commit, nor for
+// the writer unless a listener is to get a timer's message. A listener whose sends have passed a
+// maxDepth gets none until there is room again, and nor does one that its limits hold. For those, a
+// delivery is a call until it is settled.
 delivery *consumer_take(consumer *c);
 // The same, for one who will handle it after `last`, which it still holds. Deliveries that are
 // joined in this way are a train, and may be several of one group. Settle a train in order. Once
