@@ -2,6 +2,7 @@
 
 #include "base/decimal.h"
 #include "modules/json.h"
+#include "modules/json_shape.h"
 #include "runtime/int64.h"
 #include "runtime/runtime.h"
 
@@ -18,6 +19,10 @@ static bool read_other(statement *s, lua_State *L, int index, cell *out) {
     out->type = json_is_null(L, index) ? CELL_NULL : CELL_INTEGER;
     if (out->type == CELL_NULL || int64_read(L, index, &out->integer))
         return true;
+    if (luaL_testudata(L, index, JSON_DECIMAL_METATABLE)) {
+        *out = (cell){CELL_TEXT, .text = {lua_touserdata(L, index), lua_objlen(L, index)}};
+        return true;
+    }
     uint64_t large;
     if (s->room && int64_read_unsigned(L, index, &large)) {
         *out = (cell){CELL_TEXT, .text = decimal_write_digits(large, digits_of(s))};

@@ -1,7 +1,9 @@
 // moonbean.native.postgres
 #include "postgres/libpq.h"
-#include "postgres/server.h"
+#include "postgres/preparation.h"
 #include "runtime/runtime.h"
+
+#define PREPARATION_TYPE "moonbean.Preparation"
 
 static pg_server *check_server(lua_State *L) {
     return pg_server_named(luaL_checkstring(L, 1));
@@ -56,6 +58,59 @@ static int status(lua_State *L) {
     return 1;
 }
 
+static int prepare(lua_State *L) {
+    pg_server *server = check_server(L);
+    int64_t timeout_ms = (int64_t)luaL_checknumber(L, 2);
+    int top = lua_gettop(L);
+    for (int index = 3; index <= top; index++)
+        runtime_check_bytes(L, index);
+    pg_preparation **handle = lua_newuserdata(L, sizeof(pg_preparation *));
+    *handle = NULL;
+    luaL_setmetatable(L, PREPARATION_TYPE);
+    pg_preparation *p = pg_preparation_new(server, timeout_ms);
+    for (int index = 3; index < top; index += 2)
+        pg_preparation_add(p, runtime_check_bytes(L, index), runtime_check_bytes(L, index + 1));
+    // Without a thread it is as good as failed, and `outcome` says so.
+    if (pg_preparation_start(p, &(fault){0}))
+        *handle = p;
+    return 1;
+}
+
+static int outcome(lua_State *L) {
+    pg_preparation **handle = luaL_checkudata(L, 1, PREPARATION_TYPE);
+    static const fault no_thread = {FAULT_UNAVAILABLE, "cannot start a thread"};
+    const fault *f = *handle ? pg_preparation_outcome(*handle, lua_toboolean(L, 2)) : &no_thread;
+    if (!f)
+        return 0;
+    lua_pushboolean(L, !f->code);
+    if (!f->code)
+        return 1;
+    lua_pushstring(L, f->text);
+    lua_pushstring(L, fault_name(f->code));
+    return 3;
+}
+
+static int drop(lua_State *L) {
+    pg_preparation **handle = luaL_checkudata(L, 1, PREPARATION_TYPE);
+    if (*handle)
+        pg_preparation_drop(*handle);
+    *handle = NULL;
+    return 0;
+}
+
+static int execute(lua_State *L) {
+    const char *sql = luaL_checkstring(L, 2);
+    pg_error e;
+    pg_connection *c = pg_open(check_server(L), NULL, &e);
+    bool ran = c && pg_script(c, sql, &e);
+    pg_release(c);
+    fault f;
+    if (!ran && !pg_error_fault(&e, &f))
+        return runtime_push_fault(L, &f);
+    lua_pushboolean(L, true);
+    return 1;
+}
+
 static int stop_waiting(lua_State *L) {
     (void)L;
     pg_servers_stop_waiting();
@@ -64,12 +119,13 @@ static int stop_waiting(lua_State *L) {
 
 int luaopen_postgres(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"check_url", check_url},
-        {"configure", configure},
-        {"status", status},
-        {"stop_waiting", stop_waiting},
-        {NULL, NULL},
+        {"check_url", check_url}, {"configure", configure},       {"status", status},
+        {"prepare", prepare},     {"outcome", outcome},           {"drop", drop},
+        {"execute", execute},     {"stop_waiting", stop_waiting}, {NULL, NULL},
     };
+    luaL_newmetatable(L, PREPARATION_TYPE);
+    lua_pushcfunction(L, drop);
+    lua_setfield(L, -2, "__gc");
     luaL_newlib(L, functions);
     return 1;
 }

@@ -128,14 +128,17 @@ bool pool_deploy(pool *p, script *s, bool paused, fault *f) {
     listener *running = look_up(p, s->consumer.name, f);
     listener *l = running ? running : new_listener(p, s->consumer.name);
     listener *replaced = running ? running : look_up_identity(p, s->identity);
+    // On PostgreSQL they have been applied already.
+    size_t migration_count = s->server ? 0 : s->migrations.count;
     bool pending, deployed = transaction_migrations_pending(&r.transaction, s->migrations.items,
-                                                            s->migrations.count, &pending, f);
+                                                            migration_count, &pending, f);
     if (deployed && replaced)
         set_draining(replaced, true);
     deployed = deployed &&
                (!pending || transaction_migrate(&r.transaction, s->migrations.items,
-                                                s->migrations.count, s->timeout_ms, f)) &&
-               instance_start(&r, s->loaded, f) && swap_in(&r, l, replaced, s, paused, f);
+                                                migration_count, s->timeout_ms, f)) &&
+               (s->waiting || instance_start(&r, s->loaded, f)) &&
+               swap_in(&r, l, replaced, s, paused, f);
     if (!deployed) {
         if (replaced)
             set_draining(replaced, false);

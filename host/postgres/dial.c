@@ -102,7 +102,7 @@ static PGconn *reach(pg_settings *settings, const atomic_bool *stop, pg_error *e
     int64_t since_ns = clock_monotonic_ns();
     bool done = false;
     while (!done && !(stop && *stop) && !pg_hurried(since_ns))
-        done = pg_errand_wait(&self->errand);
+        done = pg_errand_done(&self->errand, true);
     PGconn *conn = NULL;
     if (done && libpq.PQstatus(self->conn) == CONNECTION_OK) {
         conn = self->conn;

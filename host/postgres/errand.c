@@ -35,9 +35,9 @@ bool pg_errand_start(pg_errand *errand, fault *f) {
     return false;
 }
 
-bool pg_errand_wait(pg_errand *errand) {
+bool pg_errand_done(pg_errand *errand, bool waits) {
     lock_take(&mutex);
-    if (!errand->done)
+    if (waits && !errand->done)
         lock_wait_until(&finished, &mutex, clock_monotonic_ns() + PG_TICK_MS * NS_PER_MS);
     bool done = errand->done;
     lock_drop(&mutex);

@@ -19,8 +19,8 @@ typedef struct pg_errand {
 
 // If this fails it has destroyed the errand.
 bool pg_errand_start(pg_errand *errand, fault *f);
-// Whether it has run, after waiting for at most a tick.
-bool pg_errand_wait(pg_errand *errand);
+// Whether it has run, after waiting for at most a tick if asked to.
+bool pg_errand_done(pg_errand *errand, bool waits);
 void pg_errand_drop(pg_errand *errand);
 
 // For shutdown: no wait that is or will be under way may last long.

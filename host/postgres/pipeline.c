@@ -73,7 +73,7 @@ static bool cancel_and_close(pipeline *p, const pg_error *why, int64_t wait_ms) 
     bool done = false;
     for (int64_t end_ns = clock_monotonic_ns() + wait_ms * NS_PER_MS;
          !done && clock_monotonic_ns() < end_ns;)
-        done = pg_errand_wait(&self->errand);
+        done = pg_errand_done(&self->errand, true);
     bool answered = done && self->answered;
     pg_errand_drop(&self->errand);
     return answered;

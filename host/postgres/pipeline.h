@@ -52,6 +52,7 @@ typedef struct pipeline {
     ARRAY(char *) preamble;
     // server.c's.
     pg_use use; // PG_USES outside the pool
+    uint64_t tables_version;
     struct pipeline *next_idle;
 } pipeline;
 

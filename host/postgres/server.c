@@ -13,7 +13,7 @@
 
 struct pg_server {
     char *name;
-    _Atomic uint64_t generation;
+    _Atomic uint64_t generation, tables_version;
     pg_settings *settings; // NULL if it is not configured
     pipeline *idle;        // the most recently used first
     unsigned idle_count, in_use[PG_USES + 1];
@@ -22,7 +22,7 @@ struct pg_server {
     pg_server *next;
 };
 
-// Protects the list of servers, and all of each but its name and generation.
+// Protects the list of servers, and all of each but its name and atomics.
 static ranked_lock mutex = RANKED_LOCK(LOCK_LEAF);
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 static pg_server *servers;
@@ -45,7 +45,7 @@ const char *pg_server_name(const pg_server *s) {
     return s->name;
 }
 
-void pg_server_renew(pg_server *s) {
+static void renew(pg_server *s) {
     lock_take(&mutex);
     pipeline *idle = s->idle;
     s->idle = NULL;
@@ -70,7 +70,11 @@ void pg_server_configure(pg_server *s, const pg_settings *settings) {
     }
     lock_drop(&mutex);
     if (!same)
-        pg_server_renew(s);
+        renew(s);
+}
+
+void pg_server_forget_statements(pg_server *s) {
+    s->tables_version++;
 }
 
 uint64_t pg_server_generation(const pg_server *s) {
@@ -197,6 +201,9 @@ pg_connection *pg_take(pg_server *s, pg_use use, const atomic_bool *stop, pg_err
         unreserve(s, use, NULL);
         return NULL;
     }
+    uint64_t tables_version = s->tables_version;
+    p->statements_stale |= p->tables_version != tables_version;
+    p->tables_version = tables_version;
     p->use = use;
     p->public.stop = stop;
     p->public.patience_ms = PG_PATIENCE_MS;

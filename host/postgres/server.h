@@ -27,8 +27,8 @@ const char *pg_server_name(const pg_server *s);
 // Copies the settings, or with NULL drops them. It connects to nothing. If they differ from the
 // last, the generation changes, and connections from before are closed as they come back.
 void pg_server_configure(pg_server *s, const pg_settings *settings);
-// Closes the connections as pg_server_configure does, so that they forget their statements.
-void pg_server_renew(pg_server *s);
+// Has each connection prepare its statements afresh, once it is next taken from the pool.
+void pg_server_forget_statements(pg_server *s);
 // Never 0. What is known of the database holds only for as long as this stays the same.
 uint64_t pg_server_generation(const pg_server *s);
 unsigned pg_server_pool_size(pg_server *s);

@@ -2,12 +2,15 @@
 #include "modules/lua_statement.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
+#include "runtime/runtime.h"
 
-#include <stdio.h>
+// How many frames are searched for a pcall. Past them, one is assumed.
+#define DEEPEST_LOOK 32
 
 static void prepare_writer(lua_State *L, runner *r) {
     if (r->call.transaction_lost)
-        luaL_error(L, "SQLite has rolled back this transaction, so it can run no more statements");
+        luaL_error(
+            L, "the database has rolled back this transaction, so it can run no more statements");
     api_take_writer(L, r);
 }
 
@@ -17,30 +20,64 @@ static void roll_back(runner *r) {
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
 }
 
-static int raise_failed_statement(lua_State *L, runner *r, const statement_error *error) {
+static bool on_postgres(const runner *r) {
+    return r->call.instance->script->server != NULL;
+}
+
+static int raise_error(lua_State *L, const statement_error *error, const char *text) {
+    handle_push_error(L, error->code, text);
+    if (*error->sqlstate)
+        runtime_set_bytes(L, "sqlstate", bytes_of(error->sqlstate));
+    return lua_error(L);
+}
+
+// Even if the code catches the error.
+static int fail_call(lua_State *L, runner *r, const char *text, const char *consequence) {
+    luaL_where(L, 1);
+    const char *reason = lua_pushfstring(L, "%s%s%s", lua_tostring(L, -1), text, consequence);
+    return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = bytes_of(reason)});
+}
+
+static int raise_failed_statement(lua_State *L, runner *r, statement_shape shape,
+                                  const statement_error *error) {
     fault why;
     fault_set(&why, FAULT_INVALID, "%s", error->text);
     transaction_loss loss = transaction_assess(&r->transaction, LISTENERS_STATEMENT, &why);
     if (loss == LOST_DATABASE)
         return api_excuse_call(L, r, &why);
     bool lost = loss == LOST_TRANSACTION;
-    if (lost && r->call.instance->script->transaction == TRANSACTION_REQUIRED) {
-        char reason[sizeof why.text + 64];
-        snprintf(reason, sizeof reason, "%s; SQLite rolled back the whole transaction", why.text);
-        return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = bytes_of(reason)});
-    }
+    if (lost && r->call.instance->script->transaction == TRANSACTION_REQUIRED)
+        return fail_call(L, r, why.text,
+                         on_postgres(r) ? "" : "; SQLite rolled back the whole transaction");
+    if (shape == SHAPE_NOTHING)
+        return fail_call(L, r, why.text, "");
     r->call.transaction_lost = lost && r->call.in_transaction;
     if (lost || !r->call.in_transaction)
         roll_back(r);
-    return handle_raise(L, error->code, why.text);
+    return raise_error(L, error, why.text);
 }
 
-static int run_statement(lua_State *L, runner *r, statement_shape shape, statement_error *error) {
-    statement s = {.shape = shape,
-                   .stop = &r->watch.stop,
-                   .memory_limit_bytes = r->call.instance->heap.limit_bytes,
-                   .last_rowid = r->call.last_rowid,
-                   .error = error};
+// Whether an error might be caught inside the transaction. Only a C function, such as pcall, or the
+// end of a coroutine can do that, and ctx:transaction is one that is known not to.
+static bool may_be_caught(lua_State *L, const runner *r) {
+    if (L != r->call.instance->L)
+        return true;
+    int allowed = r->call.instance->script->transaction == TRANSACTION_BEAN;
+    lua_Debug frame;
+    for (int level = 1; lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "f", &frame);
+        allowed -= lua_iscfunction(L, -1);
+        lua_pop(L, 1);
+        if (allowed < 0 || level == DEEPEST_LOOK)
+            return true;
+    }
+    return false;
+}
+
+static int run_statement(lua_State *L, runner *r, statement s) {
+    s.stop = &r->watch.stop;
+    s.memory_limit_bytes = r->call.instance->heap.limit_bytes;
+    s.last_rowid = r->call.last_rowid;
     int results = lua_statement_run(L, 2, &r->transaction, &s);
     r->call.last_rowid = s.last_rowid;
     return results;
@@ -51,11 +88,21 @@ static int run_on_writer(lua_State *L, statement_shape shape) {
     api_check_string(L, 2, "the SQL");
     prepare_writer(L, r);
     statement_error error;
-    int results = run_statement(L, r, shape, &error);
+    statement s = {.shape = shape, .error = &error};
+    // Outside a transaction its commit waits anyway, and on SQLite there is nothing to wait for.
+    if (shape == SHAPE_NOTHING && !(on_postgres(r) && r->call.in_transaction))
+        s.shape = SHAPE_CHANGES;
+    s.catchable =
+        on_postgres(r) && r->call.in_transaction && shape != SHAPE_NOTHING && may_be_caught(L, r);
+    int results = run_statement(L, r, s);
     if (results < 0)
-        return raise_failed_statement(L, r, &error);
+        return raise_failed_statement(L, r, shape, &error);
     api_autocommit(L, r);
-    return results;
+    return shape == SHAPE_NOTHING ? 0 : results;
+}
+
+static int db_write(lua_State *L) {
+    return run_on_writer(L, SHAPE_NOTHING);
 }
 
 static int db_exec(lua_State *L) {
@@ -77,7 +124,8 @@ static int db_value(lua_State *L) {
 // Takes db_peek's arguments. Its upvalue is where a statement's error goes.
 static int peek_protected(lua_State *L) {
     statement_error *error = lua_touserdata(L, lua_upvalueindex(1));
-    int results = run_statement(L, instance_of(L)->runner, SHAPE_ROWS, error);
+    int results =
+        run_statement(L, instance_of(L)->runner, (statement){.shape = SHAPE_ROWS, .error = error});
     return results < 0 ? 0 : results;
 }
 
@@ -105,12 +153,17 @@ static int db_peek(lua_State *L) {
     if (lua_gettop(L))
         return lua_gettop(L);
     return error.shortage ? api_postpone_call(L, r, error.text)
-                          : handle_raise(L, error.code, error.text);
+                          : raise_error(L, &error, error.text);
 }
 
 const handle_member api_db[] = {
-    {"exec", .method = db_exec},   {"query", .method = db_query}, {"row", .method = db_row},
-    {"value", .method = db_value}, {"peek", .method = db_peek},   {0},
+    {"exec", .method = db_exec},
+    {"query", .method = db_query},
+    {"row", .method = db_row},
+    {"value", .method = db_value},
+    {"peek", .method = db_peek},
+    {"write", .method = db_write},
+    {0},
 };
 
 int api_once(lua_State *L) {
@@ -175,6 +228,7 @@ int api_transaction(lua_State *L) {
     if (r->call.rollback_only)
         return api_end_call(L, r, (verdict){OUTCOME_FAILED, .reason = BYTES(ROLLBACK_ONLY_REASON)});
     if (lost)
-        return luaL_error(L, "ctx:transaction: SQLite rolled it back at a statement that failed");
+        return luaL_error(
+            L, "ctx:transaction: the database rolled it back at a statement that failed");
     return lua_gettop(L) - 2;
 }

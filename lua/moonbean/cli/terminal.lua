@@ -139,6 +139,7 @@ end
 function terminal.listeners(report)
   if report.listeners[1] then
     local function result(row)
+      if row.waiting and not row.error then return ("%s, and waiting: %s"):format(row.result, row.waiting) end
       if row.formerly then return ("%s, with the state of %s"):format(row.result, row.formerly) end
       return row.kept and "failed; the old version goes on" or row.result
     end

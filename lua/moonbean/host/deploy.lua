@@ -6,13 +6,19 @@ local links = require("moonbean.native.adapters")
 local listener = require("moonbean.host.listener")
 local naming = require("moonbean.native.naming")
 local native_identity = require("moonbean.native.identity")
+local native_postgres = require("moonbean.native.postgres")
 local planner = require("moonbean.host.deploy.plan")
 local pool = require("moonbean.native.pool")
 local postgres = require("moonbean.host.postgres")
+local process = require("moonbean.native.process")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
+local waiting = require("moonbean.host.deploy.waiting")
 
 local deploy = {}
+
+-- How long a reload waits for data sources, so as to report on their migrations. A start does not.
+local RELOAD_PATIENCE_MS = 3000
 
 ---@class moonbean.Deployer
 ---@field broker moonbean.Broker
@@ -22,6 +28,8 @@ local deploy = {}
 ---@field held string[] deployed, and waiting for `release`
 ---@field records string? of moonbean.host.identities, as of the last deployment
 ---@field unsaved table<string, string|false> values that are in force, and that the database has yet to take
+---@field waiting moonbean.Waiting
+---@field fallbacks table<moonbean.Listener, table> for one that waits: the version that it replaced, and its inputs
 local Deployer = {}
 Deployer.__index = Deployer
 
@@ -30,6 +38,7 @@ Deployer.__index = Deployer
 ---@return moonbean.Deployer
 function deploy.new(broker_handle, pool_handle)
   local self = { broker = broker_handle, pool = pool_handle, running = {}, inputs = {}, held = {}, unsaved = {} }
+  self.waiting, self.fallbacks = waiting.new(), setmetatable({}, { __mode = "k" })
   return setmetatable(self, Deployer)
 end
 
@@ -67,10 +76,10 @@ function Deployer:set_paused(name, paused)
   -- Resuming an active listener leaves no record, so that a later deliveryActive = false counts.
   local record = (paused or not each.activation.deliveryActive) and tostring(paused)
   -- It takes effect first, as a slow or full disk may be the very reason for it.
-  local switch = paused and pool.pause or pool.resume
+  local switch = (paused or each.waiting) and pool.pause or pool.resume
   each.paused = paused
   assert(switch(self.pool, name))
-  links.pause(each.identity, paused)
+  links.pause(each.identity, paused or each.waiting ~= nil)
   self.unsaved[identities.pause_key(each.identity)] = record
   local ok, problem, code = self:save()
   return ok, problem and "done, but until the database works again a restart would undo it: " .. problem, code
@@ -116,14 +125,16 @@ function Deployer:forget(name, failed)
   return { listener = name, onceKeys = count, subscription = subscription and record.subscription }
 end
 
-local function inputs_of(name, script, libs, config)
-  return { script, libs, config.listeners[name] or false, adapters.senders(config.connections) }
+local function inputs_of(each, script, libs, config)
+  return { script, libs, config.listeners[each.name] or false, adapters.senders(config.connections),
+    data_source = config.connections[each.deployment.dataSource or false] }
 end
 
--- A connection's settings concern only its link, for as long as the listener can use them.
+-- But for a data source's, a connection's settings concern only its link,
+-- for as long as the listener can use them.
 local function is_current(self, old, script, libs, config)
   local inbound = listener.inbound(old)
-  return tables.equal(self.inputs[old.name], inputs_of(old.name, script, libs, config))
+  return tables.equal(self.inputs[old.name], inputs_of(old, script, libs, config))
     and (not inbound or adapters.check(config.connections, inbound))
 end
 
@@ -140,16 +151,18 @@ local function running_as(self, identity)
   return nil
 end
 
+---@return true?, string?, moonbean.FaultCode?
 local function start(self, each, hold)
-  local loaded, ok = assert(each.loaded), nil
+  local loaded, waits, ok, code = assert(each.loaded), each.waiting ~= nil, nil, nil
   local paused, problem = read_pause(self, each)
   each.loaded, each.paused = nil, paused
   if problem then
     pool.discard(loaded)
   else
-    ok, problem = pool.deploy(self.pool, loaded, tables.merged(each.deployment, { paused = paused or hold }))
+    local deployment = tables.merged(each.deployment, { paused = paused or hold or waits, waiting = waits })
+    ok, problem, code = pool.deploy(self.pool, loaded, deployment)
   end
-  if not ok then return nil, listener.blame(each, assert(problem)) end
+  if not ok then return nil, listener.blame(each, assert(problem)), code end
   local replaced = running_as(self, each.identity)
   if replaced then self.running[replaced.name] = nil end
   self.running[each.name] = each
@@ -195,6 +208,24 @@ local function remove_departed(self, plan)
   return removed
 end
 
+-- A listener with a data source only holds its place at first, so that its subscription keeps what
+-- is published, and the old version meets no new table. It starts once the server is ready for it.
+local function start_new(self, new, inputs, hold)
+  local name, old = new.deployment.dataSource, running_as(self, new.identity)
+  local old_inputs = old and self.inputs[old.name]
+  if old and old.deployment.dataSource then self.waiting:reset(old.deployment.dataSource) end
+  if not name then return start(self, new, hold) end
+  self.waiting:reset(name)
+  if old and not old.waiting and tables.equal(old_inputs.data_source, inputs.data_source)
+    and tables.equal(old.deployment.migrations, new.deployment.migrations) then
+    local ok, problem, code = start(self, new, hold)
+    if code ~= "unavailable" then return ok, problem end
+  end
+  new.waiting = waiting.PREPARING
+  self.fallbacks[new] = old and (old.waiting and self.fallbacks[old] or not old.waiting and { old, old_inputs }) or nil
+  return (new.loaded and start or start_again)(self, new, hold)
+end
+
 -- Returns the results, and the listeners that failed with their problems.
 local function start_changed(self, plan, libs, config)
   local results, failures, hold = {}, {}, false
@@ -202,15 +233,74 @@ local function start_changed(self, plan, libs, config)
     hold = hold or not self.running[new.name]
   end
   for _, new in ipairs(plan.changed) do
-    local ok, problem = start(self, new, hold)
+    local inputs = inputs_of(new, new.script, libs, config)
+    local ok, problem = start_new(self, new, inputs, hold)
     if ok then
-      self.inputs[new.name] = inputs_of(new.name, new.script, libs, config)
+      self.inputs[new.name] = inputs
       table.insert(results, result_of(new, plan.running[new.name] and "replaced" or "added"))
     else
       table.insert(failures, { listener = new, problem = problem })
     end
   end
   return results, failures
+end
+
+-- Puts back the version that a listener replaced before it failed, and returns that if it can run.
+local function fall_back(self, each)
+  local old, inputs = unpack(self.fallbacks[each] or {})
+  if old and (old.name == each.name or not self.running[old.name]) then
+    old.waiting = old.deployment.dataSource and waiting.PREPARING
+    if start_again(self, old, true) then
+      self.inputs[old.name] = inputs
+      return old
+    end
+  end
+  assert(pool.undeploy(self.pool, each.name))
+  self.running[each.name], self.inputs[each.name] = nil, nil
+  return nil
+end
+
+--- Starts the listeners whose data sources have become ready for them. Follow any result with `release`.
+---@param patience_ms number how long to wait for them
+---@return moonbean.DeployResult[] each "started" or "failed"
+---@return boolean busy whether more may follow soon
+function Deployer:advance(patience_ms)
+  local results = {}
+  local busy = self.waiting:advance(self:listeners(), patience_ms, function(each, problem)
+    local reason, code = each.waiting, nil
+    each.waiting = nil
+    if self.running[each.name] ~= each then return end
+    if problem then
+      problem = listener.blame(each, problem)
+    else
+      problem, code = select(2, start_again(self, each, true))
+    end
+    if code == "unavailable" then
+      each.waiting = reason
+      return self.waiting:defer(each, assert(problem))
+    end
+    local kept = problem and fall_back(self, each)
+    self.fallbacks[each] = nil
+    table.insert(results, { name = (kept or each).name, file = each.script.path,
+      result = problem and "failed" or "started", error = problem, kept = problem and kept ~= nil })
+  end)
+  return results, busy
+end
+
+-- Corrects the results of those that fail meanwhile, or must go on waiting.
+local function await_data_sources(self, plan, results)
+  local until_ms, outcomes = process.monotonic_ms() + RELOAD_PATIENCE_MS, {}
+  repeat
+    local news = self:advance(until_ms - process.monotonic_ms())
+    for _, result in ipairs(news) do
+      if result.error then outcomes[result.file], plan.failed[result.name] = result, result.file end
+    end
+  until not news[1]
+  for index, result in ipairs(results) do
+    local each = self.running[result.name]
+    results[index] = outcomes[result.file] or result
+    results[index].waiting = each and each.waiting
+  end
 end
 
 local function record_identities(self, plan)
@@ -234,7 +324,6 @@ end
 ---@return moonbean.DeployResult[] in the order of their names
 ---@return string[] warnings about listeners that are gone
 function Deployer:stage(found, config)
-  postgres.apply(config.connections)
   local plan = planner.make(found, config, {
     database = self.broker,
     records = self.records,
@@ -243,6 +332,8 @@ function Deployer:stage(found, config)
   })
   local removed = remove_departed(self, plan)
   local results, failures = start_changed(self, plan, found.libs, config)
+  -- Only now has every listener whose server changes stopped using it.
+  postgres.apply(config.connections)
   for _, failure in ipairs(failures) do
     local new = failure.listener
     local old = removed[new.identity] or plan.before[new.script.path]
@@ -255,6 +346,7 @@ function Deployer:stage(found, config)
   for _, each in ipairs(plan.unchanged) do
     table.insert(results, result_of(each, "unchanged"))
   end
+  if self.records then await_data_sources(self, plan, results) end
   for _, old in pairs(plan.running) do
     if not self.running[old.name] then
       self.inputs[old.name] = nil
@@ -268,9 +360,28 @@ end
 
 function Deployer:release()
   for _, name in ipairs(self.held) do
-    assert(pool.resume(self.pool, name))
+    local each = self.running[name]
+    if each and not each.waiting and not each.paused then assert(pool.resume(self.pool, name)) end
   end
   self.held = {}
+end
+
+--- Why listeners cannot use their data sources, by their names.
+---@return table<string, moonbean.Wait>
+function Deployer:waits()
+  local waits = {}
+  for name, each in pairs(self.running) do
+    local connection = each.deployment.dataSource
+    local cause = connection and (native_postgres.status(connection).error or each.waiting)
+    waits[name] = cause and { cause = cause, paused = each.paused, brief = cause == waiting.PREPARING } or nil
+  end
+  return waits
+end
+
+--- For shutdown: no migration goes on, and no silent server is waited for.
+function Deployer:abandon_waits()
+  self.waiting:close()
+  native_postgres.stop_waiting()
 end
 
 --- The listeners on outside connections, as moonbean.host.adapters takes them.
@@ -278,7 +389,7 @@ end
 function Deployer:inbound()
   local list = {}
   for _, each in ipairs(self:listeners()) do
-    if each.activation.connectionFactoryLookup then list[#list + 1] = listener.inbound(each, each.paused) end
+    list[#list + 1] = listener.inbound(each, each.paused or each.waiting ~= nil)
   end
   return list
 end

@@ -60,6 +60,20 @@ function postgres.settings(connection)
   })
 end
 
+--- Starts to make the server ready for a listener, or with none only for the host.
+---@param name string
+---@param deployment moonbean.Deployment?
+---@return moonbean.Preparation
+function postgres.prepare(name, deployment)
+  local words = {}
+  for key, text in tables.sorted(deployment and deployment.migrations or {}) do
+    -- Without what an editor may change in saving it.
+    local essence = text:gsub("^\239\187\191", ""):gsub("\r\n", "\n"):match("^%s*(.*%S)") or ""
+    words[#words + 1], words[#words + 2] = key, essence
+  end
+  return native.prepare(name, deployment and deployment.timeoutMs or 0, unpack(words))
+end
+
 --- Makes the process's servers those of the configuration.
 ---@param connections table<string, table>
 function postgres.apply(connections)

@@ -28,6 +28,12 @@
 ---@field errors string[] of the last reload's configuration or directory
 ---@field deadLetterQueues string[] those whose names need not start with DLQ.
 ---@field listenerNames table<string, string> by identity
+---@field waits table<string, moonbean.Wait> by name: the listeners that cannot use their data sources
+
+---@class moonbean.Wait
+---@field cause string
+---@field paused boolean? by an operator or its script as well
+---@field brief boolean nothing has gone wrong so far
 
 local control = {}
 

@@ -12,6 +12,8 @@
 ---@field key string?
 ---@field poolSize integer?
 
+---@alias moonbean.Preparation userdata
+
 local postgres = {}
 
 --- Whether libpq can be loaded, and can parse it. The error quotes none of it.
@@ -27,6 +29,29 @@ function postgres.configure(name, settings) end
 ---@param name string
 ---@return { open: integer, inUse: integer, error: string? }
 function postgres.status(name) end
+
+--- Starts to make the server ready for a listener, on another thread: our schema, then migrations.
+---@param name string
+---@param timeout_ms number for each statement
+---@param ... string each migration's name and then its text, in order
+---@return moonbean.Preparation
+function postgres.prepare(name, timeout_ms, ...) end
+
+--- Nothing while it runs. The code "invalid" blames a migration, and "unavailable" the server.
+---@param job moonbean.Preparation
+---@param waits boolean for a moment
+---@return boolean? ok, string problem, moonbean.FaultCode
+function postgres.outcome(job, waits) end
+
+--- Cancels it if it still runs.
+---@param job moonbean.Preparation
+function postgres.drop(job) end
+
+--- Runs the host's own SQL on a new connection, outside any transaction, and waits for it.
+---@param name string
+---@param sql string
+---@return true?, string?, moonbean.FaultCode?
+function postgres.execute(name, sql) end
 
 --- For shutdown: from now on a silent server is given up on after a moment.
 function postgres.stop_waiting() end

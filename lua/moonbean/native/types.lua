@@ -69,8 +69,9 @@
 ---@class moonbean.DeployResult
 ---@field name string
 ---@field file string
----@field result "added"|"replaced"|"unchanged"|"removed"|"failed"
+---@field result "added"|"replaced"|"started"|"unchanged"|"removed"|"failed"
 ---@field error string? why it failed, with file and line where they are known
 ---@field kept boolean? it failed, and its old version still runs
+---@field waiting string? why it has yet to start
 ---@field formerly string? the name whose state it has taken over
 ---@field warnings string[]?
