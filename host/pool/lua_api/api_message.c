@@ -10,26 +10,26 @@
 
 #include <strings.h>
 
-static const message *message_of(const runner *r) {
-    return r->transaction.delivery->message;
+static const message *message_of(lua_State *L, const runner *r) {
+    return handle_delivery(L, r)->message;
 }
 
 static void get_field(lua_State *L, runner *r, int id) {
-    runtime_push_bytes(L, message_field(message_of(r), (field)id));
+    runtime_push_bytes(L, message_field(message_of(L, r), (field)id));
 }
 
 static void get_cached(lua_State *L, runner *r, int slot) {
     if (handle_push_cached(L, r, (cache_slot)slot))
         return;
     if (slot == CACHE_BODY)
-        runtime_push_bytes(L, message_body(message_of(r)));
+        runtime_push_bytes(L, message_body(message_of(L, r)));
     else
-        message_push_properties(L, message_of(r));
+        message_push_properties(L, message_of(L, r));
     handle_cache(L, r, (cache_slot)slot);
 }
 
 static void get_header(lua_State *L, runner *r, int header) {
-    const message *m = message_of(r);
+    const message *m = message_of(L, r);
     char id[MESSAGE_ID_SIZE];
     switch (header) {
     case HEADER_MESSAGE_ID:
@@ -51,10 +51,10 @@ static void get_header(lua_State *L, runner *r, int header) {
         lua_pushstring(L, m->persistent ? "PERSISTENT" : "NON_PERSISTENT");
         break;
     case HEADER_REDELIVERED:
-        lua_pushboolean(L, r->transaction.delivery->count > 1);
+        lua_pushboolean(L, handle_delivery(L, r)->count > 1);
         break;
     default:
-        lua_pushinteger(L, r->transaction.delivery->count);
+        lua_pushinteger(L, handle_delivery(L, r)->count);
     }
 }
 
@@ -85,7 +85,7 @@ static bytes read_text(lua_State *L, const message *m, buffer *room) {
 }
 
 static int message_text(lua_State *L) {
-    const message *m = message_of(handle_check(L, HANDLE_MESSAGE));
+    const message *m = message_of(L, handle_check(L, HANDLE_MESSAGE));
     buffer *room = scratch_push(L);
     runtime_push_bytes(L, read_text(L, m, room));
     buffer_free(room);
@@ -94,7 +94,7 @@ static int message_text(lua_State *L) {
 
 // Nearly every body is plain, so only one that is not JSON as it stands is looked at further.
 static int message_json(lua_State *L) {
-    delivery *d = handle_check(L, HANDLE_MESSAGE)->transaction.delivery;
+    delivery *d = handle_delivery(L, handle_check(L, HANDLE_MESSAGE));
     json_reading how = json_check_reading(L, 2);
     how.packed = d->prepared;
     d->decoded = true;
