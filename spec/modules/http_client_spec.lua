@@ -120,7 +120,7 @@ describe("ctx.http", function()
 
   it("raises when no whole reply comes, without quoting the URL's secrets", function()
     assert.matches("timed out", call(host, { url = base .. "/slow", timeout = "100ms" }).error)
-    assert.matches("remaining", call(host, { url = base .. "/cut" }).error)
+    assert.matches("7 bytes [rm]", call(host, { url = base .. "/cut" }).error) -- remaining, or missing
     local problem = call(host, { url = ("http://me:secret@127.0.0.1:%d/?key=secret"):format(system.free_port()) }).error
     assert.matches("connect", problem)
     assert.not_matches("secret", problem)
