@@ -8,6 +8,7 @@ extern const handle_member api_message[], api_ctx[], api_db[], api_log[], api_ht
 
 int api_send(lua_State *L);
 int api_reply(lua_State *L);
+int api_reject_message(lua_State *L);
 int api_once(lua_State *L);
 int api_transaction(lua_State *L);
 int api_print(lua_State *L);

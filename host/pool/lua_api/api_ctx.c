@@ -1,5 +1,6 @@
 // `ctx` itself: its parts, and the calls that decide a message's fate.
 #include "base/clock.h"
+#include "base/utf8.h"
 #include "pool/lua_api/api.h"
 #include "runtime/marshal.h"
 
@@ -24,15 +25,29 @@ static void get_settings(lua_State *L, runner *r, int unused) {
     lua_setfield(L, LUA_REGISTRYINDEX, SETTINGS_KEY);
 }
 
-static int ctx_reject(lua_State *L) {
-    runner *r = api_enter(L, HANDLE_CTX);
-    api_need_message(L, r, "ctx:reject");
+static verdict check_rejection(lua_State *L, const char *what) {
     lua_settop(L, 2);
     if (lua_istable(L, 2))
         luaL_callmeta(L, 2, "__tostring"); // an error that was caught
-    bytes reason = api_check_string(L, -1, "ctx:reject's reason");
-    return api_end_call(
-        L, r, (verdict){OUTCOME_REJECTED, .reason = reason.len ? reason : BYTES("rejected")});
+    bytes reason = api_check_string(L, -1, what);
+    return (verdict){OUTCOME_REJECTED, .reason = reason.len ? reason : BYTES("rejected")};
+}
+
+static int ctx_reject(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    api_need_message(L, r, "ctx:reject");
+    return api_end_call(L, r, check_rejection(L, "ctx:reject's reason"));
+}
+
+int api_reject_message(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_MESSAGE);
+    verdict v = check_rejection(L, "message:reject's reason");
+    if (!r->call.instance->batch.count)
+        return api_end_call(L, r, v);
+    delivery *d = handle_delivery(L, r);
+    if (!d->rejection)
+        d->rejection = memory_text(utf8_cut(v.reason, REASON_BYTES));
+    return 0;
 }
 
 static int ctx_snooze(lua_State *L) {

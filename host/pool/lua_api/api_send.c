@@ -162,6 +162,8 @@ int api_send(lua_State *L) {
 int api_reply(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
     const message *request = api_need_message(L, r, "ctx:reply");
+    if (r->call.instance->batch.count)
+        return luaL_error(L, "ctx:reply works only in onMessage: send to each message's replyTo");
     if (!message_has(request, FIELD_REPLY_TO))
         return luaL_error(L, "ctx:reply: the message has no replyTo");
     lua_pushnil(L);
