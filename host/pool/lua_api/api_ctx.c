@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/utf8.h"
 #include "pool/lua_api/api.h"
+#include "pool/lua_api/api_back_off.h"
 #include "runtime/marshal.h"
 
 #define SETTINGS_KEY "moonbean.settings"
@@ -54,7 +55,8 @@ static int ctx_snooze(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
     api_need_message(L, r, "ctx:snooze");
     int64_t delay_ms = api_check_duration(L, 2, "ctx:snooze");
-    return api_end_call(L, r, (verdict){OUTCOME_SNOOZED, BYTES("snoozed"), .delay_ms = delay_ms});
+    return api_end_call(L, r,
+                        (verdict){OUTCOME_SNOOZED, BYTES(SNOOZE_REASON), .delay_ms = delay_ms});
 }
 
 static int ctx_set_rollback_only(lua_State *L) {
@@ -91,17 +93,11 @@ static int ctx_sleep(lua_State *L) {
 }
 
 const handle_member api_ctx[] = {
-    {"db", .get = get_part, HANDLE_DB},
-    {"log", .get = get_part, HANDLE_LOG},
-    {"http", .get = get_part, HANDLE_HTTP},
-    {"settings", .get = get_settings},
-    {"send", .method = api_send},
-    {"reply", .method = api_reply},
-    {"once", .method = api_once},
-    {"transaction", .method = api_transaction},
-    {"reject", .method = ctx_reject},
-    {"snooze", .method = ctx_snooze},
-    {"setRollbackOnly", .method = ctx_set_rollback_only},
-    {"sleep", .method = ctx_sleep},
-    {0},
+    {"db", .get = get_part, HANDLE_DB},     {"log", .get = get_part, HANDLE_LOG},
+    {"http", .get = get_part, HANDLE_HTTP}, {"settings", .get = get_settings},
+    {"send", .method = api_send},           {"reply", .method = api_reply},
+    {"once", .method = api_once},           {"transaction", .method = api_transaction},
+    {"reject", .method = ctx_reject},       {"snooze", .method = ctx_snooze},
+    {"backOff", .method = api_back_off},    {"setRollbackOnly", .method = ctx_set_rollback_only},
+    {"sleep", .method = ctx_sleep},         {0},
 };
