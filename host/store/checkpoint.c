@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/restart.h"
 #include "base/thread.h"
+#include "store/litestream.h"
 #include "store/vfs.h"
 
 #include <stdatomic.h>
@@ -25,11 +26,16 @@
 #define REST_PER_PAUSE 4
 #define REST_AFTER_LONGEST_NS (60000 * NS_PER_MS)
 
+// While Litestream runs. By default its rounds are a second apart.
+#define FOLLOWED_FRAMES (4 * OVERGROWN_FRAMES)
+#define FOLLOWED_PAUSE_NS (3000 * NS_PER_MS)
+
 // What is known of the WAL since it last started again.
 typedef struct {
     uint64_t salt;
     int frames, passed_frames; // its length: after the last commit, and at the last pass
     bool finished;             // the writer has tried to copy all of it
+    bool litestream_had_turn;
     // The rest is for emptying it.
     bool gate_shut, pass_made, readers_move;
     uint32_t copied, next_shut_frames;
@@ -40,6 +46,7 @@ struct checkpointer {
     sqlite3 *writer, *second;
     vfs_file *file; // the writer's
     read_gate *gate;
+    wal_pin *pin;
     pthread_t thread;
     bool running;
     _Atomic int64_t emptying_since_ns;
@@ -181,10 +188,46 @@ static void try_to_truncate(checkpointer *c, const wal_index *index, int64_t now
         copy_pages(c, c->writer, SQLITE_CHECKPOINT_TRUNCATE);
 }
 
+// Litestream's own commits, one to a round, need not have been copied.
+static litestream_progress give_way_to_litestream(checkpointer *c, wal_header header) {
+    if (!c->pin->wanted)
+        return LITESTREAM_CAUGHT_UP;
+    header.frames = (uint32_t)c->wal.frames;
+    litestream_progress progress = litestream_progress_in(c->pin->guard, &header);
+    if (progress == LITESTREAM_CAUGHT_UP)
+        wal_pin_give_way(c->pin);
+    return progress;
+}
+
+static void pause_for_litestream(checkpointer *c, const wal_header *header) {
+    int64_t deadline_ns = clock_monotonic_ns() + FOLLOWED_PAUSE_NS;
+    while (clock_monotonic_ns() < deadline_ns &&
+           give_way_to_litestream(c, *header) != LITESTREAM_UNAWARE &&
+           vfs_index(c->file).header.salt == header->salt)
+        clock_sleep_ns(NS_PER_MS);
+    c->wal.litestream_had_turn = true;
+    follow_wal(c);
+}
+
+// Returns whether the WAL is Litestream's to empty. It has one pause in which to do so.
+static bool leave_to_litestream(checkpointer *c, const wal_header *header) {
+    if (!c->pin->followed || c->wal.litestream_had_turn)
+        return false;
+    set_gate(c, false);
+    c->emptying_since_ns = 0;
+    if (header->frames >= FOLLOWED_FRAMES)
+        pause_for_litestream(c, header);
+    return true;
+}
+
 // Each round is a pass by the thread and then a try by the writer. The first round waits for the
 // host's slow reads, and so does one for each WAL_LIMIT_BYTES that the WAL grows after that.
 bool checkpoint_empty_wal(checkpointer *c) {
     wal_index index = follow_wal(c);
+    if (leave_to_litestream(c, &index.header)) {
+        give_way_to_litestream(c, vfs_index(c->file).header);
+        return false;
+    }
     generation *wal = &c->wal;
     int64_t now_ns = clock_monotonic_ns();
     if (!c->emptying_since_ns) {
@@ -216,9 +259,11 @@ static int after_commit(void *user, sqlite3 *db, const char *schema, int frames)
     (void)db, (void)schema;
     checkpointer *c = user;
     generation *wal = &c->wal;
-    follow_wal(c);
+    wal_index index = follow_wal(c);
     bool large = frames - wal->frames >= LARGE_COMMIT_FRAMES;
     wal->frames = frames;
+    if (leave_to_litestream(c, &index.header))
+        return SQLITE_OK;
     if (c->emptying_since_ns || (wal->finished && frames >= OVERGROWN_FRAMES))
         checkpoint_empty_wal(c);
     else if (frames >= (large || wal->passed_frames ? LARGE_WAL_FRAMES : SMALL_WAL_FRAMES))
@@ -238,12 +283,14 @@ const char *checkpoint_failure(const checkpointer *c) {
     return failure == SQLITE_OK ? NULL : sqlite3_errstr(failure);
 }
 
-checkpointer *checkpoint_attach(sqlite3 *writer, sqlite3 *second, read_gate *gate, fault *f) {
+checkpointer *checkpoint_attach(sqlite3 *writer, sqlite3 *second, read_gate *gate, wal_pin *pin,
+                                fault *f) {
     checkpointer *c = NEW(checkpointer);
     *c = (checkpointer){.writer = writer,
                         .second = second,
                         .file = vfs_file_of(writer),
                         .gate = gate,
+                        .pin = pin,
                         .pause_ns = SHORTEST_PAUSE_NS,
                         .lock = RANKED_LOCK(LOCK_LEAF),
                         .changed = PTHREAD_COND_INITIALIZER};

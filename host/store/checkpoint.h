@@ -5,10 +5,14 @@
 // Readers can prevent that. Once the WAL has outgrown WAL_LIMIT_BYTES it is emptied by stronger
 // means: the host's slow reads are held at the gate, and commits pause briefly for other readers,
 // as long as those are seen to come and go.
+//
+// While Litestream runs, it does the copying. The WAL starts again when the host is quiet for one
+// of its rounds, and commits pause for one once the WAL is four times past the limit.
 #pragma once
 
 #include "base/fault.h"
 #include "store/read_gate.h"
+#include "store/wal_pin.h"
 
 #include <sqlite3.h>
 
@@ -20,7 +24,8 @@ typedef struct checkpointer checkpointer;
 
 // Takes over the writer's automatic checkpoints, during which its busy handler must not wait.
 // `second` is another connection for the thread, and is closed on failure too.
-checkpointer *checkpoint_attach(sqlite3 *writer, sqlite3 *second, read_gate *gate, fault *f);
+checkpointer *checkpoint_attach(sqlite3 *writer, sqlite3 *second, read_gate *gate, wal_pin *pin,
+                                fault *f);
 void checkpoint_detach(checkpointer *c);
 
 // Takes the next step towards an empty WAL, as commits do by themselves. Needs the writer, and no

@@ -43,7 +43,7 @@ static bool copy_file(int source, const char *path, off_t least_bytes, fault *f)
 
 // Closing the connection folds the WAL in, and leaves one file.
 static bool fold_and_check(const char *path) {
-    static const char *const check[] = {"SELECT quick_check = 'ok' FROM pragma_quick_check(1)"};
+    static const char *const check[] = {"SELECT quick_check = 'ok' FROM pragma_quick_check"};
     sqlite3 *db = NULL;
     int64_t sound = 0;
     if (sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK &&

@@ -186,7 +186,7 @@ static bool start_upkeep(store *s, fault *f) {
     if (!second)
         return false;
     sqlite3_busy_timeout(second, 0);
-    s->checkpointer = checkpoint_attach(s->db, second, s->gate, f);
+    s->checkpointer = checkpoint_attach(s->db, second, s->gate, &s->pin, f);
     s->rescue = s->checkpointer ? rescue_open(&s->guard, f) : NULL;
     return s->rescue != NULL;
 }

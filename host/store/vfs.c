@@ -9,6 +9,7 @@
 
 // A WAL that is longer than this at the start may end in a killed host's large transaction.
 #define USUAL_WAL_BYTES (4 << 20)
+#define TAIL_BYTES (1 << 20)
 
 struct vfs_file {
     sqlite3_file base;
@@ -21,6 +22,7 @@ struct vfs_file {
     wal_buffer buffer;
     bool committing, written; // `written` is since the write lock was taken
     sqlite3_int64 reach;      // how far those writes went
+    sqlite3_int64 size;       // what the file's is known to be at least, until that lock is dropped
     sqlite3_int64 kept; // how far commits have filled the file. The next ones will want that space
 
     sqlite3_file real[]; // the default VFS's file
@@ -68,10 +70,26 @@ static int spill(sqlite3_file *file, const void *data, int length, sqlite3_int64
     return write_file(file, data, length, offset);
 }
 
+// By how much the WAL's file should be longer than its frames: see litestream.h.
+static sqlite3_int64 tail_bytes(const vfs_file *wal) {
+    const wal_pin *pin = wal->partner->locks.pin;
+    return pin && pin->followed ? TAIL_BYTES : 0;
+}
+
+// The tail is a hole, and takes no room.
+static void keep_tail(vfs_file *wal) {
+    if (!tail_bytes(wal) || wal->reach < wal->size ||
+        PASS_ON(wal, xFileSize, &wal->size) != SQLITE_OK || wal->reach < wal->size)
+        return;
+    wal->size = wal->reach + TAIL_BYTES;
+    PASS_ON(wal, xTruncate, wal->size);
+}
+
 static int write_wal(sqlite3_file *file, const void *data, int length, sqlite3_int64 offset) {
     vfs_file *wal = (vfs_file *)file;
     wal->written = true;
     wal->reach = MAX(wal->reach, offset + length);
+    keep_tail(wal);
     if (wal->committing)
         return count_write(wal_buffer_write(&wal->buffer, wal->real, data, length, offset), length);
     return spill(file, data, length, offset);
@@ -80,6 +98,7 @@ static int write_wal(sqlite3_file *file, const void *data, int length, sqlite3_i
 static int truncate_file(sqlite3_file *file, sqlite3_int64 size) {
     vfs_file *self = (vfs_file *)file;
     self->kept = MIN(self->kept, size);
+    self->size = 0;
     PASS_ON_AFTER_FLUSH(file, xTruncate, size);
 }
 
@@ -134,11 +153,11 @@ static void trim_wal(vfs_file *database) {
     if (!wal || !wal->written)
         return;
     keep_committed_frames(database);
-    sqlite3_int64 size = 0;
-    if (wal->reach > wal->kept && PASS_ON(wal, xFileSize, &size) == SQLITE_OK && size > wal->kept)
-        PASS_ON(wal, xTruncate, wal->kept);
+    sqlite3_int64 size = 0, wanted = wal->kept + tail_bytes(wal);
+    if (wal->reach > wal->kept && PASS_ON(wal, xFileSize, &size) == SQLITE_OK && size > wanted)
+        PASS_ON(wal, xTruncate, wanted);
     wal->written = false;
-    wal->reach = 0;
+    wal->reach = wal->size = 0;
 }
 
 static int lock_index(sqlite3_file *file, int first, int count, int flags) {

@@ -1,5 +1,7 @@
 #include "store/wal_lock.h"
 
+#include "store/litestream.h"
+
 #include <stddef.h>
 
 #define INDEX_REGION_BYTES 32768
@@ -58,6 +60,13 @@ static bool is_restart(int first, int count) {
     return first == WAL_FIRST_READ_LOCK + 1 && count == WAL_READ_LOCKS - 1;
 }
 
+static int admit_restart(const wal_locks *l, sqlite3_file *database) {
+    const wal_header *header = &wal_lock_index(database)->header;
+    if (l->pin && litestream_progress_in(l->pin->guard, header) == LITESTREAM_BEHIND)
+        return SQLITE_BUSY;
+    return set_checkpoint_lock(database, TAKE);
+}
+
 // Whether SQLite may go on with the locks that it has just got.
 static int admit(wal_locks *l, sqlite3_file *database, int first, int count) {
     if (first == WAL_WRITE_LOCK)
@@ -68,7 +77,7 @@ static int admit(wal_locks *l, sqlite3_file *database, int first, int count) {
     if (first == WAL_FIRST_READ_LOCK && l->checkpointing)
         return l->checkpoint_salt == current_salt(database) ? SQLITE_OK : SQLITE_BUSY;
     if (is_restart(first, count) && !l->checkpointing)
-        return set_checkpoint_lock(database, TAKE);
+        return admit_restart(l, database);
     return SQLITE_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "store/wal_pin.h"
 
 #include "base/clock.h"
+#include "store/litestream.h"
 
 #include <fcntl.h>
 #include <stddef.h>
@@ -52,6 +53,13 @@ void wal_pin_drop(wal_pin *p) {
     lock_drop(&p->lock);
 }
 
+void wal_pin_give_way(wal_pin *p) {
+    lock_take(&p->lock);
+    p->wanted = false;
+    drop(p);
+    lock_drop(&p->lock);
+}
+
 // Whether one other program has the locks of a checkpoint that has copied all and waits to restart.
 static bool restart_waits(const wal_pin *p, uint32_t frames) {
     pid_t checkpointer = guard_find_holder(p->guard, WAL_CHECKPOINT_LOCK, 1);
@@ -75,6 +83,7 @@ static void yield_to_restart(wal_pin *p, uint32_t frames) {
 }
 
 void wal_pin_tend(wal_pin *p) {
+    p->followed = litestream_follows(p->guard);
     if (!p->wanted)
         return;
     wal_index index = guard_read_index(p->guard);
