@@ -6,6 +6,7 @@
 #include "runtime/int64.h"
 #include "runtime/marshal.h"
 #include "runtime/runtime.h"
+#include "transaction/flow.h"
 
 #include <math.h>
 
@@ -58,9 +59,18 @@ int api_postpone_call(lua_State *L, runner *r, const char *reason) {
         (verdict){OUTCOME_SNOOZED, .reason = bytes_of(reason), .delay_ms = SHORTAGE_DELAY_MS});
 }
 
+void api_refuse_in_step(lua_State *L, const runner *r, const char *what) {
+    if (r->call.in_step)
+        luaL_error(L,
+                   "%s cannot be used inside ctx:step, whose function a redelivery skips. Return "
+                   "what it needs, and use it after the step; ctx.db:peek may be used inside",
+                   what);
+}
+
 void api_take_writer(lua_State *L, runner *r) {
     if (r->transaction.writing)
         return;
+    api_refuse_in_step(L, r, "ctx.db, ctx:once or ctx:forget");
     if (r->times_first_write && !r->call.first_write_ns)
         r->call.first_write_ns = clock_monotonic_ns();
     fault f;
@@ -120,13 +130,64 @@ void api_block(lua_State *L, runner *r, const char *method) {
                    "ctx:transaction",
                    method);
     announce_wait(r);
+    api_free_readers(r);
     api_await_durable(L, r);
+}
+
+void api_open_peek(lua_State *L, runner *r, bytes text) {
+    api_free_readers(r);
+    // The work that sent this message, or that came before it in order, must be visible.
+    if (!r->transaction.writing)
+        api_await_durable(L, r);
+    fault f;
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    bool opened = transaction_open_peek(&r->transaction, text, &f);
+    watch_mark(&r->watch, 0, WATCH_QUEUED);
+    if (!opened)
+        api_postpone_call(L, r, f.text);
+}
+
+int api_raise_read_error(lua_State *L, runner *r, const statement_error *error) {
+    return error->shortage ? api_postpone_call(L, r, error->text)
+                           : handle_raise(L, error->code, error->text);
+}
+
+static int trace_error(lua_State *L) {
+    runner *r = instance_of(L)->runner;
+    if (!r->call.ended && !r->call.instance->spoiled &&
+        !handle_is_cached(L, r, CACHE_RETHROWN, 1)) {
+        runner_trace(L, r, 1);
+        handle_cache(L, r, CACHE_RETHROWN);
+    }
+    return 1;
+}
+
+int api_call_back(lua_State *L, int arguments) {
+    int handler = lua_gettop(L) - arguments;
+    handle_push_function(L, trace_error);
+    lua_insert(L, handler);
+    // Outside the host, the function can be abandoned as any of the listener's code can.
+    fence_leave_host();
+    int status = lua_pcall(L, arguments, LUA_MULTRET, handler);
+    if (!fence_enter_host())
+        luaL_error(L, "the call has been abandoned");
+    lua_remove(L, handler);
+    return status;
 }
 
 bytes api_check_string(lua_State *L, int index, const char *what) {
     if (lua_type(L, index) != LUA_TSTRING)
         luaL_error(L, "%s: expected a string, got %s", what, luaL_typename(L, index));
     return runtime_check_bytes(L, index);
+}
+
+bytes api_check_name(lua_State *L, int index, const char *what) {
+    int64_to_text(L, index);
+    bytes name = api_check_string(L, index, what);
+    if (name.len == 0 || name.len > FLOW_NAME_BYTES)
+        luaL_error(L, "%s: expected from 1 to %d bytes, got %d", what, FLOW_NAME_BYTES,
+                   (int)name.len);
+    return name;
 }
 
 static double parse_duration(lua_State *L, int index, const char *what) {

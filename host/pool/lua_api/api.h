@@ -9,7 +9,12 @@ extern const handle_member api_message[], api_ctx[], api_db[], api_log[], api_ht
 int api_send(lua_State *L);
 int api_reply(lua_State *L);
 int api_reject_message(lua_State *L);
+int api_schedule(lua_State *L);
+int api_cancel(lua_State *L);
+int api_step(lua_State *L);
+int api_each(lua_State *L);
 int api_once(lua_State *L);
+int api_forget(lua_State *L);
 int api_transaction(lua_State *L);
 int api_print(lua_State *L);
 
@@ -31,9 +36,21 @@ void api_autocommit(lua_State *L, runner *r);
 void api_await_durable(lua_State *L, runner *r);
 // Comes before any wait for the outside world.
 void api_block(lua_State *L, runner *r, const char *method);
+// Makes the call's loops of ctx.db:each give back their connections.
+void api_free_readers(runner *r);
+// Begins a read of committed data: see transaction_open_peek. Waiting costs the call no time.
+void api_open_peek(lua_State *L, runner *r, bytes text);
+int api_raise_read_error(lua_State *L, runner *r, const statement_error *error);
+// Comes before any effect that a redelivery would lack, if a step's function had it.
+void api_refuse_in_step(lua_State *L, const runner *r, const char *what);
+// lua_pcall with all results, for a function of the listener's. An error that the caller passes on
+// keeps the trace of where it was raised. It raises only if the call is abandoned meanwhile.
+int api_call_back(lua_State *L, int arguments);
 
 // Unlike luaL_checklstring, it refuses a number. `what` names the argument in the error.
 bytes api_check_string(lua_State *L, int index, const char *what);
+// A timer's key or a step's name: a string or a whole number, neither empty nor very long.
+bytes api_check_name(lua_State *L, int index, const char *what);
 // Milliseconds, from a number or from text with a unit.
 int64_t api_check_duration(lua_State *L, int index, const char *what);
 // A string, or a table as JSON in the runner's scratch buffer.

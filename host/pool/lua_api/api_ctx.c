@@ -93,11 +93,21 @@ static int ctx_sleep(lua_State *L) {
 }
 
 const handle_member api_ctx[] = {
-    {"db", .get = get_part, HANDLE_DB},     {"log", .get = get_part, HANDLE_LOG},
-    {"http", .get = get_part, HANDLE_HTTP}, {"settings", .get = get_settings},
-    {"send", .method = api_send},           {"reply", .method = api_reply},
-    {"once", .method = api_once},           {"transaction", .method = api_transaction},
-    {"reject", .method = ctx_reject},       {"snooze", .method = ctx_snooze},
-    {"backOff", .method = api_back_off},    {"setRollbackOnly", .method = ctx_set_rollback_only},
-    {"sleep", .method = ctx_sleep},         {0},
+    {"db", .get = get_part, HANDLE_DB},
+    {"log", .get = get_part, HANDLE_LOG},
+    {"http", .get = get_part, HANDLE_HTTP},
+    {"settings", .get = get_settings},
+    {"send", .method = api_send},
+    {"reply", .method = api_reply},
+    {"schedule", .method = api_schedule},
+    {"cancel", .method = api_cancel},
+    {"step", .method = api_step},
+    {"once", .method = api_once},
+    {"transaction", .method = api_transaction},
+    {"reject", .method = ctx_reject},
+    {"snooze", .method = ctx_snooze},
+    {"backOff", .method = api_back_off},
+    {"setRollbackOnly", .method = ctx_set_rollback_only},
+    {"sleep", .method = ctx_sleep},
+    {0},
 };

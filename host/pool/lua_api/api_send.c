@@ -1,9 +1,10 @@
-// `ctx:send` and `ctx:reply`.
+// `ctx:send` and `ctx:reply`, and the timers, which are sends that can be taken back.
 #include "message/destination.h"
 #include "message/header.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
 #include "runtime/runtime.h"
+#include "transaction/flow.h"
 
 #include <stdio.h>
 #include <strings.h>
@@ -137,16 +138,29 @@ static bool set_destination(draft *d, bytes destination, fault *f) {
     return true;
 }
 
-static int finish_draft(lua_State *L, runner *r, bytes destination, const char *method) {
+static void check_may_send(lua_State *L, const runner *r, const char *method) {
+    api_refuse_in_step(L, r, method);
     if (r->call.transaction_lost)
-        return luaL_error(L, "%s: SQLite has rolled back this transaction", method);
+        luaL_error(L, "%s: SQLite has rolled back this transaction", method);
+}
+
+// The caller's new message.
+static message *finish_draft(lua_State *L, runner *r, bytes destination, const char *method) {
+    check_may_send(L, r, method);
     bytes body = lua_isnoneornil(L, BODY) ? BYTES("") : api_check_body(L, r, BODY, "the body");
     if (lua_istable(L, BODY))
         draft_field(&r->draft, FIELD_CONTENT_TYPE, BYTES("application/json"));
     fault f;
     message *m =
         set_destination(&r->draft, destination, &f) ? draft_finish(&r->draft, body, &f) : NULL;
-    if (!m || !transaction_send(&r->transaction, m, &f))
+    if (!m)
+        luaL_error(L, "%s: %s", method, f.text);
+    return m;
+}
+
+static int send_draft(lua_State *L, runner *r, bytes destination, const char *method) {
+    fault f;
+    if (!transaction_send(&r->transaction, finish_draft(L, r, destination, method), &f))
         return luaL_error(L, "%s: %s", method, f.text);
     api_autocommit(L, r);
     return 0;
@@ -156,7 +170,7 @@ int api_send(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
     bytes destination = api_check_string(L, 2, "ctx:send's destination");
     begin_draft(L, r);
-    return finish_draft(L, r, destination, "ctx:send");
+    return send_draft(L, r, destination, "ctx:send");
 }
 
 int api_reply(lua_State *L) {
@@ -176,5 +190,39 @@ int api_reply(lua_State *L) {
     draft_field(&r->draft, FIELD_CORRELATION_ID, message_field(request, FIELD_CORRELATION_ID));
     draft_field(&r->draft, FIELD_CORRELATION_ID, message_field(request, FIELD_PRODUCER_ID));
     draft_field(&r->draft, FIELD_CORRELATION_ID, message_id_text(request, id));
-    return finish_draft(L, r, message_field(request, FIELD_REPLY_TO), "ctx:reply");
+    return send_draft(L, r, message_field(request, FIELD_REPLY_TO), "ctx:reply");
+}
+
+static int set_timer(lua_State *L, runner *r, bytes key, message *m, int64_t delay_ms,
+                     const char *method) {
+    fault f;
+    if (!flow_set_timer(&r->transaction, key, m, delay_ms, &f))
+        return luaL_error(L, "%s: %s", method, f.text);
+    api_autocommit(L, r);
+    return 0;
+}
+
+int api_schedule(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    lua_settop(L, OPTIONS + 2);
+    bytes key = api_check_name(L, 2, "ctx:schedule's key");
+    int64_t delay_ms = api_check_duration(L, 3, "ctx:schedule's delay");
+    bytes destination = api_check_string(L, 4, "ctx:schedule's destination");
+    lua_pushvalue(L, 2);
+    lua_remove(L, 2);
+    lua_remove(L, 2); // the arguments now lie as ctx:send's do, and the key follows them
+    begin_draft(L, r);
+    if (r->draft.delay_ms)
+        return luaL_error(L, "ctx:schedule takes no deliveryDelay: the delay comes after the key");
+    draft_field(&r->draft, FIELD_TIMER_KEY, key);
+    message *m = finish_draft(L, r, destination, "ctx:schedule");
+    return set_timer(L, r, key, m, delay_ms, "ctx:schedule");
+}
+
+int api_cancel(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    lua_settop(L, 2);
+    bytes key = api_check_name(L, 2, "ctx:cancel's key");
+    check_may_send(L, r, "ctx:cancel");
+    return set_timer(L, r, key, NULL, 0, "ctx:cancel");
 }

@@ -1,6 +1,5 @@
 // A transaction on the host's own file is a savepoint in the group's transaction, and holds the
 // writer.
-#include "base/clock.h"
 #include "broker/work.h"
 #include "store/migration.h"
 #include "store/once.h"
@@ -8,22 +7,11 @@
 #include "store/store.h"
 #include "transaction/database.h"
 #include "transaction/sqlite/execute.h"
-#include "transaction/sqlite/footprint.h"
+#include "transaction/sqlite/peek.h"
+#include "transaction/sqlite/timers.h"
 #include "transaction/transaction.h"
 
 #include <assert.h>
-
-typedef struct database_session {
-    footprint footprint; // while it holds the writer
-    // The peek in progress.
-    sql *reader;
-    gated_read read;
-    bool gated;
-} database_session;
-
-static store *store_of(const transaction *t) {
-    return broker_store(t->broker);
-}
 
 static database_session *session_of(transaction *t) {
     if (!t->session)
@@ -32,6 +20,8 @@ static database_session *session_of(transaction *t) {
 }
 
 static void close_session(transaction *t) {
+    if (t->session)
+        free(t->session->withdrawals.items);
     free(t->session);
 }
 
@@ -69,7 +59,9 @@ static bool begin(transaction *t, fault *f) {
         leave(t);
         return false;
     }
-    if (store_begin(s, f) && store_savepoint(s, f)) {
+    bool withdrawn = false;
+    if (store_begin(s, f) && store_savepoint(s, f) && timers_claim(t, &withdrawn, f) &&
+        !withdrawn) {
         session_of(t)->footprint = footprint_begin(t->broker);
         if (t->account)
             long_holds_begin(writer_long_holds(t->account));
@@ -77,43 +69,30 @@ static bool begin(transaction *t, fault *f) {
     }
     if (store_in_transaction(s))
         undo(t);
-    broker_stall(t->broker, f);
+    if (withdrawn)
+        fault_set(f, FAULT_UNAVAILABLE, TIMER_WITHDRAWN_REASON);
+    else
+        broker_stall(t->broker, f);
     leave(t);
     return false;
 }
 
-static sql *connection_of(const transaction *t) {
-    return t->session->reader ? t->session->reader : store_sql(store_of(t));
-}
-
 static bool run(transaction *t, statement *s) {
-    return execute_statement(connection_of(t), s);
-}
-
-static void leave_gate(transaction *t) {
-    if (t->session->gated)
-        read_gate_leave(store_gate(store_of(t)), &t->session->read);
+    database_session *d = t->session;
+    d->on_writer = !d->peek.reader;
+    return execute_statement(d->on_writer ? store_sql(store_of(t)) : d->peek.reader, s);
 }
 
 static bool open_peek(transaction *t, bytes text, fault *f) {
-    database_session *d = session_of(t);
-    d->gated = !t->writing;
-    d->read = d->gated ? read_gate_enter(store_gate(store_of(t)), text) : (gated_read){0};
-    read_kind kind = !d->gated ? READ_HOLDING_WRITER : d->read.slow ? READ_SLOW : READ_QUICK;
-    d->reader = peek_pool_borrow(store_peeks(store_of(t)), kind, f);
-    d->read.began_ns = clock_monotonic_ns();
-    if (!d->reader)
-        leave_gate(t);
-    return d->reader;
+    return peek_open(store_of(t), &session_of(t)->peek, text, t->writing, f);
 }
 
 static void end_statement(transaction *t) {
-    sql_finish(connection_of(t));
-    if (!t->session->reader)
-        return;
-    peek_pool_return(store_peeks(store_of(t)), t->session->reader);
-    t->session->reader = NULL;
-    leave_gate(t);
+    if (t->session->on_writer)
+        sql_finish(store_sql(store_of(t)));
+    else
+        peek_close(store_of(t), &t->session->peek);
+    t->session->on_writer = false;
 }
 
 static_assert(KEEP_FOR_EVER == ONCE_FOR_EVER, "keep_ms is passed on as it is");
@@ -121,6 +100,10 @@ static_assert(KEEP_FOR_EVER == ONCE_FOR_EVER, "keep_ms is passed on as it is");
 static bool claim_once(transaction *t, bytes identity, bytes key, int64_t keep_ms, bool *first,
                        fault *f) {
     return once_claim(store_once(store_of(t)), identity, key, keep_ms, first, f);
+}
+
+static bool forget_once(transaction *t, bytes identity, bytes key, fault *f) {
+    return once_forget(store_once(store_of(t)), identity, key, f);
 }
 
 static transaction_loss assess(transaction *t, statement_owner owner, fault *why) {
@@ -166,7 +149,10 @@ static bool check(transaction *t, fault *f) {
 }
 
 static bool keep(transaction *t, fault *f) {
-    return store_savepoint_end(store_of(t), true, f);
+    if (!store_savepoint_end(store_of(t), true, f))
+        return false;
+    timers_announce(t);
+    return true;
 }
 
 // Goes to the back of the listener's line, so that the sessions ahead add their work to the same
@@ -241,4 +227,5 @@ const database sqlite_database = {
     .migrations_pending = migrations_pending,
     .migrate = migrate,
     .close = close_session,
+    .flow = &(const flow_store){timers_write, forget_once, peek_open_cursor},
 };
