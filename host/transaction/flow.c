@@ -36,7 +36,10 @@ bool flow_store_step(transaction *t, bytes identity, bytes name, bytes result, f
 }
 
 bool flow_handles_timer(const transaction *t) {
-    return t->delivery && message_has(t->delivery->message, FIELD_TIMER_KEY);
+    for (const delivery *d = t->delivery; d; d = d->companion)
+        if (message_has(d->message, FIELD_TIMER_KEY))
+            return true;
+    return false;
 }
 
 bool flow_write(transaction *t, fault *f) {

@@ -147,9 +147,16 @@ void api_open_peek(lua_State *L, runner *r, bytes text) {
         api_postpone_call(L, r, f.text);
 }
 
+int api_raise_sql_error(lua_State *L, const statement_error *error, const char *text) {
+    handle_push_error(L, error->code, text);
+    if (*error->sqlstate)
+        runtime_set_bytes(L, "sqlstate", bytes_of(error->sqlstate));
+    return lua_error(L);
+}
+
 int api_raise_read_error(lua_State *L, runner *r, const statement_error *error) {
     return error->shortage ? api_postpone_call(L, r, error->text)
-                           : handle_raise(L, error->code, error->text);
+                           : api_raise_sql_error(L, error, error->text);
 }
 
 static int trace_error(lua_State *L) {

@@ -40,6 +40,8 @@ void api_block(lua_State *L, runner *r, const char *method);
 void api_free_readers(runner *r);
 // Begins a read of committed data: see transaction_open_peek. Waiting costs the call no time.
 void api_open_peek(lua_State *L, runner *r, bytes text);
+int api_raise_sql_error(lua_State *L, const statement_error *error, const char *text);
+// The same for a read, which is postponed if the host lacked something.
 int api_raise_read_error(lua_State *L, runner *r, const statement_error *error);
 // Comes before any effect that a redelivery would lack, if a step's function had it.
 void api_refuse_in_step(lua_State *L, const runner *r, const char *what);

@@ -141,7 +141,7 @@ static bool set_destination(draft *d, bytes destination, fault *f) {
 static void check_may_send(lua_State *L, const runner *r, const char *method) {
     api_refuse_in_step(L, r, method);
     if (r->call.transaction_lost)
-        luaL_error(L, "%s: SQLite has rolled back this transaction", method);
+        luaL_error(L, "%s: the database has rolled back this transaction", method);
 }
 
 // The caller's new message.

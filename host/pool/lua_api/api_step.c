@@ -98,6 +98,9 @@ static void run_step(lua_State *L, runner *r, bytes name) {
 int api_step(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
     api_need_message(L, r, "ctx:step");
+    if (r->call.instance->batch.count)
+        return luaL_error(
+            L, "ctx:step works only in onMessage: a message may come again in another batch");
     bytes name = api_check_name(L, NAME, "ctx:step's name");
     if (!lua_isfunction(L, FUNCTION))
         return luaL_error(L, "ctx:step: expected a function after the name, got %s",

@@ -4,10 +4,12 @@
 #include "transaction/transaction.h"
 
 bool timers_claim(transaction *t, bool *withdrawn, fault *f) {
-    const delivery *d = t->delivery;
     *withdrawn = false;
-    return !flow_handles_timer(t) ||
-           timer_table_claim(store_timers(store_of(t)), keyed_timers_spot(d), withdrawn, f);
+    for (const delivery *d = t->delivery; d && !*withdrawn; d = d->companion)
+        if (message_has(d->message, FIELD_TIMER_KEY) &&
+            !timer_table_claim(store_timers(store_of(t)), keyed_timers_spot(d), withdrawn, f))
+            return false;
+    return true;
 }
 
 static bool explain_failure(transaction *t, fault *f) {
