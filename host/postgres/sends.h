@@ -3,8 +3,16 @@
 // which a relay takes it; a delayed one stays there until it is due.
 #pragma once
 
+#include "message/destination.h"
 #include "message/message.h"
 #include "postgres/connection.h"
+
+// Names the queue in which sends for this host's own store wait. Call it before any handler runs.
+void pg_sends_name_host(const char *id);
+const char *pg_sends_local_queue(void);
+// The queue or topic in PostgreSQL that a send to its connection means. It may point into
+// `scratch`.
+bool pg_sends_target(const message *m, char scratch[DESTINATION_SIZE], bytes *target, fault *f);
 
 // Whether it can be stored. Call it for each send before pg_sends_store, so that a failure, which
 // is FAULT_INVALID, is that one handler's.
