@@ -128,7 +128,7 @@ end
 function Host:release()
   self:save()
   self.deployer:release()
-  self.links:apply(self.config.connections, self.deployer:inbound())
+  self.links:apply(self.config.connections, self.deployer:inbound(), self.deployer:listeners())
   self.timetable = schedules.open(self.broker, self.config.schedules)
 end
 
@@ -186,7 +186,7 @@ function Host:start()
   self.pool = must(pool.open(self.broker, { crashFile = settings.db .. "-flight" }))
   self.deployer = deploy.new(self.broker, self.pool)
   self.readiness = readiness.open(self.broker)
-  self.links = adapters.open(self.broker)
+  self.links = adapters.open(self.broker, settings.dedupWindow)
   self:publish({})
   self.ports:open_http(settings, self.pool)
   self:deploy(found)
