@@ -164,9 +164,13 @@ static bool call_hook(runner *r, instance *in, task t, int slot, fault *f) {
     const verdict *v = call(r, in, t, slot, NULL, false);
     const char *prefix = t == TASK_START ? "onStart failed: " : "onStop failed: ";
     fault why;
-    if (transaction_settle(&r->transaction, v, &why) == OUTCOME_ACKNOWLEDGED)
+    outcome result = transaction_settle(&r->transaction, v, &why);
+    if (result == OUTCOME_ACKNOWLEDGED)
         return true;
-    return explain(in, prefix, v->reason.ptr ? v->reason : bytes_of(why.text), f);
+    explain(in, prefix, v->reason.ptr ? v->reason : bytes_of(why.text), f);
+    if (in->script->server && (result == OUTCOME_RETURNED || result == OUTCOME_SNOOZED))
+        f->code = FAULT_UNAVAILABLE;
+    return false;
 }
 
 bool instance_start(runner *r, instance *in, fault *f) {

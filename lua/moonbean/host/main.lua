@@ -24,6 +24,8 @@ local host = {}
 local log, must = process.log, failure.must
 
 local SAVE_AGAIN_MS = 1000
+-- While migrations are being applied on a data source.
+local LOOK_SOON_MS = 5
 
 -- What a reload cannot change.
 local FIXED = { "db", "nng", "stomp", "http", "webhookUrl", "limits", "dedupWindow", "diskReserve", "watch" }
@@ -66,8 +68,8 @@ function Host:log_result(result)
   if result.result == "failed" then
     local text = result.kept and "listener failed to load, so its old version goes on" or "listener failed to load"
     log("error", text, "listener", result.name, "error", result.error)
-  elseif result.result == "removed" then
-    log("info", "listener removed", "listener", result.name)
+  elseif result.result == "removed" or result.result == "started" then
+    log("info", "listener " .. result.result, "listener", result.name)
   elseif result.result ~= "unchanged" then
     local each = self.deployer.running[result.name]
     log("info", "listener " .. result.result, "listener", result.name, "formerly", result.formerly, "destination",
@@ -103,7 +105,8 @@ function Host:deploy(found)
     names[each.identity] = each.name
   end
   local letter_queues = dead_letter_queues.update(self.broker, listeners, self.config)
-  self:publish({ loadErrors = load_errors, deadLetterQueues = letter_queues, listenerNames = names })
+  self:publish({ loadErrors = load_errors, deadLetterQueues = letter_queues, listenerNames = names,
+    waits = self.deployer:waits() })
   self:warn(tables.joined(found.warnings, listener.review(listeners, self.config, self:failed()), warnings))
   return results
 end
@@ -141,10 +144,22 @@ function Host:failed_names()
   return names[1] and table.concat(names, ", ")
 end
 
+-- Why the listeners are not all at work, and whether that needs only a moment.
+function Host:hindrance()
+  local failed = not self.state.ready and self:failed_names()
+  local names, brief = tables.keys(self.state.waits), true
+  for _, wait in pairs(self.state.waits) do
+    brief = brief and wait.brief
+  end
+  if failed then return "failed to load: " .. failed, names[1] and brief end
+  -- A reload's migrations turn nobody away.
+  if not names[1] or brief and self.state.ready then return nil end
+  return "waiting for a data source: " .. table.concat(names, ", "), brief
+end
+
 function Host:show_readiness()
   local refusing = self.state.refusing
-  local reason = refusing and readiness.REFUSING .. refusing
-    or not self.state.ready and "failed to load: " .. self:failed_names() or nil
+  local reason = refusing and readiness.REFUSING .. refusing or self:hindrance()
   http.set_ready(not reason, reason)
 end
 
@@ -157,14 +172,29 @@ end
 
 -- Readiness is never withdrawn by a reload: one bad script must not turn away everybody's messages.
 function Host:announce()
-  if self.state.ready then return end
-  local failed, urls = self:failed_names(), self.ports.urls
-  local reason = failed and "failed to load: " .. failed
-  self:publish({ ready = not reason })
+  local was_ready, urls, reason, brief = self.state.ready, self.ports.urls, self:hindrance()
+  self:publish({ ready = was_ready or not reason })
   self:show_readiness()
+  if was_ready or brief then return end
   log(reason and "warn" or "info", reason and "moonbean is not ready" or "moonbean is ready", "reason", reason,
     "version", process.VERSION, "listeners", #self.deployer:listeners(),
     "nng", urls.nng, "stomp", urls.stomp, "http", urls.http, "webhooks", urls.webhooks)
+end
+
+-- Starts the listeners whose data sources have become ready. Returns how soon to look again.
+function Host:watch_data_sources()
+  local results, busy = self.deployer:advance(0)
+  local load_errors, waits = tables.joined(self.state.loadErrors), self.deployer:waits()
+  for _, result in ipairs(results) do
+    self:log_result(result)
+    load_errors[#load_errors + 1] = result.error and { name = result.name, file = result.file, error = result.error }
+  end
+  if results[1] then self:release() end
+  if results[1] or not tables.equal(waits, self.state.waits) then
+    self:publish({ loadErrors = load_errors, waits = waits })
+    self:announce()
+  end
+  return busy and LOOK_SOON_MS or math.huge
 end
 
 -- HTTP opens first, to answer health checks during a long migration. Messages are taken only once
@@ -272,7 +302,7 @@ function Host:serve(signals, requests)
     self:watch_database()
     if process.monotonic_ms() >= (self.save_at_ms or 0) then self:save() end
     local edit_ms = watching and watching:wait_ms() or math.huge
-    local wait_ms = math.min(readiness.LOOK_EVERY_MS, self.timetable:tick(), edit_ms)
+    local wait_ms = math.min(readiness.LOOK_EVERY_MS, self:watch_data_sources(), self.timetable:tick(), edit_ms)
     local _, asked, edited = events.wait(wait_ms, signals, requests, watching and watching.descriptor)
     local caught = events.take_signals(signals)
     if caught.TERM or caught.INT then break end
@@ -293,6 +323,7 @@ function Host:close()
   self:publish({ ready = false })
   self.ports:stop()
   if self.pool then
+    self.deployer:abandon_waits()
     self.links:quiesce()
     pool.stop(self.pool)
   end
@@ -326,6 +357,7 @@ function host.run(flags)
     errors = {},
     deadLetterQueues = {},
     listenerNames = {},
+    waits = {},
   }
   local _, problem = failure.catch(self.start, self)
   if not problem then self:serve(signals, requests) end
