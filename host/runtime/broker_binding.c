@@ -247,6 +247,18 @@ static size_t read_size(lua_State *L, const char *key) {
     return number < 0x1p53 ? (size_t)(number > 0 ? number : 0) : SIZE_MAX;
 }
 
+static void set_tally(lua_State *L, const int64_t *tally) {
+    lua_newtable(L);
+    runtime_set_number(L, "waiting", (double)tally[TALLY_TIMERS]);
+    runtime_set_number(L, "fired", (double)tally[TALLY_TIMERS_FIRED]);
+    runtime_set_number(L, "withdrawn", (double)tally[TALLY_TIMERS_WITHDRAWN]);
+    lua_setfield(L, -2, "timers");
+    lua_newtable(L);
+    runtime_set_number(L, "kept", (double)tally[TALLY_STEPS]);
+    runtime_set_number(L, "stored", (double)tally[TALLY_STEPS_STORED]);
+    lua_setfield(L, -2, "steps");
+}
+
 static int status(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
     bool paged = lua_istable(L, 2);
@@ -266,6 +278,7 @@ static int status(lua_State *L) {
     runtime_set_bytes(L, "walHeld", held->code ? bytes_of(held->text) : NO_BYTES);
     runtime_set_histogram(L, "commitTime", &s->store.commit_time);
     runtime_set_histogram(L, "writerWait", &s->store.writer_wait);
+    set_tally(L, s->store.tally);
     lua_createtable(L, (int)s->queues.count, 0);
     for (size_t i = 0; i < s->queues.count; i++) {
         push_queue(L, &s->queues.items[i], now_ms);

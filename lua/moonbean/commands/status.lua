@@ -121,6 +121,10 @@ end
 local function show(status)
   terminal.print("moonbean %s, %s, up %s, database %s, WAL %s", status.version, status.ready and "ready" or "not ready",
     units.show_duration(status.uptimeMs), units.show_size(status.databaseBytes), units.show_size(status.walBytes))
+  if status.timers.waiting + status.timers.fired + status.steps.kept > 0 then
+    terminal.print("%s waiting, %d fired; %s kept", terminal.count(status.timers.waiting, "timer"),
+      status.timers.fired, terminal.count(status.steps.kept, "step result"))
+  end
   for _, listener in ipairs(status.listeners) do
     listener.heldBy = holds(listener, status)
   end

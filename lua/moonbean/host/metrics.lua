@@ -33,6 +33,15 @@ local HOST = {
   { "wal_bytes", "gauge", "Size of the write-ahead log.", from = "walBytes" },
   { "commit_duration_seconds", "histogram", "Time taken by one group commit.", from = "commitTime" },
   { "writer_wait_seconds", "histogram", "Time spent waiting for the database's writer.", from = "writerWait" },
+  { "timers", "gauge", "Keyed timers that are not due yet.", from = function(host) return host.timers.waiting end },
+  { "timers_fired_total", "counter", "Keyed timers that fell due.",
+    from = function(host) return host.timers.fired end },
+  { "timers_withdrawn_total", "counter", "Keyed timers that were cancelled or replaced.",
+    from = function(host) return host.timers.withdrawn end },
+  { "step_results", "gauge", "Results of ctx:step that are kept for unfinished messages and dead letters.",
+    from = function(host) return host.steps.kept end },
+  { "steps_total", "counter", "Results of ctx:step that were stored.",
+    from = function(host) return host.steps.stored end },
 }
 
 ---@type moonbean.Metric[]

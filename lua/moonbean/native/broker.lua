@@ -70,6 +70,8 @@
 ---@field nextPage number? unless these are the last destinations
 ---@field databaseBytes number
 ---@field walBytes number
+---@field timers { waiting: number, fired: number, withdrawn: number } the last two since the host started
+---@field steps { kept: number, stored: number } results that are kept now, and those stored since then
 ---@field walHeld string? what keeps the WAL from being emptied
 ---@field refusing string? why producers are being refused
 ---@field commitTime moonbean.Histogram
