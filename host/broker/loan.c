@@ -1,11 +1,13 @@
 #include "broker/loan.h"
 
 #include "broker/delivery/cursor.h"
+#include "broker/delivery/gates.h"
 #include "broker/delivery/route.h"
 #include "broker/queues/catalog.h"
 #include "broker/walk.h"
 
 #include <assert.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 struct loan {
@@ -70,10 +72,20 @@ void loan_hand_back(loan *l) {
 size_t loan_set_aside(loan *l) {
     broker_lock(l->broker);
     size_t count = (size_t)l->queue->saved.retrying;
-    for (const cursor *k = outlet_cursors(l->queue); k && count; k = k->sibling)
-        count += k->parked;
+    for (const cursor *k = outlet_cursors(l->queue); k; k = k->sibling) {
+        size_t by_key = k->siding ? siding_count(k->siding) : 0;
+        count += count || by_key ? MAX(k->parked, by_key) : 0;
+    }
     broker_unlock(l->broker);
     return count;
+}
+
+loan_holds loan_read_holds(loan *l) {
+    broker_lock(l->broker);
+    const cursor *k = outlet_cursors(l->queue);
+    loan_holds holds = k ? gates_loan_holds(k->consumers) : (loan_holds){0};
+    broker_unlock(l->broker);
+    return holds;
 }
 
 void loan_close(loan *l) {

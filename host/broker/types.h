@@ -134,6 +134,13 @@ typedef struct {
     uint64_t lender;    // loan_lend fills this in
 } loan_source;
 
+// What holds the listener of an inbound queue.
+typedef struct {
+    size_t by_key;            // messages that wait under held keys
+    int64_t stopped_until_ms; // on the steady clock, by a back-off or its breaker; or 0
+    bool probes;              // it is the breaker alone, which then needs a message
+} loan_holds;
+
 typedef enum {
     LOAN_FINISHED, // committed, dead-lettered or a known duplicate: acknowledge it outside
     LOAN_REFUSED,  // the broker has let go of it: have the outside system send it again

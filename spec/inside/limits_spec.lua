@@ -268,18 +268,17 @@ describe("circuitBreaker", function()
   for name, case in pairs({
     ["a backlog"] = { {}, 300 },
     ["many sessions"] = { { maxSession = 64 }, 300 },
-    ["one message"] = { { maxRedeliveryDelay = "1s" }, 1 },
-    ["a strict listener"] = { { maxSession = 1, maxRedeliveryDelay = "1s" }, 50 },
-    ["one group"] = { { maxRedeliveryDelay = "1s" }, 50, { groupId = "g" } },
-    ["keys"] = { { limitKey = "tenant", maxSessionPerKey = 1, maxRedeliveryDelay = "1s" }, 50 },
+    ["one message"] = { {}, 1 },
+    ["a strict listener"] = { { maxSession = 1 }, 50 },
+    ["one group"] = { {}, 50, { groupId = "g" } },
+    ["keys"] = { { limitKey = "tenant", maxSessionPerKey = 1 }, 50 },
   }) do
     it("sits out two minutes with under 20 calls and no dead letter, and moves within a pause: " .. name, function()
       case[1].circuitBreaker = {}
       local host, calls, api = outage(unpack(case))
       host:advance("2m")
       local failed = #calls
-      assert.is_true(failed >= 13 and failed < 20, failed)
-      assert.same({ "circuitBreaker", "held" }, { holds(host), host:listener("caller").state })
+      assert.is_true(failed >= 8 and failed < 20, failed)
       api.down = false
       host:advance("30s")
       assert.same({ case[2], "", {} }, { host:listener("caller").acknowledged, holds(host), host:deadLetters() })
@@ -291,6 +290,7 @@ describe("circuitBreaker", function()
     local host, calls, api = outage({ circuitBreaker = { failures = 2, pause = "1m" }, maxDeliveries = 3 }, 1)
     host:advance("1h")
     assert.near(61, #calls, 1)
+    assert.same({ "circuitBreaker", "held" }, { holds(host), host:listener("caller").state })
     api.down = false
     host:advance("1m")
     assert.same({ 200, 3 }, { calls[#calls].status, calls[#calls].attempt })

@@ -315,8 +315,9 @@ static outcome fail(flight *fl, const verdict *v) {
              FATE_DEAD_LETTER);
         return OUTCOME_REJECTED;
     } else {
-        retry(fl, count, due_after(failed ? back_off_ms(c->broker->flights, &c->retry, count) : 0),
-              v->reason);
+        int64_t delay_ms = failed ? back_off_ms(c->broker->flights, &c->retry, count) : 0;
+        int64_t longest_ms = c->gate ? gate_longest_retry_ms(c, count) : INT64_MAX;
+        retry(fl, count, due_after(MIN(delay_ms, longest_ms)), v->reason);
     }
     return v->outcome;
 }

@@ -159,6 +159,13 @@ int64_t gate_excuse_ms(const consumer *c) {
     return b->probe_ms ? MAX(c->retry.max_delay_ms, PAUSES_BETWEEN_PROBES * b->pause_ms) : 0;
 }
 
+// A listener with one message to try, such as a strict one, takes a while to open its breaker, and
+// must not be slower to notice the end of an outage meanwhile.
+int64_t gate_longest_retry_ms(const consumer *c, unsigned count) {
+    const breaker *b = &c->gate->breaker;
+    return b->failures >= count ? MAX(b->pause_ms, c->retry.delay_ms) : INT64_MAX;
+}
+
 void gate_back_off(consumer *c, int64_t key, int64_t until_ms) {
     gate *g = gates_ensure(c);
     gates_add_back_off(g, key, until_ms);

@@ -23,6 +23,8 @@ void gate_enter(flight *fl);
 void gate_leave(flight *fl, call_result result);
 // If a failure is to cost no attempt, how long its message waits. Otherwise 0.
 int64_t gate_excuse_ms(const consumer *c);
+// The longest wait of a message that has just failed its `count`th delivery, or INT64_MAX.
+int64_t gate_longest_retry_ms(const consumer *c, unsigned count);
 
 // These two make the gate if there is none. Times are on the steady clock.
 void gate_back_off(consumer *c, int64_t key, int64_t until_ms);

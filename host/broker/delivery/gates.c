@@ -253,3 +253,12 @@ void gates_list_holds(const consumer *c, hold_list *holds) {
     if (g->keys_busy && siding_count(aside))
         ARRAY_PUSH(*holds, (hold_status){HOLD_CALLS_PER_KEY, .keys = g->keys_busy});
 }
+
+loan_holds gates_loan_holds(const consumer *c) {
+    const gate *g = c->gate;
+    if (!g)
+        return (loan_holds){0};
+    return (loan_holds){c->cursor->siding ? siding_count(c->cursor->siding) : 0,
+                        g->whole.back_offs ? g->last_whole_back_off_ms : g->breaker.probe_ms,
+                        !g->whole.back_offs && g->breaker.probe_ms && !g->breaker.probing};
+}

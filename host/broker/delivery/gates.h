@@ -32,3 +32,4 @@ void gates_lift(broker *b, int64_t queue);
 
 // Appends what holds the consumer, or some of its keys.
 void gates_list_holds(const consumer *c, hold_list *holds);
+loan_holds gates_loan_holds(const consumer *c);

@@ -89,4 +89,23 @@ function limits.of(given)
   }
 end
 
+--- Whether a message that awaits a retry holds up all the others.
+---@param activation moonbean.Activation
+---@return boolean
+function limits.strict(activation)
+  return activation.maxSession == 1 and not activation.limitKey
+end
+
+--- How many messages to fetch ahead from an outside system: `usual`, or as many as the rate lets
+--- start within one call's timeout.
+---@param activation table
+---@param usual number
+---@return number
+function limits.window(activation, usual)
+  local limit = not activation.limitKey and activation.rateLimit
+  if not limit then return usual end
+  local calls = (activation.rateBurst or 1) + math.ceil(limit.calls * activation.timeout / limit.period)
+  return math.min(usual, calls * (activation.batchSize or 1))
+end
+
 return limits
