@@ -30,6 +30,10 @@ int64_t pg_inbox_listener(bytes identity) {
 inbox_key pg_inbox_key(int64_t listener, const message *m) {
     bytes identity = message_has(m, FIELD_IDENTITY) ? message_field(m, FIELD_IDENTITY)
                                                     : (bytes){(const char *)&m->id, sizeof m->id};
+    return pg_inbox_key_of(listener, identity);
+}
+
+inbox_key pg_inbox_key_of(int64_t listener, bytes identity) {
     inbox_key key;
     XXH128_canonicalFromHash((XXH128_canonical_t *)key.digest,
                              XXH3_128bits_withSeed(identity.ptr, identity.len, (uint64_t)listener));

@@ -13,6 +13,8 @@ typedef struct {
 int64_t pg_inbox_listener(bytes identity);
 // The same on each delivery of a lent message, and on each host, if it has a FIELD_IDENTITY.
 inbox_key pg_inbox_key(int64_t listener, const message *m);
+// The same from its FIELD_IDENTITY, or else from the bytes of its id.
+inbox_key pg_inbox_key_of(int64_t listener, bytes identity);
 
 // Sets `found` for each key that is there. It answers only once a synchronous standby has those.
 // Call it with no transaction open.
