@@ -92,6 +92,9 @@ void pool_read_status(pool *p, void (*visit)(const listener_status *, void *user
             .strays = l->strays,
             .max_session = l->script->max_session,
             .tally = l->tally,
+            .server = l->script->server,
+            .trouble = l->trouble,
+            .retry_ms = clock_wall_ms() + (l->retry_ns - clock_monotonic_ns()) / NS_PER_MS,
         };
         visit(&status, user);
     }

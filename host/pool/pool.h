@@ -21,6 +21,10 @@ typedef struct {
     const char *state;
     unsigned instances, busy, max_session, strays;
     tally tally;
+    // Of its data source.
+    pg_server *server; // NULL if it has none
+    fault trouble;     // why that cannot be used; FAULT_NONE if it can
+    int64_t retry_ms;  // when it will be tried again, on the wall clock
 } listener_status;
 
 pool *pool_open(broker *b, const pool_options *options);

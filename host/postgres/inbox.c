@@ -48,15 +48,10 @@ static buffer array_of(const inbox_key *keys, size_t count) {
     return array;
 }
 
-void pg_commit_durably(pg_connection *c) {
-    pg_send(c, "SELECT " PG_DURABLY_SQL, PG_NO_VALUES);
-}
-
 // A commit shows before the standby has it if its wait was cancelled, or the server restarted. A
 // later commit that writes something waits for both.
 static bool await_standby(pg_connection *c, int64_t listener, pg_error *e) {
     pg_begin(c, PG_READ_COMMITTED);
-    pg_commit_durably(c);
     pg_send(c, TOUCH_SQL, PG_VALUES(PG_INTEGER(listener)));
     return pg_commit(c, e);
 }

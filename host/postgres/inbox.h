@@ -27,9 +27,3 @@ bool pg_inbox_repeated(const pg_error *e);
 // Queues the deletion of up to `most` keys that are older than the window. Time in which no host
 // has called this hardly counts, since the outside broker has not been heard from then.
 void pg_inbox_prune(pg_connection *c, int64_t listener, int64_t window_ms, int64_t most);
-
-// Queues what makes the open transaction's commit wait for the disk, whatever the server's default.
-void pg_commit_durably(pg_connection *c);
-#define PG_DURABLY_SQL                                                                             \
-    "set_config('synchronous_commit',"                                                             \
-    " replace(current_setting('synchronous_commit'), 'off', 'on'), true)"

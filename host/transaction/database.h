@@ -20,12 +20,18 @@ struct database {
     bool (*check)(transaction *t, fault *f);
 
     // These need `writing`. After `keep` the SQL commits with the broker's next commit, which
-    // `commit` makes at once. Each transaction ends with `leave`.
+    // `commit` makes at once. Each transaction ends with `leave`. On PostgreSQL `keep` takes the
+    // sends too, and does without `writing`.
     bool (*keep)(transaction *t, fault *f);
     bool (*commit)(transaction *t, bool has_sends, fault *f);
     void (*undo)(transaction *t);
     void (*leave)(transaction *t);
 
+    // Only on PostgreSQL.
+    bool (*await_durable)(transaction *t, fault *f);
+    bool (*take_conflict)(transaction *t);
+
+    // Only on the host's own file.
     bool (*migrations_pending)(transaction *t, const migration_script *list, size_t count,
                                bool *pending, fault *f);
     bool (*migrate)(transaction *t, const migration_script *list, size_t count, int64_t timeout_ms,
@@ -38,3 +44,5 @@ struct database {
 
 // The host's own file, where the queues are too.
 extern const database sqlite_database;
+// A data source.
+extern const database postgres_database;

@@ -6,7 +6,15 @@
 #include "transaction/flow.h"
 
 static const database *database_of(const transaction *t) {
-    return t->database ? t->database : &sqlite_database;
+    return t->source ? &postgres_database : &sqlite_database;
+}
+
+void transaction_switch(transaction *t, data_source *source) {
+    if (!t->source != !source) {
+        database_of(t)->close(t);
+        t->session = NULL;
+    }
+    t->source = source;
 }
 
 const flow_store *flow_store_of(const transaction *t) {
@@ -89,21 +97,36 @@ static bool keep_sql(transaction *t, fault *f) {
     return false;
 }
 
+static bool join_next_commit(transaction *t, bool acknowledge, fault *f) {
+    work w = {t->delivery, t->sends.items, t->sends.count, acknowledge, .wrote = t->writing};
+    bool kept = (!t->writing || (work_admit(t->broker, &w, f) && keep_sql(t, f))) &&
+                work_keep(t->broker, &w, f);
+    work_free(&w);
+    return kept;
+}
+
 // Makes its work part of the next commit, unless something is against it. With `acknowledge`, that
 // finishes its delivery.
 static bool keep(transaction *t, bool acknowledge, fault *f) {
-    if (!flow_write(t, f))
+    if (!flow_write(t, f) || !can_keep(t, f) ||
+        !(t->source ? database_of(t)->keep(t, f) : join_next_commit(t, acknowledge, f)))
         return false;
-    work w = {t->delivery, t->sends.items, t->sends.count, acknowledge, .wrote = t->writing};
-    bool kept = can_keep(t, f) &&
-                (!t->writing || (work_admit(t->broker, &w, f) && keep_sql(t, f))) &&
-                work_keep(t->broker, &w, f);
-    work_free(&w);
-    if (kept) {
-        t->sends.count = t->send_bytes = 0;
-        flow_discard(t);
-    }
-    return kept;
+    t->sends.count = t->send_bytes = 0;
+    flow_discard(t);
+    return true;
+}
+
+// What becomes of a delivery whose work could not be kept.
+static verdict verdict_for(const fault *f) {
+    return (verdict){is_own_fault(f) ? OUTCOME_FAILED : OUTCOME_RETURNED,
+                     .reason = bytes_of(f->text)};
+}
+
+verdict transaction_keep(transaction *t, fault *f) {
+    if (!keep(t, true, f))
+        return verdict_for(f);
+    leave_writer(t);
+    return (verdict){.outcome = OUTCOME_ACKNOWLEDGED};
 }
 
 // Undoes the work, still holding the writer.
@@ -124,12 +147,6 @@ static void discard(transaction *t) {
 void transaction_rollback(transaction *t) {
     discard(t);
     leave_writer(t);
-}
-
-// What becomes of a delivery whose work could not be kept.
-static verdict verdict_for(const fault *f) {
-    return (verdict){is_own_fault(f) ? OUTCOME_FAILED : OUTCOME_RETURNED,
-                     .reason = bytes_of(f->text)};
 }
 
 outcome transaction_settle(transaction *t, const verdict *v, fault *f) {
@@ -170,7 +187,13 @@ bool transaction_commit(transaction *t, fault *f) {
 }
 
 bool transaction_await_durable(transaction *t, fault *f) {
+    if (t->source)
+        return database_of(t)->await_durable(t, f);
     return !t->delivery || work_await_durable(t->broker, t->delivery, f);
+}
+
+bool transaction_take_conflict(transaction *t) {
+    return t->source && database_of(t)->take_conflict(t);
 }
 
 void transaction_free(transaction *t) {
@@ -178,7 +201,7 @@ void transaction_free(transaction *t) {
     free(t->sends.items);
     free(t->timers.items);
     database_of(t)->close(t);
-    *t = (transaction){.broker = t->broker, .database = t->database};
+    *t = (transaction){.broker = t->broker};
 }
 
 bool transaction_migrations_pending(transaction *t, const migration_script *list, size_t count,

@@ -5,6 +5,12 @@
 
 #include "transaction/types.h"
 
+void transaction_switch(transaction *t, data_source *source);
+// Later transactions run on this data source, or with NULL on the host's own database.
+static inline void transaction_bind(transaction *t, data_source *source) {
+    if (t->source != source)
+        transaction_switch(t, source);
+}
 // Later transactions count against this listener's share of the writer.
 void transaction_charge_to(transaction *t, const char *listener);
 // Call this, from any thread, once `returns` has become false.
@@ -40,6 +46,9 @@ bool transaction_send(transaction *t, message *m, fault *f);
 // work that it follows was undone or the disk is full, and REJECTED for a failure on the last
 // attempt.
 outcome transaction_settle(transaction *t, const verdict *v, fault *f);
+// For postgres/group.h: ends the call, and leaves its work to commit with its group's. Unless
+// that comes to an acknowledgement, roll it back. The verdict's reason is in `f`.
+verdict transaction_keep(transaction *t, fault *f);
 // Commits the work so far and frees the writer, returning once it is on disk. The delivery stays in
 // flight. On failure the work is undone: FAULT_INVALID for the transaction's own error, FAULT_FULL
 // if it has no delivery and a destination is full, and any other code when it is not to blame.
@@ -49,6 +58,9 @@ void transaction_rollback(transaction *t);
 // Waits until the delivery's message, and the work that it must follow, is on disk. Call this,
 // without the writer, before any effect outside the database. On failure, return the delivery.
 bool transaction_await_durable(transaction *t, fault *f);
+// Whether the work that was last rolled back had only conflicted with another transaction, and so
+// may be done again at once. It says so once for each conflict.
+bool transaction_take_conflict(transaction *t);
 void transaction_free(transaction *t);
 
 // These two are for a transaction that is not writing.

@@ -9,6 +9,7 @@
 #define CUT_SHORT_REASON "an error in a finalizer cut a statement short"
 
 typedef struct database database;
+typedef struct data_source data_source;
 
 typedef struct {
     bytes name, text;
@@ -33,9 +34,9 @@ typedef enum {
 // Zero-initialise, set `broker`, and reuse it for one delivery after another.
 typedef struct transaction {
     broker *broker;
-    const database *database; // NULL for the host's own
-    delivery *delivery;       // NULL for work that answers to no message
-    bool writing;             // it holds the writer
+    data_source *source; // on PostgreSQL; NULL for the host's own. Set it with transaction_bind
+    delivery *delivery;  // NULL for work that answers to no message
+    bool writing;        // it holds the writer, or has begun on PostgreSQL
     // Optional. While this is true, the thread comes back with more work within microseconds.
     const atomic_bool *returns;
     // Optional. Told when a commit begins and ends a wait for other transactions.

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "pool/lua_api/api.h"
+#include "transaction/postgres/group.h"
 
 #include <stdio.h>
 
@@ -38,7 +39,7 @@ static void report_failure(time_slice *s, const message *m, unsigned attempt, ou
     *(final ? &s->tally.dead_lettered : &s->tally.failed) += 1;
 }
 
-static void settle(time_slice *s, delivery *d, const verdict *v) {
+static void settle_now(time_slice *s, delivery *d, const verdict *v) {
     // Settling may free the message, so the log gets copies of its ids.
     message heading = {.id = d->message->id};
     s->runner->correlation_id.len = 0;
@@ -51,6 +52,13 @@ static void settle(time_slice *s, delivery *d, const verdict *v) {
     s->tally.snoozed += result == OUTCOME_SNOOZED;
     if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)
         report_failure(s, &heading, attempt, result, v->reason.ptr ? v->reason : bytes_of(f.text));
+}
+
+static void settle(time_slice *s, delivery *d, const verdict *v) {
+    if (s->runner->transaction.source)
+        group_settle(&s->runner->transaction, v);
+    else
+        settle_now(s, d, v);
 }
 
 // A message that is blamed for a restart is not run: it only pays for the last time.
@@ -91,7 +99,7 @@ static int64_t run(time_slice *s, delivery *d) {
         settle(s, d, &(verdict){.outcome = OUTCOME_RETURNED});
         return 0;
     }
-    if (d->alone || s->on_trial)
+    if ((d->alone && !r->transaction.source) || s->on_trial)
         broker_commit(r->services->broker);
     // Workers that share a listener wait for each other in the broker. If that counted as the
     // handler's time, a listener that had once been taken for slow would stay so.
@@ -125,6 +133,32 @@ int64_t dispatch(time_slice *s, delivery *d) {
     return apart_ns;
 }
 
+static void finish_group(time_slice *s) {
+    transaction *t = &s->runner->transaction;
+    const verdict *v;
+    delivery *d;
+    while ((d = group_next(t)))
+        dispatch(s, d);
+    if ((d = group_failure(t, &v)))
+        settle_now(s, d, v);
+    group_report report = group_end(t);
+    s->tally.acknowledged += report.acknowledged;
+    s->tally.repeats += report.repeats;
+    s->tally.commits += report.commits;
+    s->tally.conflicts += report.conflicts;
+    s->trouble = report.trouble;
+}
+
+bool dispatch_group(time_slice *s, void (*wants_help)(void *listener)) {
+    bool filled;
+    if (!group_take(&s->runner->transaction, s->listener->consumer, &filled))
+        return false;
+    if (filled)
+        wants_help(s->listener);
+    finish_group(s);
+    return true;
+}
+
 void dispatch_take_over(time_slice *s) {
     const verdict *v = runner_take_over(s->runner);
     settle(s, s->runner->transaction.delivery, v);
@@ -132,6 +166,8 @@ void dispatch_take_over(time_slice *s) {
     drop_instance(s);
     if (s->on_trial)
         crash_file_end_trial();
+    if (s->runner->transaction.source)
+        finish_group(s);
 }
 
 void dispatch_report(const time_slice *s) {
@@ -140,6 +176,9 @@ void dispatch_report(const time_slice *s) {
     total->failed += s->tally.failed;
     total->dead_lettered += s->tally.dead_lettered;
     total->snoozed += s->tally.snoozed;
+    total->repeats += s->tally.repeats;
+    total->commits += s->tally.commits;
+    total->conflicts += s->tally.conflicts;
     total->handler_time.sum_ns += s->tally.handler_time.sum_ns;
     for (int bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
         total->handler_time.counts[bucket] += s->tally.handler_time.counts[bucket];

@@ -4,8 +4,10 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "pool/scheduling/dispatch.h"
+#include "transaction/postgres/group.h"
 
 #include <assert.h>
+#include <sys/param.h>
 
 // A listener is slow once its mean passes this, which is about what it costs to hand over the
 // writer. One call can add only so much to the mean, so that
@@ -17,6 +19,8 @@
 #define SLICE_NS 200000
 #define IDLE_LIFE_NS (5000 * NS_PER_MS)
 #define RESTART_INSTANCE_NS (1000 * NS_PER_MS)
+#define SHORTEST_REST_NS (25 * NS_PER_MS)
+#define LONGEST_REST_NS (2000 * NS_PER_MS)
 #define MOST_WORKERS 1000
 
 struct worker {
@@ -95,12 +99,13 @@ static void dequeue(listener *l) {
 void scheduler_review(listener *l) {
     pool *p = l->pool;
     l->halted = l->paused || l->draining || l->strays >= MOST_STRAYS;
-    bool runnable = l->may_have_work && !l->halted && l->busy < l->script->max_session;
+    bool runnable =
+        l->may_have_work && !l->halted && l->busy < (l->trouble.code ? 1 : l->script->max_session);
     if (!runnable && l->run_queue)
         dequeue(l);
     if (!runnable || l->run_queue)
         return;
-    bool slow = l->mean_ns > QUICK_NS;
+    bool slow = l->mean_ns > QUICK_NS || l->script->server;
     l->run_queue = slow ? &p->slow : &p->quick;
     DL_APPEND(*l->run_queue, l);
     if (l->quick_time_ns < p->quick_floor_ns)
@@ -143,6 +148,12 @@ static void step_aside(worker *w, int64_t least_mean_ns) {
 
 static void on_blocks(runner *r) {
     step_aside(CONTAINER_OF(r, worker, runner), QUICK_NS);
+    if (!r->transaction.source)
+        return;
+    watch_mark(&r->watch, WATCH_QUEUED, 0);
+    group_before_blocking(&r->transaction);
+    watch_mark(&r->watch, 0, WATCH_QUEUED);
+    r->call.durable = false;
 }
 
 // Its thread may only have been preempted, so this counts as no more than one slow call.
@@ -157,6 +168,9 @@ static bool run_slice(worker *w, time_slice *s, int64_t *mean_ns) {
     listener *l = s->listener;
     int64_t end_ns = s->now_ns + SLICE_NS;
     s->shared = !w->serves_quick;
+    transaction_bind(&w->runner.transaction, l->script->data_source);
+    if (l->script->data_source)
+        return dispatch_group(s, scheduler_ready);
     transaction_charge_to(&w->runner.transaction, l->name);
     do {
         delivery *d = consumer_take(l->consumer);
@@ -176,15 +190,34 @@ static bool run_slice(worker *w, time_slice *s, int64_t *mean_ns) {
 }
 
 // Keeps one of the listener's sessions out of use for a while.
-static void rest(worker *w, listener *l) {
+static void rest(worker *w, listener *l, int64_t until_ns) {
     pool *p = w->pool;
     l->may_have_work = true;
     scheduler_review(l);
     if (w->serves_quick)
         end_quick_turn(w);
-    int64_t until_ns = clock_monotonic_ns() + RESTART_INSTANCE_NS;
     while (!l->draining && clock_monotonic_ns() < until_ns)
         lock_wait_until(&p->changed, &p->lock, until_ns);
+}
+
+// While its data source is in trouble, one worker tries a listener's messages, ever less often.
+static void review_trouble(worker *w, listener *l) {
+    const fault *trouble = &w->slice.trouble;
+    int64_t now_ns = clock_monotonic_ns();
+    if (!trouble->code) {
+        l->trouble.code = FAULT_NONE;
+        l->rest_ns = 0;
+        return;
+    }
+    if (now_ns >= l->retry_ns) {
+        l->rest_ns = l->rest_ns ? MIN(2 * l->rest_ns, LONGEST_REST_NS) : SHORTEST_REST_NS;
+        l->retry_ns = now_ns + l->rest_ns;
+    }
+    if (!l->trouble.code)
+        log_warn("listener %s waits for its data source, at no cost in attempts: %s", l->name,
+                 trouble->text);
+    l->trouble = *trouble;
+    rest(w, l, l->retry_ns);
 }
 
 static void end_slice(worker *w, bool more) {
@@ -196,7 +229,9 @@ static void end_slice(worker *w, bool more) {
     if (s->instance)
         LL_PREPEND(l->idle, s->instance);
     if (s->start_failed)
-        rest(w, l);
+        rest(w, l, clock_monotonic_ns() + RESTART_INSTANCE_NS);
+    if (l->script->server)
+        review_trouble(w, l);
     l->busy--;
     l->may_have_work |= more;
     p->slices++;

@@ -30,6 +30,9 @@ typedef struct listener {
     int64_t quick_time_ns;       // how much of the quick worker's time it has had
     struct listener **run_queue; // the one that it is in, if any
     struct listener *prev, *next;
+    // While its data source cannot be used: why, how long it rests, and when it tries again.
+    fault trouble;
+    int64_t rest_ns, retry_ns;
     tally tally;
     buffer last_error;
     int64_t last_error_ms;

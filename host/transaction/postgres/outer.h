@@ -1,0 +1,47 @@
+// The outer transaction is the one on the server, which call after call adds to. Their statements
+// have no savepoints between them, so a failure that is not caught loses the work of all.
+#pragma once
+
+#include "transaction/postgres/parts.h"
+
+// A call's statements are tagged with its position in the group, from 1. These are the other tags.
+#define TAG_COMMIT 0       // also of the sends, and of calls outside a group
+#define TAG_OWN UINT64_MAX // the host's own records
+
+typedef struct database_session {
+    pg_connection *connection; // while the transaction is open
+    pg_connection *reader;     // of the peek in progress
+    turn turn;
+    int64_t entry;    // the transaction's number: see ledger.h
+    int64_t began_ns; // when it had been opened
+    // The sends of the calls that have ended.
+    ARRAY(message *) sends;
+    size_t send_bytes;
+    pg_error loss; // what has lost the open transaction
+
+    // For the group to read and clear.
+    bool undone;        // a transaction has been rolled back
+    pg_error undone_by; // what had lost it; PG_FINE if nothing had
+    uint64_t conflicts;
+    // For the group to set.
+    struct group *group;
+    uint64_t tag; // of the call in progress
+    bool several; // other calls share the transaction
+    bool blocked; // the call has had effects outside, so it should not have to run again
+} outer;
+
+outer *outer_of(transaction *t);
+// A connection with our schema behind it, for work outside the transaction. End with pg_release.
+pg_connection *outer_connect(const data_source *source, pg_error *e);
+// Opens the transaction, unless that is done. It takes a turn unless the work is `repeatable`. A
+// failure here or in outer_commit ends in outer_rollback.
+bool outer_open(transaction *t, bool repeatable);
+// Stores the sends and commits what is open. A commit whose outcome is unknown puts the ledger in
+// doubt.
+bool outer_commit(transaction *t);
+// Ends any transaction and drops its sends.
+void outer_rollback(transaction *t);
+// Call this when a statement on `connection` has failed, before transaction_assess. Returns false.
+bool outer_fail(transaction *t, const pg_error *e, fault *f);
+// Whether the call in progress is to blame for the error.
+bool outer_blames_call(const outer *s, const pg_error *e);
