@@ -8,7 +8,6 @@
 
 #include <sys/param.h>
 
-#define COMPANION(d) NULL
 #define MOST_MEMBERS 1024
 #define MOST_BYTES ((size_t)4 << 20) // of messages, and again of sends
 // A group is sized to hold its locks for about this long, and for so many round trips more.
@@ -184,7 +183,7 @@ static bool commit(transaction *t, group *g) {
 static bool await_durable(transaction *t, const group *g) {
     ARRAY(delivery *) all = {0};
     for (size_t i = 0; i < g->members.count; i++)
-        for (delivery *d = g->members.items[i].delivery; d; d = COMPANION(d))
+        for (delivery *d = g->members.items[i].delivery; d; d = d->companion)
             ARRAY_PUSH(all, d);
     bool durable = work_await_all_durable(t->broker, all.items, all.count, &(fault){0});
     free(all.items);
@@ -201,7 +200,7 @@ static void look(transaction *t, group *g) {
     for (size_t i = 0; i < g->end; i++) {
         const member *m = &g->members.items[i];
         if (m->repeats && m->repeats < m->messages)
-            fail_at(g, i, &(verdict){.outcome = OUTCOME_FAILED});
+            fail_at(g, i, &(verdict){OUTCOME_FAILED, .split = true});
     }
     g->began_ns = clock_monotonic_ns();
 }

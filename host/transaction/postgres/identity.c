@@ -2,8 +2,6 @@
 
 #include "postgres/inbox.h"
 
-#define COMPANION(d) NULL
-#define REJECTION(d) false
 typedef ARRAY(inbox_key) inbox_keys;
 
 static bool is_lent(const delivery *d) {
@@ -15,7 +13,7 @@ static bool look_in_inbox(data_source *source, member *members, size_t count, pg
     inbox_keys keys = {0};
     ARRAY(member *) owners = {0};
     for (member *m = members; m < members + count; m++) {
-        for (const delivery *d = m->delivery; d; d = COMPANION(d)) {
+        for (const delivery *d = m->delivery; d; d = d->companion) {
             if (is_lent(d)) {
                 ARRAY_PUSH(keys, pg_inbox_key(source->listener, d->message));
                 ARRAY_PUSH(owners, m);
@@ -35,7 +33,7 @@ static bool look_in_inbox(data_source *source, member *members, size_t count, pg
 
 bool identity_is_shared(const member *members, size_t count) {
     for (const member *m = members; m < members + count; m++)
-        for (const delivery *d = m->delivery; d && !m->repeats; d = COMPANION(d))
+        for (const delivery *d = m->delivery; d && !m->repeats; d = d->companion)
             if (is_lent(d))
                 return true;
     return false;
@@ -53,7 +51,7 @@ bool identity_look(data_source *source, member *members, size_t count, pg_error 
         pg_release(c);
     }
     for (member *m = members; m < members + count; m++) {
-        for (const delivery *d = m->delivery; d; d = COMPANION(d)) {
+        for (const delivery *d = m->delivery; d; d = d->companion) {
             m->messages++;
             m->repeats += !is_lent(d) && ledger_holds(source->ledger, d);
         }
@@ -67,8 +65,8 @@ bool identity_record(transaction *t, const member *members, size_t count) {
     inbox_keys lent = {0};
     ARRAY(ledger_key) own = {0};
     for (const member *m = members; m < members + count; m++) {
-        for (const delivery *d = m->delivery; d && !m->repeats; d = COMPANION(d)) {
-            if (REJECTION(d))
+        for (const delivery *d = m->delivery; d && !m->repeats; d = d->companion) {
+            if (d->rejection)
                 continue;
             if (is_lent(d))
                 ARRAY_PUSH(lent, pg_inbox_key(source->listener, d->message));
