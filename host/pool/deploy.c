@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "pool/pool.h"
 #include "pool/scheduling/scheduler.h"
+#include "transaction/postgres/data_source.h"
 
 bool pool_load(script *s, buffer *description, fault *f) {
     char reason[CRASH_REASON_SIZE];
@@ -48,8 +49,23 @@ static void retire(runner *r, script *s, consumer *c, instance *instances) {
         next = in->next;
         instance_close(r, in);
     }
-    if (s)
-        script_free(s);
+    if (!s)
+        return;
+    transaction_bind(&r->transaction, NULL);
+    data_source_close(s->data_source);
+    script_free(s);
+}
+
+static void open_data_source(pool *p, script *s) {
+    data_source_options options = {s->server,
+                                   s->identity,
+                                   s->isolation,
+                                   s->timeout_ms,
+                                   .strict = s->max_session == 1,
+                                   .own_commits = s->transaction != TRANSACTION_REQUIRED,
+                                   .batches = s->consumer.batch.size > 0};
+    if (s->server && !s->waiting)
+        s->data_source = data_source_open(p->services.broker, &options);
 }
 
 static void count_strays(stray_owner *owner, int change) {
@@ -125,6 +141,7 @@ static listener *look_up_identity(pool *p, const char *identity) {
 bool pool_deploy(pool *p, script *s, bool paused, fault *f) {
     runner r = {0};
     runner_open(&r, &p->services);
+    open_data_source(p, s);
     listener *running = look_up(p, s->consumer.name, f);
     listener *l = running ? running : new_listener(p, s->consumer.name);
     listener *replaced = running ? running : look_up_identity(p, s->identity);

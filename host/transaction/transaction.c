@@ -193,7 +193,10 @@ bool transaction_await_durable(transaction *t, fault *f) {
 }
 
 bool transaction_take_conflict(transaction *t) {
-    return t->source && database_of(t)->take_conflict(t);
+    bool conflicted = t->source && database_of(t)->take_conflict(t);
+    if (conflicted)
+        transaction_rollback(t);
+    return conflicted;
 }
 
 void transaction_free(transaction *t) {

@@ -58,8 +58,8 @@ void transaction_rollback(transaction *t);
 // Waits until the delivery's message, and the work that it must follow, is on disk. Call this,
 // without the writer, before any effect outside the database. On failure, return the delivery.
 bool transaction_await_durable(transaction *t, fault *f);
-// Whether the work that was last rolled back had only conflicted with another transaction, and so
-// may be done again at once. It says so once for each conflict.
+// Whether work outside a group has failed only because it conflicted with another transaction. If so
+// it is rolled back, and may be done again at once.
 bool transaction_take_conflict(transaction *t);
 void transaction_free(transaction *t);
 

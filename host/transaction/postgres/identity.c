@@ -74,7 +74,7 @@ bool identity_record(transaction *t, const member *members, size_t count) {
                 ARRAY_PUSH(own, ledger_key_of(d));
         }
     }
-    s->connection->tag = TAG_OWN;
+    outer_take_back(t);
     if (lent.count)
         pg_inbox_record(s->connection, source->listener, lent.items, lent.count);
     if (own.count)

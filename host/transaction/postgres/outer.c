@@ -137,9 +137,18 @@ static void drop_sends(outer *s) {
     s->send_bytes = 0;
 }
 
+void outer_take_back(transaction *t) {
+    pg_connection *c = t->session->connection;
+    c->tag = TAG_OWN;
+    if (c->lingers)
+        pg_send(c, "SET LOCAL role TO DEFAULT", PG_NO_VALUES);
+}
+
 bool outer_commit(transaction *t) {
     outer *s = t->session;
     pg_connection *c = s->connection;
+    if (s->sends.count)
+        outer_take_back(t);
     c->tag = TAG_COMMIT;
     if (s->sends.count)
         pg_sends_store(c, s->sends.items, s->sends.count);

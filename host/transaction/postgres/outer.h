@@ -36,6 +36,8 @@ pg_connection *outer_connect(const data_source *source, pg_error *e);
 // Opens the transaction, unless that is done. It takes a turn unless the work is `repeatable`. A
 // failure here or in outer_commit ends in outer_rollback.
 bool outer_open(transaction *t, bool repeatable);
+// Queues what lets the host's own statements follow the calls'.
+void outer_take_back(transaction *t);
 // Stores the sends and commits what is open. A commit whose outcome is unknown puts the ledger in
 // doubt.
 bool outer_commit(transaction *t);

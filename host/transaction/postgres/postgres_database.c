@@ -101,6 +101,8 @@ static bool commit(transaction *t, bool has_sends, fault *f) {
 
 static bool take_conflict(transaction *t) {
     outer *s = outer_of(t);
+    if (s->loss.kind == PG_CONFLICT)
+        outer_rollback(t);
     bool conflicted = s->undone_by.kind == PG_CONFLICT;
     if (conflicted)
         s->undone_by.kind = PG_FINE;
