@@ -163,7 +163,7 @@ static void acknowledge(transaction *t, group *g, confirm *stored) {
 // Commits the calls that have ended.
 static bool commit(transaction *t, group *g) {
     outer *s = t->session;
-    const member *members = g->members.items + g->first;
+    member *members = g->members.items + g->first;
     size_t count = g->next - g->first;
     if (t->source->options.own_commits ||
         (!s->connection && !s->sends.count && !identity_is_shared(members, count))) {
@@ -262,7 +262,8 @@ static void settle_failure(transaction *t, group *g, const verdict *v) {
 void group_settle(transaction *t, const verdict *v) {
     group *g = group_of(t);
     fault f;
-    verdict final = v->outcome == OUTCOME_ACKNOWLEDGED && !g->excused ? transaction_keep(t, &f) : *v;
+    verdict final =
+        v->outcome == OUTCOME_ACKNOWLEDGED && !g->excused ? transaction_keep(t, &f) : *v;
     if (g->excused) {
         transaction_rollback(t);
     } else if (final.outcome != OUTCOME_ACKNOWLEDGED) {

@@ -1,33 +1,62 @@
 #include "transaction/postgres/identity.h"
 
 #include "postgres/inbox.h"
+#include "postgres/queue_row.h"
 
-typedef ARRAY(inbox_key) inbox_keys;
+// Some messages, by where each is recorded.
+typedef struct {
+    ARRAY(ledger_key) own;
+    ARRAY(inbox_key) lent;
+    ARRAY(pg_queue_row) queued; // on this very server
+    ARRAY(member *) lent_by, queued_by;
+} identities;
 
 static bool is_lent(const delivery *d) {
     return message_has(d->message, FIELD_SOURCE);
 }
 
-static bool look_in_inbox(data_source *source, member *members, size_t count, pg_connection *c,
-                          pg_error *e) {
-    inbox_keys keys = {0};
-    ARRAY(member *) owners = {0};
+// A message that its handler has rejected is recorded with its dead letter.
+static identities sort_out(const data_source *source, member *members, size_t count) {
+    identities all = {0};
     for (member *m = members; m < members + count; m++) {
-        for (const delivery *d = m->delivery; d; d = d->companion) {
-            if (is_lent(d)) {
-                ARRAY_PUSH(keys, pg_inbox_key(source->listener, d->message));
-                ARRAY_PUSH(owners, m);
+        for (const delivery *d = m->delivery; d && !m->repeats; d = d->companion) {
+            pg_queue_row row;
+            bytes identity = message_field(d->message, FIELD_IDENTITY);
+            if (d->rejection)
+                continue;
+            if (!is_lent(d)) {
+                ARRAY_PUSH(all.own, ledger_key_of(d));
+            } else if (pg_queue_row_of(source->options.server, identity, &row)) {
+                ARRAY_PUSH(all.queued, row);
+                ARRAY_PUSH(all.queued_by, m);
+            } else {
+                ARRAY_PUSH(all.lent, pg_inbox_key(source->listener, d->message));
+                ARRAY_PUSH(all.lent_by, m);
             }
         }
     }
-    bool *found = memory_zeroed(keys.count + 1);
-    bool looked =
-        !keys.count || pg_inbox_look(c, source->listener, keys.items, keys.count, found, e);
-    for (size_t i = 0; i < owners.count; i++)
-        owners.items[i]->repeats += found[i];
+    return all;
+}
+
+static void free_identities(identities *all) {
+    free(all->own.items);
+    free(all->lent.items);
+    free(all->queued.items);
+    free(all->lent_by.items);
+    free(all->queued_by.items);
+}
+
+static bool look_on_server(data_source *source, member *members, size_t count, pg_connection *c,
+                           pg_error *e) {
+    identities all = sort_out(source, members, count);
+    size_t lent = all.lent.count, queued = all.queued.count;
+    bool *found = memory_zeroed(lent + queued + 1);
+    bool looked = (!lent || pg_inbox_look(c, source->listener, all.lent.items, lent, found, e)) &&
+                  (!queued || pg_queue_look(c, all.queued.items, queued, found + lent, e));
+    for (size_t i = 0; looked && i < lent + queued; i++)
+        (i < lent ? all.lent_by.items[i] : all.queued_by.items[i - lent])->repeats += found[i];
     free(found);
-    free(keys.items);
-    free(owners.items);
+    free_identities(&all);
     return looked;
 }
 
@@ -47,7 +76,7 @@ bool identity_look(data_source *source, member *members, size_t count, pg_error 
     if (doubtful || shared) {
         pg_connection *c = outer_connect(source, e);
         looked = c && (!doubtful || ledger_resolve(source->ledger, source->broker, c, e)) &&
-                 (!shared || look_in_inbox(source, members, count, c, e));
+                 (!shared || look_on_server(source, members, count, c, e));
         pg_release(c);
     }
     for (member *m = members; m < members + count; m++) {
@@ -59,32 +88,22 @@ bool identity_look(data_source *source, member *members, size_t count, pg_error 
     return looked;
 }
 
-bool identity_record(transaction *t, const member *members, size_t count) {
+bool identity_record(transaction *t, member *members, size_t count) {
     data_source *source = t->source;
-    outer *s = t->session;
-    inbox_keys lent = {0};
-    ARRAY(ledger_key) own = {0};
-    for (const member *m = members; m < members + count; m++) {
-        for (const delivery *d = m->delivery; d && !m->repeats; d = d->companion) {
-            if (d->rejection)
-                continue;
-            if (is_lent(d))
-                ARRAY_PUSH(lent, pg_inbox_key(source->listener, d->message));
-            else
-                ARRAY_PUSH(own, ledger_key_of(d));
-        }
-    }
+    pg_connection *c = t->session->connection;
+    identities all = sort_out(source, members, count);
     outer_take_back(t);
-    if (lent.count)
-        pg_inbox_record(s->connection, source->listener, lent.items, lent.count);
-    if (own.count)
-        ledger_record(source->ledger, s->connection, s->entry, members->delivery->queue,
-                      (bytes){(const char *)own.items, own.count * sizeof *own.items});
-    source->inbox_rows += (int64_t)lent.count;
-    source->ledger_keys += (int64_t)own.count;
-    free(lent.items);
-    free(own.items);
-    return own.count > 0;
+    if (all.queued.count)
+        pg_queue_finish(c, all.queued.items, all.queued.count);
+    if (all.lent.count)
+        pg_inbox_record(c, source->listener, all.lent.items, all.lent.count);
+    if (all.own.count)
+        ledger_record(source->ledger, c, t->session->entry, members->delivery->queue,
+                      (bytes){(const char *)all.own.items, all.own.count * sizeof(ledger_key)});
+    source->inbox_rows += (int64_t)all.lent.count;
+    source->ledger_keys += (int64_t)all.own.count;
+    free_identities(&all);
+    return all.own.count > 0;
 }
 
 bool identity_taken(const pg_error *e) {
