@@ -1,6 +1,6 @@
 # podman build --format docker -t moonbean .
-# Podman's default format has no health checks. BASE is any Debian 12 image.
-ARG BASE=debian:bookworm-slim
+# Podman's default format has no health checks. BASE is any Debian 13 image.
+ARG BASE=debian:trixie-slim
 
 FROM ${BASE} AS build
 WORKDIR /source
@@ -24,11 +24,12 @@ ENV MOONBEAN_DB=/data/moonbean.db \
     MOONBEAN_LISTENERS=/listeners \
     MOONBEAN_NNG=tcp://0.0.0.0:7470 \
     MOONBEAN_STOMP=tcp://0.0.0.0:61613 \
-    MOONBEAN_HTTP=http://0.0.0.0:7480
+    MOONBEAN_HTTP=http://0.0.0.0:7480 \
+    MOONBEAN_WEBHOOK_URL=http://0.0.0.0:7481
 USER 10001:10001
 WORKDIR /data
 VOLUME ["/data", "/listeners"]
-EXPOSE 7470 7480 61613
+EXPOSE 7470 7480 7481 61613
 HEALTHCHECK --interval=15s --timeout=5s CMD ["moonbean", "health"]
 ENTRYPOINT ["moonbean"]
 CMD ["run"]

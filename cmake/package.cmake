@@ -34,8 +34,13 @@ acknowledgement commit together.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# dpkg-shlibdeps cannot see the libraries that are loaded on first use.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, libcurl4, libnats3.4, librdkafka1, passwd")
+# dpkg-shlibdeps cannot see what is loaded on first use.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS
+  "ca-certificates, libcurl4t64 | libcurl4, libpq5, librdkafka1, passwd, tzdata, zlib1g")
+# Each minor version of libnats is a library and a package of its own.
+if(NATS_VERSION MATCHES "^[0-9]+\\.[0-9]+")
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libnats${CMAKE_MATCH_0}")
+endif()
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "lua-busted")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "sqlite3")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

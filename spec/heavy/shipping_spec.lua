@@ -1,9 +1,12 @@
 -- The package and the image, each on a minimal Debian that is made from this machine's apt sources.
+-- The package is built twice: on this machine, and on Debian 13 as the first stage of the image.
 local json = require("dkjson")
+local manifests = require("spec.support.manifests")
 local system = require("spec.support.system")
 local uv = require("luv")
 
 local BUILD_SECONDS = 900
+local OWN_RELEASE = system.read("/etc/os-release"):match("VERSION_CODENAME=(%a+)")
 
 local function succeed(argv, options)
   local result = system.run(argv, options or { seconds = BUILD_SECONDS })
@@ -39,14 +42,97 @@ describe("shipping", function()
     return id
   end
 
+  local function build(tag, ...)
+    podman("build", "--format=docker", "--isolation=chroot", "--pull=never", "--network=host", "--tag", tag, ...)
+  end
+
+  local function import(release)
+    local sources = "/etc/apt/sources.list.d/debian.sources"
+    sources = uv.fs_stat(sources) and sources or "/etc/apt/sources.list"
+    local adapted = system.write(storage .. sources, (system.read(sources):gsub(OWN_RELEASE, release)))
+    succeed({ "mmdebstrap", "--quiet", "--variant=minbase", release, storage .. "/base.tar", adapted })
+    podman("import", storage .. "/base.tar", release)
+  end
+
   setup(function()
     storage = system.temporary_directory()
-    local sources = "/etc/apt/sources.list.d/debian.sources"
-    succeed({ "mmdebstrap", "--quiet", "--variant=minbase", "bookworm", storage .. "/base.tar",
-      uv.fs_stat(sources) and sources or "/etc/apt/sources.list" })
-    podman("import", storage .. "/base.tar", "base")
     system.defer(function() podman("rmi", "--all", "--force") end)
+    import("trixie")
+    build("moonbean", "--build-arg", "BASE=trixie", ".")
   end)
+
+  local function assert_complete(container)
+    local libraries, wanted = podman("exec", container, "/sbin/ldconfig", "-p"), {}
+    for name in podman("exec", container, "grep", "-aoE", "lib[a-z]+[.]so[.0-9]+", "/usr/bin/moonbean"):gmatch("%S+") do
+      contains(libraries, name .. " ")
+      wanted[name:match("%a+")] = true
+    end
+    assert(wanted.libcurl and wanted.libnats and wanted.librdkafka and wanted.libpq and wanted.libz)
+    podman("exec", container, "test", "-s", "/usr/share/zoneinfo/Europe/Paris", "-a", "-s", "/usr/share/zoneinfo/tzdata.zi")
+  end
+
+  -- `prepare` returns a build's directory, and its instruction that makes /moonbean.deb.
+  local function describe_package(release, prepare)
+    describe("the package on " .. release, function()
+      local machine
+
+      local function shell(script)
+        return podman("exec", machine, "sh", "-ec", script)
+      end
+
+      -- Installing needs the network; the host's default ports need to be away from it.
+      setup(function()
+        local directory, copy = prepare()
+        system.write(directory .. "/Containerfile", ("FROM %s\n%s\n"):format(release, copy)
+          .. "RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install /moonbean.deb"
+          .. " && apt-get -qq install --no-install-recommends systemd\n")
+        build("installed", directory)
+      end)
+
+      before_each(function()
+        machine = start_container("--network=none", "--workdir", "/root", "--systemd=always", "installed",
+          "/lib/systemd/systemd")
+        system.eventually(function() shell("systemctl is-active multi-user.target") end)
+      end)
+
+      it("handles a first message in three commands", function()
+        shell("moonbean new hello")
+        shell("moonbean run >log 2>&1 &")
+        system.eventually(function() shell("moonbean health --ready") end)
+        shell([[moonbean send hello '{"id":1}']])
+        system.eventually(function()
+          assert.equal(1, json.decode(shell("moonbean status --json")).listeners[1].acknowledged)
+        end)
+      end)
+
+      it("brings what `moonbean test` needs, and a LuaJIT that keeps every digit", function()
+        shell("moonbean new hello; moonbean test")
+        podman("cp", "spec/inside/numbers_spec.lua", machine .. ":/root")
+        shell("moonbean test numbers_spec.lua")
+      end)
+
+      it("brings all that is loaded on first use", function() assert_complete(machine) end)
+
+      it("has a service that reloads, outlasts an upgrade, and leaves its data after a purge", function()
+        shell("systemctl enable --now moonbean; moonbean send hello kept")
+        assert.equal("moonbean\n", shell("stat -c %U /var/lib/moonbean/moonbean.db"))
+        shell(("echo '%s' >/etc/moonbean/listeners/hello.lua; systemctl reload moonbean"):format(listener(1)))
+        system.eventually(function() contains(shell("journalctl -u moonbean"), "version 1 got kept") end)
+        shell("dpkg --install /moonbean.deb; moonbean health --ready")
+        assert.equal("640\n", shell("stat -c %a /etc/moonbean/moonbean.lua"))
+        shell("dpkg --purge moonbean; test ! -e /etc/moonbean/moonbean.lua")
+        assert.equal("inactive\n", shell("systemctl show --value --property=ActiveState moonbean"))
+        shell("test -s /var/lib/moonbean/moonbean.db; test -s /etc/moonbean/listeners/hello.lua")
+      end)
+    end)
+  end
+
+  if OWN_RELEASE ~= "trixie" then
+    describe_package("trixie", function()
+      build("builder", "--build-arg", "BASE=trixie", "--target", "build", ".")
+      return system.temporary_directory(), "COPY --from=builder /source/build/moonbean_*.deb /moonbean.deb"
+    end)
+  end
 
   describe("from a git clone that is then deleted", function()
     local shipped
@@ -75,58 +161,9 @@ describe("shipping", function()
       contains(system.read(shipped .. "/usr/local/lib/systemd/system/moonbean.service"), "ExecStart=moonbean run")
     end)
 
-    describe("the package", function()
-      local machine
-
-      local function shell(script)
-        return podman("exec", machine, "sh", "-ec", script)
-      end
-
-      -- Installing needs the network; the host's default ports need to be away from it.
-      setup(function()
-        system.write(shipped .. "/Containerfile", "FROM base\nCOPY moonbean.deb /\n"
-          .. "RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install /moonbean.deb"
-          .. " && apt-get -qq install --no-install-recommends systemd\n")
-        podman("build", "--isolation=chroot", "--pull=never", "--network=host", "--tag", "installed", shipped)
-      end)
-
-      before_each(function()
-        machine = start_container("--network=none", "--workdir", "/root", "--systemd=always", "installed",
-          "/lib/systemd/systemd")
-        system.eventually(function() shell("systemctl is-active multi-user.target") end)
-      end)
-
-      it("handles a first message in three commands", function()
-        shell("moonbean new hello")
-        shell("moonbean run >log 2>&1 &")
-        system.eventually(function() shell("moonbean health --ready") end)
-        shell([[moonbean send hello '{"id":1}']])
-        system.eventually(function()
-          assert.equal(1, json.decode(shell("moonbean status --json")).listeners[1].acknowledged)
-        end)
-      end)
-
-      it("brings what `moonbean test` needs, and every library that is loaded late", function()
-        shell("moonbean new hello; moonbean test")
-        local libraries, count = shell("/sbin/ldconfig -p"), 0
-        for name in shell("grep -aoE 'lib(curl|nats|rdkafka)[.]so[.0-9]+' /usr/bin/moonbean"):gmatch("%S+") do
-          contains(libraries, name)
-          count = count + 1
-        end
-        assert.equal(3, count)
-      end)
-
-      it("has a service that reloads, outlasts an upgrade, and leaves its data after a purge", function()
-        shell("systemctl enable --now moonbean; moonbean send hello kept")
-        assert.equal("moonbean\n", shell("stat -c %U /var/lib/moonbean/moonbean.db"))
-        shell(("echo '%s' >/etc/moonbean/listeners/hello.lua; systemctl reload moonbean"):format(listener(1)))
-        system.eventually(function() contains(shell("journalctl -u moonbean"), "version 1 got kept") end)
-        shell("dpkg --install /moonbean.deb; moonbean health --ready")
-        assert.equal("640\n", shell("stat -c %a /etc/moonbean/moonbean.lua"))
-        shell("dpkg --purge moonbean; test ! -e /etc/moonbean/moonbean.lua")
-        assert.equal("inactive\n", shell("systemctl show --value --property=ActiveState moonbean"))
-        shell("test -s /var/lib/moonbean/moonbean.db; test -s /etc/moonbean/listeners/hello.lua")
-      end)
+    describe_package(OWN_RELEASE, function()
+      if OWN_RELEASE ~= "trixie" then import(OWN_RELEASE) end
+      return shipped, "COPY moonbean.deb /"
     end)
   end)
 
@@ -151,18 +188,29 @@ describe("shipping", function()
       return id
     end
 
-    -- Posts from outside the container, but inside its network. Returns the HTTP status.
-    local function post(id, token)
-      local pid = podman("inspect", "--format", "{{.State.Pid}}", id):match("%d+")
-      return tonumber(succeed({ "nsenter", "--target", pid, "--net", "curl", "--silent", "--output", "/dev/null",
-        "--write-out", "%{http_code}", "--oauth2-bearer", token, "--data", "a post",
-        "http://127.0.0.2:7480/queue/hello" }))
+    -- Runs a command outside the container, but inside its network.
+    local function beside(id, ...)
+      return succeed({ "nsenter", "--target", podman("inspect", "--format", "{{.State.Pid}}", id):match("%d+"), "--net", ... })
     end
 
-    setup(function()
-      podman("build", "--format=docker", "--isolation=chroot", "--pull=never", "--network=host",
-        "--build-arg", "BASE=base", "--tag", "moonbean", ".")
-    end)
+    -- Returns the HTTP status.
+    local function post(id, token)
+      return tonumber(beside(id, "curl", "--silent", "--output", "/dev/null", "--write-out", "%{http_code}",
+        "--oauth2-bearer", token, "--data", "a post", "http://127.0.0.2:7480/queue/hello"))
+    end
+
+    local function start_from(arguments, command)
+      local id = start_container("--network=none", unpack(require("pl.List")(arguments):extend(command)))
+      await_log(id, "moonbean is ready")
+      return id
+    end
+
+    -- Posts an event with the manual's commands, to an address other than the default. Returns the HTTP status.
+    local function post_event(id, secret, payment)
+      local script = system.read("docs/deployment.md"):match("\n(event=.-)```"):gsub("127.0.0.1", "127.0.0.2")
+      return tonumber(beside(id, "env", "STRIPE_WEBHOOK_SECRET=" .. secret, "sh", "-c",
+        "curl() { command curl -s -o /dev/null -w '%{http_code}' \"$@\"; }\n" .. script:gsub("_1", "_" .. payment)))
+    end
 
     before_each(function()
       volume = podman("volume", "create"):match("%x+")
@@ -179,6 +227,49 @@ describe("shipping", function()
       assert.same({ ["/data"] = {}, ["/listeners"] = {} },
         json.decode(podman("image", "inspect", "moonbean"))[1].Config.Volumes)
       podman("exec", id, "test", "!", "-e", "/usr/bin/gcc")
+    end)
+
+    it("has all that is loaded on first use", function() assert_complete(start()) end)
+
+    it("takes a verified webhook as conf/compose.yaml runs it", function()
+      local service = manifests.compose("conf/compose.yaml", { STRIPE_WEBHOOK_SECRET = "whsec_compose" }).moonbean
+      local id = start_from(manifests.service_arguments(service))
+      assert.equal(7481, service.ports[3].target)
+      assert.same({ 401, 200 }, { post_event(id, "whsec_forged", 1), post_event(id, "whsec_compose", 2) })
+      await_log(id, 'amount="12.50 EUR" id=pi_2')
+      assert.is_nil(logs(id):find("pi_1"))
+      start_from(manifests.service_arguments(manifests.compose("conf/compose.yaml").moonbean))
+    end)
+
+    it("takes a verified webhook as conf/kubernetes.yaml runs it, and follows its ConfigMaps", function()
+      local objects = manifests.kubernetes("conf/kubernetes.yaml")
+      local arguments, command, update = manifests.pod_arguments(objects, "StatefulSet/moonbean",
+        { token = "a-token-from-a-secret-0123456789", stripe = "whsec_pod" })
+      local id = start_from(arguments, command)
+      assert.same({ 401, 200 }, { post_event(id, "whsec_forged", 1), post_event(id, "whsec_pod", 2) })
+      await_log(id, "12.50 EUR")
+
+      local lib, config = objects["ConfigMap/moonbean-lib"].data, objects["ConfigMap/moonbean-config"].data
+      lib["money.lua"] = lib["money.lua"]:gsub("%%%.2f", "%%.3f")
+      update()
+      await_log(id, "listener replaced")
+      assert.equal(200, post_event(id, "whsec_pod", 3))
+      await_log(id, "12.500 EUR")
+      config["moonbean.lua"] = config["moonbean.lua"]:gsub("os.getenv%b()", '"whsec_next"')
+      update()
+      system.eventually(function() return post_event(id, "whsec_next", 4) == 200 end)
+    end)
+
+    it("loads a C module from a mounted lib/, and Debian's in an image that is made as the manual says", function()
+      local directory = system.temporary_directory()
+      system.write(directory .. "/Containerfile", system.read("docs/modules.md"):match("```dockerfile\n(.-)```"))
+      build("extended", directory)
+      system.write(listeners .. "/lib/cjson.so", system.read(package.searchpath("cjson", package.cpath)))
+      system.write(listeners .. "/hello.lua", listener(1):gsub("message.body",
+        'require("cjson").encode({ require("lpeg").P(1):match(message.body) })') .. "")
+      local id = start_from({ "--read-only", "--cap-drop=all", "--volume", listeners .. ":/listeners:ro" }, { "extended" })
+      podman("exec", id, "moonbean", "send", "hello", "news")
+      await_log(id, "version 1 got [2]")
     end)
 
     it("passes its health check only while the host answers", function()
