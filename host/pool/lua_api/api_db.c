@@ -1,8 +1,8 @@
-// `ctx.db`, `ctx:once` and `ctx:transaction`: everything that takes the writer.
+// `ctx.db`, `ctx:once`, `ctx:forget` and `ctx:transaction`: everything that takes the writer.
 #include "modules/lua_statement.h"
 #include "pool/lua_api/api.h"
 #include "runtime/int64.h"
-#include "runtime/runtime.h"
+#include "transaction/flow.h"
 
 // How many frames are searched for a pcall. Past them, one is assumed.
 #define DEEPEST_LOOK 32
@@ -22,13 +22,6 @@ static void roll_back(runner *r) {
 
 static bool on_postgres(const runner *r) {
     return r->call.instance->script->server != NULL;
-}
-
-static int raise_error(lua_State *L, const statement_error *error, const char *text) {
-    handle_push_error(L, error->code, text);
-    if (*error->sqlstate)
-        runtime_set_bytes(L, "sqlstate", bytes_of(error->sqlstate));
-    return lua_error(L);
 }
 
 // Even if the code catches the error.
@@ -54,7 +47,7 @@ static int raise_failed_statement(lua_State *L, runner *r, statement_shape shape
     r->call.transaction_lost = lost && r->call.in_transaction;
     if (lost || !r->call.in_transaction)
         roll_back(r);
-    return raise_error(L, error, why.text);
+    return api_raise_sql_error(L, error, why.text);
 }
 
 // Whether an error might be caught inside the transaction. Only a C function, such as pcall, or the
@@ -129,42 +122,35 @@ static int peek_protected(lua_State *L) {
     return results < 0 ? 0 : results;
 }
 
-// Waiting for a connection costs the call none of its time.
 static int db_peek(lua_State *L) {
     runner *r = api_enter(L, HANDLE_DB);
     bytes text = api_check_string(L, 2, "the SQL");
-    // The work that sent this message, or that came before it in order, must be visible.
-    if (!r->transaction.writing)
-        api_await_durable(L, r);
     statement_error error = {0};
     lua_pushlightuserdata(L, &error);
     lua_pushcclosure(L, peek_protected, 1);
     lua_insert(L, 1);
-    fault f;
-    watch_mark(&r->watch, WATCH_QUEUED, 0);
-    bool opened = transaction_open_peek(&r->transaction, text, &f);
-    watch_mark(&r->watch, 0, WATCH_QUEUED);
-    if (!opened)
-        return api_postpone_call(L, r, f.text);
+    api_open_peek(L, r, text);
     int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
     transaction_end_statement(&r->transaction);
     if (status != 0)
         return lua_error(L);
     if (lua_gettop(L))
         return lua_gettop(L);
-    return error.shortage ? api_postpone_call(L, r, error.text)
-                          : raise_error(L, &error, error.text);
+    return api_raise_read_error(L, r, &error);
 }
 
 const handle_member api_db[] = {
-    {"exec", .method = db_exec},
-    {"query", .method = db_query},
-    {"row", .method = db_row},
-    {"value", .method = db_value},
-    {"peek", .method = db_peek},
-    {"write", .method = db_write},
-    {0},
+    {"exec", .method = db_exec},  {"query", .method = db_query},
+    {"row", .method = db_row},    {"value", .method = db_value},
+    {"peek", .method = db_peek},  {"write", .method = db_write},
+    {"each", .method = api_each}, {0},
 };
+
+static int raise_failed_key(lua_State *L, runner *r, const char *method, fault *f) {
+    return transaction_assess(&r->transaction, HOSTS_STATEMENT, f) == LOST_STATEMENT
+               ? luaL_error(L, "%s: %s", method, f->text)
+               : api_excuse_call(L, r, f);
+}
 
 int api_once(lua_State *L) {
     runner *r = api_enter(L, HANDLE_CTX);
@@ -181,23 +167,22 @@ int api_once(lua_State *L) {
     fault f;
     bool first;
     if (!transaction_claim_once(&r->transaction, bytes_of(r->call.instance->script->identity), key,
-                                keep_ms, &first, &f)) {
-        return transaction_assess(&r->transaction, HOSTS_STATEMENT, &f) == LOST_STATEMENT
-                   ? luaL_error(L, "ctx:once: %s", f.text)
-                   : api_excuse_call(L, r, &f);
-    }
+                                keep_ms, &first, &f))
+        return raise_failed_key(L, r, "ctx:once", &f);
     lua_pushboolean(L, first);
     return 1;
 }
 
-// Keeps the trace of where the error was raised, which passing it on would lose.
-static int trace_error(lua_State *L) {
-    runner *r = instance_of(L)->runner;
-    if (!r->call.ended && !r->call.instance->spoiled) {
-        runner_trace(L, r, 1);
-        handle_cache(L, r, CACHE_RETHROWN);
-    }
-    return 1;
+int api_forget(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    int64_to_text(L, 2);
+    bytes key = api_check_string(L, 2, "ctx:forget's key");
+    prepare_writer(L, r);
+    fault f;
+    if (!flow_forget_once(&r->transaction, bytes_of(r->call.instance->script->identity), key, &f))
+        return raise_failed_key(L, r, "ctx:forget", &f);
+    api_autocommit(L, r);
+    return 0;
 }
 
 int api_transaction(lua_State *L) {
@@ -207,10 +192,9 @@ int api_transaction(lua_State *L) {
         return luaL_error(L, "ctx:transaction needs transactionManagement = \"BEAN\"");
     if (r->call.in_transaction)
         return luaL_error(L, "ctx:transaction cannot be nested");
-    lua_pushcfunction(L, trace_error);
-    lua_insert(L, 2);
+    api_refuse_in_step(L, r, "ctx:transaction");
     r->call.in_transaction = true;
-    int status = lua_pcall(L, lua_gettop(L) - 3, LUA_MULTRET, 2);
+    int status = api_call_back(L, lua_gettop(L) - 2);
     bool lost = r->call.transaction_lost;
     r->call.in_transaction = r->call.transaction_lost = false;
     bool in_statement = transaction_in_statement(&r->transaction);
@@ -230,5 +214,5 @@ int api_transaction(lua_State *L) {
     if (lost)
         return luaL_error(
             L, "ctx:transaction: the database rolled it back at a statement that failed");
-    return lua_gettop(L) - 2;
+    return lua_gettop(L) - 1;
 }
