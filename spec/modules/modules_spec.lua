@@ -5,6 +5,7 @@ local system = require("spec.support.system")
 describe("inside the executable", function()
   for name, path in pairs({
     ["JSON"] = "spec/inside/json_spec.lua",
+    ["time and its zones #concurrent"] = "spec/inside/time_spec.lua",
     ["selectors"] = "spec/inside/selector_spec.lua",
     ["cryptography"] = "spec/inside/crypto_spec.lua",
     ["the test kit #concurrent"] = "spec/inside/testing_spec.lua",
