@@ -51,7 +51,7 @@ static void get_header(lua_State *L, runner *r, int header) {
         lua_pushstring(L, m->persistent ? "PERSISTENT" : "NON_PERSISTENT");
         break;
     case HEADER_REDELIVERED:
-        lua_pushboolean(L, handle_delivery(L, r)->count > 1);
+        lua_pushboolean(L, handle_delivery(L, r)->redelivered);
         break;
     default:
         lua_pushinteger(L, handle_delivery(L, r)->count);
