@@ -107,7 +107,7 @@ static int start(lua_State *L) {
 
 static int answers(lua_State *L) {
     visit *v = *(visit **)luaL_checkudata(L, 1, METATABLE);
-    if (!v || !pg_errand_wait(&v->errand))
+    if (!v || !pg_errand_done(&v->errand, true))
         return 0;
     lua_createtable(L, (int)v->questions.count, 0);
     for (size_t i = 0; i < v->questions.count; i++) {
