@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
+#include <strings.h>
 
 // `ptr` is NULL for an absent string, which is not the same as an empty one.
 typedef struct {
@@ -22,6 +23,12 @@ static inline bytes bytes_of(const char *text) {
 
 static inline bool bytes_equal(bytes a, bytes b) {
     return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
+}
+
+// In any letter case.
+static inline bool bytes_is_word(bytes text, const char *word) {
+    return text.len == strlen(word) &&
+           (text.len == 0 || strncasecmp(text.ptr, word, text.len) == 0);
 }
 
 static inline bool bytes_start_with(bytes text, bytes prefix) {

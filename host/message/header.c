@@ -43,6 +43,44 @@ static const struct {
     {TEXT("_AMQ_DUPL_ID"), FIELD_DEDUP_ID},
 };
 
+#define USE_SCHEDULES "a message is sent once: to repeat it, use `schedules` in the configuration"
+
+static const foreign_header foreign_headers[] = {
+    {TEXT("AMQ_SCHEDULED_TIME"), HEADER_DELIVERY_TIME, NULL},
+    {TEXT("_AMQ_SCHED_DELIVERY"), HEADER_DELIVERY_TIME, NULL},
+    {TEXT("_AMQ_GROUP_ID"), FIELD_GROUP_ID, NULL},
+    {TEXT("_AMQ_CONTENT_TYPE"), FIELD_CONTENT_TYPE, NULL},
+    {TEXT("JMSCorrelationID"), FIELD_CORRELATION_ID, NULL},
+    {TEXT("JMSDeliveryMode"), HEADER_PERSISTENT, NULL},
+    {TEXT("JMSExpiration"), HEADER_EXPIRATION, NULL},
+    {TEXT("JMSPriority"), HEADER_PRIORITY, NULL},
+    {TEXT("JMSReplyTo"), FIELD_REPLY_TO, NULL},
+    {TEXT("JMSType"), FIELD_TYPE, NULL},
+    {TEXT("AMQ_SCHEDULED_CRON"), HEADER_NONE, USE_SCHEDULES},
+    {TEXT("AMQ_SCHEDULED_PERIOD"), HEADER_NONE, USE_SCHEDULES},
+    {TEXT("AMQ_SCHEDULED_REPEAT"), HEADER_NONE, USE_SCHEDULES},
+    {TEXT("AMQ_SCHEDULER_ACTION"), HEADER_NONE,
+     "delayed messages wait in their queues: use `moonbean browse` and `moonbean purge`"},
+    {TEXT("_AMQ_LVQ_NAME"), HEADER_NONE, "there are no last-value queues: every message is kept"},
+};
+
+// Artemis's names in a selector, and a frame's own where they need quotes.
+static const struct {
+    const char *identifier;
+    int id;
+} selector_aliases[] = {
+    {"AMQCorrelationID", FIELD_CORRELATION_ID},
+    {"AMQExpiration", HEADER_EXPIRATION},
+    {"AMQGroupID", FIELD_GROUP_ID},
+    {"AMQPriority", HEADER_PRIORITY},
+    {"AMQTimestamp", HEADER_TIMESTAMP},
+    {"AMQUserID", HEADER_MESSAGE_ID},
+    {"content-type", FIELD_CONTENT_TYPE},
+    {"correlation-id", FIELD_CORRELATION_ID},
+    {"dedup-id", FIELD_DEDUP_ID},
+    {"reply-to", FIELD_REPLY_TO},
+};
+
 _Static_assert(DECIMAL_SIZE <= VALUE_TEXT_SIZE, "a cursor's scratch holds any number");
 
 // Unrolled, each name is a constant, and is compared with no call. Every header passes through
@@ -65,10 +103,22 @@ int header_find(bytes name) {
     return id;
 }
 
+const foreign_header *header_find_foreign(bytes name) {
+    if (name.len == 0 || (name.ptr[0] != 'A' && name.ptr[0] != '_' && name.ptr[0] != 'J'))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(foreign_headers); i++)
+        if (bytes_equal(name, foreign_headers[i].text))
+            return &foreign_headers[i];
+    return NULL;
+}
+
 int header_find_in_selector(bytes identifier) {
     for (int id = 0; identifier.len && id < HEADER_COUNT; id++)
         if (bytes_equal(identifier, bytes_of(header_names[id].selector)))
             return id;
+    for (size_t i = 0; i < COUNT_OF(selector_aliases); i++)
+        if (bytes_equal(identifier, bytes_of(selector_aliases[i].identifier)))
+            return selector_aliases[i].id;
     return HEADER_NONE;
 }
 

@@ -46,6 +46,15 @@ extern const header_name header_names[HEADER_COUNT];
 // The field or header that a producer means by this name, or by another broker's name for it. It is
 // HEADER_NONE for a property.
 int header_find(bytes name);
+// A header that steers a message on another broker. Here it is a property as well.
+typedef struct {
+    bytes text;
+    int id;              // what it sets, or HEADER_NONE if nothing here does the same
+    const char *instead; // then, what to tell its sender
+} foreign_header;
+
+// NULL for any other name.
+const foreign_header *header_find_foreign(bytes name);
 // The field or header that a selector means by this identifier, or HEADER_NONE.
 int header_find_in_selector(bytes identifier);
 

@@ -127,26 +127,27 @@ static node *require(parser *p, node *n, static_type wanted) {
     return n;
 }
 
-// Takes a string token, and undoubles its quotes where it lies.
-static bytes parse_string(parser *p) {
+// Takes a token in quotes, and undoubles those inside where it lies.
+static bytes parse_quoted(parser *p) {
     bytes quoted = p->current.text;
-    if (p->current.kind != TOKEN_STRING) {
-        fail_expecting(p, "a string in single quotes");
-        return (bytes){p->s->text, 0};
-    }
-    char *out = (char *)quoted.ptr;
+    char *out = (char *)quoted.ptr, quote = *out;
     size_t length = 0;
     for (size_t i = 1; i < quoted.len - 1; i++) {
         out[length++] = quoted.ptr[i];
-        i += quoted.ptr[i] == '\'';
+        i += quoted.ptr[i] == quote;
     }
     advance(p);
     return (bytes){out, length};
 }
 
-static node *parse_identifier(parser *p) {
-    bytes name = p->current.text;
-    advance(p);
+static bytes parse_string(parser *p) {
+    if (p->current.kind == TOKEN_STRING)
+        return parse_quoted(p);
+    fail_expecting(p, "a string in single quotes");
+    return (bytes){p->s->text, 0};
+}
+
+static node *new_identifier(parser *p, bytes name) {
     int id = header_find_in_selector(name);
     if (id != HEADER_NONE) {
         node *n = new_node(p, id < FIELD_COUNT ? NODE_FIELD : NODE_HEADER, name.ptr, NULL);
@@ -202,10 +203,17 @@ static node *parse_signed(parser *p) {
     case TOKEN_OPEN: {
         node *inner = parse_nested(p, parse_or);
         expect(p, TOKEN_CLOSE, "an operator or )");
+        inner->quoted = false;
         return inner;
     }
     case TOKEN_IDENTIFIER:
-        return parse_identifier(p);
+        advance(p);
+        return new_identifier(p, t.text);
+    case TOKEN_QUOTED_IDENTIFIER: {
+        node *n = new_identifier(p, parse_quoted(p));
+        n->quoted = true;
+        return n;
+    }
     case TOKEN_STRING:
         return new_literal(p, t.text.ptr, (value){VALUE_STRING, .text = parse_string(p)});
     case TOKEN_TRUE:
@@ -247,7 +255,24 @@ static node *parse_product(parser *p) {
 }
 
 static node *parse_sum(parser *p) {
-    return parse_chain(p, NODE_ARITHMETIC, TOKEN_PLUS, TOKEN_MINUS, parse_product);
+    bool hyphenated = p->current.kind == TOKEN_IDENTIFIER && p->rest.ptr[0] == '-';
+    node *n = parse_chain(p, NODE_ARITHMETIC, TOKEN_PLUS, TOKEN_MINUS, parse_product);
+    n->hyphenated |= hyphenated;
+    return n;
+}
+
+static void refuse_hyphenated(parser *p, const node *n) {
+    if (n->hyphenated)
+        fail(p, n->place, "a name with a hyphen takes double quotes, or it is a subtraction");
+}
+
+// Each of these mistakes is sound SQL, and would select nothing.
+static void check_quoting(parser *p, const node *n, const node *other) {
+    if (n->quoted && type_of(other) == TYPE_ANY && (!other->quoted || n == other->next))
+        fail(p, n->place,
+             LEXER_QUOTES_ADVICE "; to compare two properties, put quoted names in parentheses");
+    if (type_of(other) == TYPE_STRING || type_of(other) == TYPE_BOOLEAN)
+        refuse_hyphenated(p, n);
 }
 
 static node *parse_comparison(parser *p, node *left) {
@@ -258,9 +283,12 @@ static node *parse_comparison(parser *p, node *left) {
     if (comparison != TOKEN_EQUAL && comparison != TOKEN_NOT_EQUAL) {
         require(p, left, TYPE_NUMBER);
         require(p, right, TYPE_NUMBER);
-    } else if (left->kind == NODE_LITERAL && type_of(left) == TYPE_BOOLEAN) {
+    } else {
+        check_quoting(p, left, right);
+        check_quoting(p, right, left);
         // `TRUE = 0` can only be an attempt to name a property with a reserved word.
-        require(p, right, TYPE_BOOLEAN);
+        if (left->kind == NODE_LITERAL && type_of(left) == TYPE_BOOLEAN)
+            require(p, right, TYPE_BOOLEAN);
     }
     return new_node(p, NODE_COMPARE, left->place, left);
 }
@@ -274,6 +302,7 @@ static node *parse_between(parser *p, node *subject) {
 }
 
 static node *new_test(parser *p, node_kind kind, node *subject) {
+    refuse_hyphenated(p, subject);
     if (type_of(subject) != TYPE_ANY)
         fail(p, subject->place, "IN, LIKE and IS NULL must follow a property name");
     return new_node(p, kind, subject->place, subject);

@@ -79,25 +79,62 @@ static bool is_keyword(bytes word, const char *keyword) {
     return i == word.len && !keyword[i];
 }
 
+// ActiveMQ's and Artemis's additions to the language. Most are ordinary names unless a certain
+// character follows.
+static const char *advice_on_foreign(bytes word, const char *after) {
+    static const struct {
+        const char *word;
+        char next;
+        const char *advice;
+    } words[] = {
+        {"hyphenated_props", ':', "leave out hyphenated_props:, and put the name in double quotes"},
+        {"convert_string_expressions", ':',
+         "leave out convert_string_expressions:, as header text is converted anyway"},
+        {"XPATH", '\'', "XPATH is not supported, as a selector cannot see the body"},
+        {"XQUERY", '\'', "XQUERY is not supported, as a selector cannot see the body"},
+        {"REGEX", '(', "REGEX is not supported: use LIKE"},
+        {"AMQAddress", 0, "write JMSDestination, as in '/topic/a', in place of AMQAddress"},
+        {"AMQDurable", 0, "write JMSDeliveryMode = 'PERSISTENT' in place of AMQDurable"},
+        {"AMQSize", 0, "AMQSize is not supported: send the size as a property"},
+    };
+    char next = after[strspn(after, " ")];
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (words[i].next ? next == words[i].next && bytes_is_word(word, words[i].word)
+                          : bytes_equal(word, bytes_of(words[i].word)))
+            return words[i].advice;
+    return NULL;
+}
+
 static token read_word(bytes rest) {
     bytes word = {rest.ptr, 0};
     for (size_t step; (step = letter_length(bytes_after(rest, word.len)));)
         word.len += step;
+    const char *advice = advice_on_foreign(word, rest.ptr + word.len);
+    if (advice)
+        return failed(word.ptr, advice);
     for (token_kind kind = TOKEN_AND; kind < TOKEN_COUNT; kind++)
         if (is_keyword(word, spellings[kind]))
             return (token){.kind = kind, .text = word};
     return (token){.kind = TOKEN_IDENTIFIER, .text = word};
 }
 
-static token read_string(bytes rest) {
+// A quote inside is written twice.
+static token read_quoted(bytes rest) {
+    char quote = rest.ptr[0];
+    bool string = quote == '\'';
     for (size_t at = 1, step; at < rest.len; at += step) {
         step = utf8_length(bytes_after(rest, at));
         if (step == 0)
             return failed(rest.ptr + at, "the text is not UTF-8");
-        if (rest.ptr[at] == '\'' && rest.ptr[at + step++] != '\'')
-            return (token){.kind = TOKEN_STRING, .text = {rest.ptr, at + 1}};
+        if (rest.ptr[at] != quote || rest.ptr[at + step++] == quote)
+            continue;
+        if (!string && at == 1)
+            return failed(rest.ptr, LEXER_QUOTES_ADVICE);
+        return (token){.kind = string ? TOKEN_STRING : TOKEN_QUOTED_IDENTIFIER,
+                       .text = {rest.ptr, at + 1}};
     }
-    return failed(rest.ptr, "the string has no closing quote");
+    return failed(rest.ptr,
+                  string ? "the string has no closing quote" : "the name has no closing quote");
 }
 
 // Java allows underscores between digits.
@@ -179,7 +216,7 @@ static token read_symbol(bytes rest) {
         {"!", "write NOT in place of !"},
         {"&&", "write AND in place of &&"},
         {"||", "write OR in place of ||"},
-        {"\"", "strings take single quotes"},
+        {"`", "a name takes double quotes"},
         {"\u2018", "strings take straight single quotes"},
         {"\u2019", "strings take straight single quotes"},
         {"\u201C", "strings take straight single quotes"},
@@ -200,8 +237,8 @@ token lexer_next(bytes *rest) {
     token t;
     if (rest->len == 0)
         t = (token){.kind = TOKEN_END, .text = *rest};
-    else if (*p == '\'')
-        t = read_string(*rest);
+    else if (*p == '\'' || *p == '"')
+        t = read_quoted(*rest);
     else if (is_one_of(p[*p == '.'], DIGITS))
         t = read_number(p);
     else if (letter_length(*rest))

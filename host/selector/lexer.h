@@ -4,10 +4,13 @@
 #include "base/fault.h"
 #include "message/message.h"
 
+#define LEXER_QUOTES_ADVICE "strings take single quotes"
+
 typedef enum {
     TOKEN_END,
     TOKEN_ERROR,
     TOKEN_IDENTIFIER,
+    TOKEN_QUOTED_IDENTIFIER,
     TOKEN_STRING,
     TOKEN_NUMBER,
     // From here on each has one spelling. A longer symbol comes before its prefix.
@@ -40,7 +43,7 @@ typedef enum {
 
 typedef struct {
     token_kind kind;
-    bytes text;       // as written, with a string's quotes
+    bytes text;       // as written, with any quotes
     value number;     // of a TOKEN_NUMBER
     bool needs_minus; // it is 2^63, which only exists negated
     const char *error;

@@ -36,6 +36,8 @@ typedef struct node {
     node_kind kind;
     token_kind joined_by; // in a chain or a comparison: the operator before this operand
     bool negated;         // NOT BETWEEN, NOT IN, NOT LIKE, IS NOT NULL
+    bool quoted;          // a name in double quotes, and not in parentheses
+    bool hyphenated;      // a difference that is written like one name, as in order-id
     struct node *operands, *next;
     union {
         value literal;

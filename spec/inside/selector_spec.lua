@@ -137,12 +137,47 @@ describe("a selector", function()
     assert.is_true(matches("JMSXGroupID IS NULL AND NOT JMSRedelivered AND JMSPriority = 4"))
   end)
 
+  it("takes any name in double quotes", function()
+    local properties = { ["x-github-event"] = "push", ["a.b"] = 2, ["and"] = true, ['say "hi"'] = 1, n = 2, total = 5,
+      paid = 3, xpath = 1 }
+    for _, text in ipairs({
+      [["x-github-event" = 'push']], [['push' = "x-github-event"]], [["x-github-event" IN ('push', 'ping')]],
+      [["x-github-event" LIKE 'p%']], [["X-GitHub-Event" IS NULL]], [["a.b" * 2 BETWEEN 4 AND 5]], [["and"]],
+      [["say ""hi""" = 1]], [["n" = 2]], [[n = ("a.b")]], [[("n") = ("a.b")]], [["a.b" >= n]], [["JMSPriority" = 4]],
+      [[total-paid = 2]], [[xpath = 1]], [[AMQPriority = 4 AND AMQExpiration = 0 AND AMQUserID = JMSMessageID]],
+    }) do
+      assert.is_true(matches(text, properties), text)
+      assert.is_false(matches("NOT (" .. text .. ")", properties), text)
+    end
+    local headers = { ["correlation-id"] = "c", ["content-type"] = "a/b", JMSXGroupID = "g" }
+    assert.is_true(selector.matches([["correlation-id" = 'c' AND "content-type" = 'a/b' AND AMQGroupID = 'g']],
+      { headers = headers }))
+  end)
+
   it("names the column and the cause of an error", function()
+    local QUOTES = "strings take single quotes; to compare two properties, put quoted names in parentheses"
+    local HYPHEN = "a name with a hyphen takes double quotes, or it is a subtraction"
     for text, wanted in pairs({
       ["region = "] = "column 10: expected a property name or a value, found the end",
       ["é = 'é' AMD b"] = "column 9: expected an operator or the end, found AMD",
       ["a = 1 AND\r\n  b == 2"] = "line 2, column 5: write = in place of ==",
-      ['region = "EU"'] = "column 10: strings take single quotes",
+      ['region = "EU"'] = "column 10: " .. QUOTES,
+      ['"eu-west" <> region'] = "column 1: " .. QUOTES,
+      ['"x-event" = "push"'] = "column 13: " .. QUOTES,
+      ['region = ""'] = "column 10: strings take single quotes",
+      ['region IN ("EU")'] = 'column 12: expected a string in single quotes, found "EU"',
+      ['"x-event = 1'] = "column 1: the name has no closing quote",
+      ["`x-event` = 1"] = "column 1: a name takes double quotes",
+      ["a AND x-github-event = 'push'"] = "column 7: " .. HYPHEN,
+      ["x-draft = TRUE"] = "column 1: " .. HYPHEN,
+      ["x-event LIKE 'p%'"] = "column 1: " .. HYPHEN,
+      ["x-event IS NULL"] = "column 1: " .. HYPHEN,
+      ["hyphenated_props:a-b = 1"] = "column 1: leave out hyphenated_props:, and put the name in double quotes",
+      ["convert_string_expressions:a > 1"] =
+        "column 1: leave out convert_string_expressions:, as header text is converted anyway",
+      ["XPATH '//a'"] = "column 1: XPATH is not supported, as a selector cannot see the body",
+      ["REGEX('a+', b)"] = "column 1: REGEX is not supported: use LIKE",
+      ["AMQSize > 1"] = "column 1: AMQSize is not supported: send the size as a property",
       ["region = ‘EU’"] = "column 10: strings take straight single quotes",
       ["region\u{A0}= 1"] = "column 7: a no-break space is not white space",
       ["city = 'Orl\xE9ans'"] = "column 12: the text is not UTF-8",
