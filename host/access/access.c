@@ -37,21 +37,16 @@ static void free_users(user *list, size_t count) {
     free(list);
 }
 
-// Only topics may be spelled with wildcards, so the prefix is parsed with them masked.
 static bool add_pattern(user *u, const char *text, fault *f) {
-    size_t length = strlen(text);
-    char *masked = memory_text((bytes){text, length}), scratch[DESTINATION_SIZE];
-    for (char *wildcard = masked; (wildcard = strpbrk(wildcard, "*#"));)
-        *wildcard = '_';
+    char scratch[DESTINATION_SIZE];
     bytes canonical;
-    bool ok = destination_parse(bytes_of(masked), false, scratch, &canonical, f);
-    if (ok) {
-        bytes name = bytes_of(text + length - destination_name(canonical).len);
-        ARRAY_PUSH(u->patterns, (pattern){destination_kind_of(canonical), memory_text(name)});
-    }
-    free(masked);
-    return ok || fault_set(f, FAULT_INVALID, "user '%s': '%s' is not a destination pattern",
-                           u->name, text);
+    fault why;
+    if (!destination_parse_grant(bytes_of(text), scratch, &canonical, &why))
+        return fault_set(f, FAULT_INVALID, "user '%s': '%s' is not a destination pattern: %s",
+                         u->name, text, why.text);
+    ARRAY_PUSH(u->patterns,
+               (pattern){destination_kind_of(canonical), memory_text(destination_name(canonical))});
+    return true;
 }
 
 static bool add_user(user *list, size_t index, const access_user *given, fault *f) {

@@ -40,6 +40,8 @@ static frame_status scan_command(frame_progress *at, bytes in, fault *f) {
     size_t end = length + (length < in.len && in.ptr[length] == '\r');
     if (end == in.len)
         return FRAME_PARTIAL;
+    if (bytes_start_with(in, BYTES("GET ")))
+        return invalid(f, "expected a STOMP frame: this port takes no HTTP and no WebSocket");
     if (in.ptr[end] != '\n')
         return invalid(f, "expected a STOMP frame, whose first line is a command such as SEND");
     at->command_len = length;
@@ -110,7 +112,7 @@ static bool unescape(buffer *out, bytes *text) {
     return true;
 }
 
-static bytes trimmed(bytes text) {
+bytes frame_trim(bytes text) {
     while (text.len && text.ptr[0] == ' ')
         text = bytes_after(text, 1);
     while (text.len && text.ptr[text.len - 1] == ' ')
@@ -119,10 +121,9 @@ static bytes trimmed(bytes text) {
 }
 
 // Turns the noted lines into headers, and returns false at a bad escape.
-static bool build_head(frame_parser *p, bytes in, frame *out) {
+static bool read_headers(frame_parser *p, bytes in, bool escaped, frame *out) {
     bytes command = {in.ptr, p->progress.command_len};
     size_t head_len = p->progress.line;
-    bool escaped = memchr(in.ptr, '\\', head_len) && frame_escapes(p->version, command);
     if (escaped) {
         p->unescaped.len = 0;
         buffer_extend(&p->unescaped, head_len);
@@ -135,7 +136,7 @@ static bool build_head(frame_parser *p, bytes in, frame *out) {
         frame_header header = {{in.ptr + line.start, line.name_len},
                                {in.ptr + line.start + line.name_len + 1, line.value_len}};
         if (p->version == STOMP_1_0) // whose own examples pad their values
-            header.value = trimmed(header.value);
+            header.value = frame_trim(header.value);
         if (!escaped ||
             (unescape(&p->unescaped, &header.name) && unescape(&p->unescaped, &header.value)))
             ARRAY_PUSH(p->headers, header);
@@ -144,6 +145,14 @@ static bool build_head(frame_parser *p, bytes in, frame *out) {
     }
     *out = (frame){command, p->headers.items, p->headers.count, BYTES("")};
     return ok;
+}
+
+// Some clients escape a STOMP frame's headers, but stomp.py and Spring write it as they do CONNECT.
+static bool build_head(frame_parser *p, bytes in, frame *out) {
+    bytes command = {in.ptr, p->progress.command_len};
+    bool escaped = memchr(in.ptr, '\\', p->progress.line) && frame_escapes(p->version, command);
+    return read_headers(p, in, escaped, out) ||
+           (frame_connects(command) && read_headers(p, in, false, out));
 }
 
 static frame_status read_head(frame_parser *p, bytes in, frame *out, fault *f) {
@@ -156,7 +165,7 @@ static frame_status read_head(frame_parser *p, bytes in, frame *out, fault *f) {
     if (!length.ptr)
         return FRAME_READY;
     uint64_t body_len;
-    if (!frame_number(trimmed(length), &body_len))
+    if (!frame_number(frame_trim(length), &body_len))
         return invalid(f, "content-length: expected a number of bytes");
     if (body_len > body_limit(p))
         return too_large(f, "the body is", body_limit(p));
@@ -241,8 +250,8 @@ bool frame_heart_beats(const frame *fr, uint64_t *sends_ms, uint64_t *wants_ms) 
         return true;
     const char *comma = memchr(text.ptr, ',', text.len);
     size_t first_len = comma ? (size_t)(comma - text.ptr) : 0;
-    return comma && frame_number(trimmed((bytes){text.ptr, first_len}), sends_ms) &&
-           frame_number(trimmed(bytes_after(text, first_len + 1)), wants_ms);
+    return comma && frame_number(frame_trim((bytes){text.ptr, first_len}), sends_ms) &&
+           frame_number(frame_trim(bytes_after(text, first_len + 1)), wants_ms);
 }
 
 bool frame_fill_draft(const frame *fr, draft *d, fault *f) {

@@ -62,6 +62,8 @@ static inline bytes frame_get(const frame *fr, bytes name) {
     return NO_BYTES;
 }
 
+// Without the spaces around it.
+bytes frame_trim(bytes text);
 // Reads a whole number of decimal digits, of at most 18.
 bool frame_number(bytes text, uint64_t *number);
 // Reads the heart-beat header, which is "0,0" if absent.

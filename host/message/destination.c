@@ -3,8 +3,6 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#include <strings.h>
-
 #define PREFIX(literal)                                                                            \
     { literal, sizeof(literal) - 1 }
 
@@ -13,16 +11,7 @@ static const bytes prefixes[] = {PREFIX(QUEUE_PREFIX),     PREFIX(TOPIC_PREFIX),
                                  PREFIX(TEMPORARY_PREFIX), PREFIX(SUBSCRIPTION_PREFIX),
                                  PREFIX(INBOUND_PREFIX),   PREFIX(OUTBOUND_PREFIX)};
 
-static bool skip(bytes *text, const char *prefix) {
-    size_t length = strlen(prefix);
-    if (text->len < length || strncasecmp(text->ptr, prefix, length) != 0)
-        return false;
-    *text = bytes_after(*text, length);
-    return true;
-}
-
-// Takes the next word off a dotted name, which is absent after its last word.
-static bytes next_word(bytes *name) {
+bytes destination_next_word(bytes *name) {
     const char *dot = memchr(name->ptr, '.', name->len);
     bytes word = {name->ptr, dot ? (size_t)(dot - name->ptr) : name->len};
     *name = dot ? bytes_after(*name, word.len + 1) : NO_BYTES;
@@ -48,51 +37,6 @@ const char *destination_name_error(bytes name, bool wildcards) {
     return NULL;
 }
 
-// Leaves the name in `text`. Returns false for a prefix that means nothing.
-bool destination_read_prefix(bytes *text, destination_kind *kind) {
-    *kind = DESTINATION_QUEUE;
-    if (!memchr(text->ptr, '/', text->len) && !memchr(text->ptr, ':', text->len))
-        return true;
-    bool rooted = false;
-    if (skip(text, "java:")) {
-        skip(text, "/");
-        (void)(skip(text, "global/") || skip(text, "app/") || skip(text, "comp/env/"));
-    } else {
-        rooted = skip(text, "/");
-    }
-    bool jndi = skip(text, "jms/");
-    if (skip(text, "topic/") || skip(text, "topic://"))
-        *kind = DESTINATION_TOPIC;
-    else if (skip(text, "temp-queue/") || skip(text, "remote-temp-queue/"))
-        *kind = DESTINATION_TEMPORARY;
-    else if (!skip(text, "queue/") && !skip(text, "queue://"))
-        return !rooted || jndi;
-    return true;
-}
-
-bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE], bytes *canonical,
-                       fault *f) {
-    destination_kind kind = DESTINATION_QUEUE;
-    bytes name = text;
-    bool usual = bytes_start_with(text, prefixes[kind]);
-    if (usual)
-        name = bytes_after(text, prefixes[kind].len);
-    else if (!destination_read_prefix(&name, &kind))
-        return fault_set(f, FAULT_INVALID,
-                         "destination '%.*s' must start with /queue/, /topic/ or /temp-queue/",
-                         BYTES_QUOTE(text));
-    const char *error = destination_name_error(name, pattern && kind == DESTINATION_TOPIC);
-    if (error)
-        return fault_set(f, FAULT_INVALID, "destination '%.*s' %s", BYTES_QUOTE(text), error);
-    *canonical = text;
-    if (!usual) {
-        memcpy(mempcpy(scratch, prefixes[kind].ptr, prefixes[kind].len), name.ptr, name.len);
-        *canonical = (bytes){scratch, prefixes[kind].len + name.len};
-        scratch[canonical->len] = '\0';
-    }
-    return true;
-}
-
 destination_kind destination_kind_of(bytes canonical) {
     for (size_t kind = 0; kind < COUNT_OF(prefixes); kind++)
         if (bytes_start_with(canonical, prefixes[kind]))
@@ -111,7 +55,7 @@ bytes destination_name(bytes canonical) {
 
 const char *destination_find_hash(bytes pattern) {
     while (pattern.ptr) {
-        bytes word = next_word(&pattern);
+        bytes word = destination_next_word(&pattern);
         if (bytes_equal(word, BYTES("#")))
             return word.ptr;
     }
@@ -123,7 +67,7 @@ bool destination_matches(bytes pattern, bytes name) {
     bytes retry_pattern = NO_BYTES, retry_name = NO_BYTES;
     bool can_retry = false;
     while (pattern.ptr || name.ptr) {
-        bytes wanted = pattern.ptr ? next_word(&pattern) : NO_BYTES;
+        bytes wanted = pattern.ptr ? destination_next_word(&pattern) : NO_BYTES;
         if (bytes_equal(wanted, BYTES("#"))) {
             retry_pattern = pattern;
             retry_name = name;
@@ -131,13 +75,13 @@ bool destination_matches(bytes pattern, bytes name) {
             continue;
         }
         if (wanted.ptr && name.ptr) {
-            bytes word = next_word(&name);
+            bytes word = destination_next_word(&name);
             if (bytes_equal(wanted, BYTES("*")) || bytes_equal(wanted, word))
                 continue;
         }
         if (!can_retry || !retry_name.ptr)
             return false;
-        next_word(&retry_name);
+        destination_next_word(&retry_name);
         pattern = retry_pattern;
         name = retry_name;
     }

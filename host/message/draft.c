@@ -8,13 +8,13 @@
 
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <strings.h>
 #include <sys/random.h>
 
 // Far beyond any real time or duration, and small enough that sums of them cannot overflow.
 #define TIME_MAX_MS (INT64_C(1) << 60)
 
-_Static_assert(HEADER_DELAY < 32, "headers_seen has a bit for each header that a producer sets");
+_Static_assert(HEADER_DELIVERY_TIME < 32,
+               "headers_seen has a bit for each header that a producer sets");
 
 static uint64_t this_process;
 static _Atomic uint64_t last_serial;
@@ -94,6 +94,8 @@ bool draft_destination(draft *d, bytes text, fault *f) {
     bytes canonical;
     if (!destination_parse(text, false, scratch, &canonical, f))
         return false;
+    if (!(d->fields_present >> FIELD_DESTINATION & 1))
+        d->bare = canonical.len == strlen(QUEUE_PREFIX) + text.len;
     draft_field(d, FIELD_DESTINATION, canonical);
     return true;
 }
@@ -111,11 +113,25 @@ static bool read_milliseconds(bytes name, bytes text, int64_t *out, fault *f) {
     return true;
 }
 
-static bool is_word(bytes text, const char *word) {
-    return text.len == strlen(word) && strncasecmp(text.ptr, word, text.len) == 0;
+// Jakarta Messaging has names and numbers for the two modes.
+static bool read_mode(bytes name, bytes text, bool *persistent, fault *f) {
+    static const char *const words[] = {"true", "false", "PERSISTENT", "NON_PERSISTENT", "2", "1"};
+    size_t known = bytes_equal(name, HEADER_TEXT(HEADER_PERSISTENT)) ? 2 : COUNT_OF(words);
+    for (size_t i = 0; i < known; i++) {
+        *persistent = i % 2 == 0;
+        if (bytes_is_word(text, words[i]))
+            return true;
+    }
+    return fault_set(f, FAULT_INVALID, "%.*s: expected true or false, got '%.*s'",
+                     BYTES_QUOTE(name), BYTES_QUOTE(text));
+}
+
+bool draft_has_header(const draft *d, int id) {
+    return d->headers_seen >> id & 1;
 }
 
 static bool apply_header(draft *d, int target, bytes name, bytes text, fault *f) {
+    d->headers_seen |= 1U << target;
     switch (target) {
     case FIELD_DESTINATION:
         return draft_destination(d, text, f);
@@ -125,35 +141,60 @@ static bool apply_header(draft *d, int target, bytes name, bytes text, fault *f)
         return read_milliseconds(name, text, &d->ttl_ms, f);
     case HEADER_DELAY:
         return read_milliseconds(name, text, &d->delay_ms, f);
+    case HEADER_DELIVERY_TIME:
+        return read_milliseconds(name, text, &d->due_ms, f);
     case HEADER_PERSISTENT:
-        d->persistent = is_word(text, "true");
-        return d->persistent || is_word(text, "false") ||
-               fault_set(f, FAULT_INVALID, "persistent: expected true or false, got '%.*s'",
-                         BYTES_QUOTE(text));
+        return read_mode(name, text, &d->persistent, f);
     case HEADER_PRIORITY:
         if (text.len != 1 || text.ptr[0] < '0' || text.ptr[0] > '9')
-            return fault_set(f, FAULT_INVALID, "priority: expected 0 to 9, got '%.*s'",
-                             BYTES_QUOTE(text));
+            return fault_set(f, FAULT_INVALID, "%.*s: expected 0 to 9, got '%.*s'",
+                             BYTES_QUOTE(name), BYTES_QUOTE(text));
         d->priority = text.ptr[0] - '0';
-        break;
+        return true;
     default:
         draft_field(d, (field)target, text);
+        return true;
     }
-    if (target == HEADER_PRIORITY || target == FIELD_TYPE)
-        draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
-    return true;
+}
+
+static bool add_property(draft *d, bytes name, bytes text, fault *f) {
+    destination_kind kind;
+    if (bytes_equal(name, BYTES("destination-type")) && destination_read_routing(text, &kind)) {
+        d->routing = d->routing.ptr ? d->routing : destination_prefix(kind);
+        return true;
+    }
+    draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
+    const foreign_header *foreign = header_find_foreign(name);
+    if (!foreign || text.len == 0)
+        return true;
+    if (foreign->id != HEADER_NONE)
+        return draft_has_header(d, foreign->id) || apply_header(d, foreign->id, name, text, f);
+    return bytes_equal(text, BYTES("0")) ||
+           fault_set(f, FAULT_INVALID, "%.*s: %s", BYTES_QUOTE(name), foreign->instead);
 }
 
 bool draft_header(draft *d, bytes name, bytes text, fault *f) {
     int target = header_find(name);
-    if (target == HEADER_NONE) {
+    if (target == HEADER_NONE)
+        return add_property(d, name, text, f);
+    if (target >= HEADER_RECEIPT || draft_has_header(d, target))
+        return true;
+    if (target == HEADER_PRIORITY || target == FIELD_TYPE)
         draft_property(d, name, (value){.type = VALUE_TEXT, .text = text});
-        return true;
-    }
-    if (target >= HEADER_RECEIPT || d->headers_seen >> target & 1)
-        return true;
-    d->headers_seen |= 1U << target;
     return apply_header(d, target, name, text, f);
+}
+
+// Artemis's destination-type says what a bare name is, and may come before or after it.
+static bool apply_routing(const draft *d, message *m, fault *f) {
+    _Static_assert(sizeof QUEUE_PREFIX == sizeof TOPIC_PREFIX, "one is written over the other");
+    bytes destination = message_field(m, FIELD_DESTINATION);
+    bool multicast = bytes_equal(d->routing, BYTES(TOPIC_PREFIX));
+    if (d->bare)
+        memcpy((char *)destination.ptr, d->routing.ptr, d->routing.len);
+    return multicast == (destination_kind_of(destination) == DESTINATION_TOPIC) ||
+           fault_set(f, FAULT_INVALID, "destination-type: says %s, but %.*s is a %s",
+                     multicast ? "MULTICAST" : "ANYCAST", BYTES_QUOTE(destination),
+                     multicast ? "queue" : "topic");
 }
 
 static bool check(const draft *d, bytes body, fault *f) {
@@ -184,11 +225,11 @@ message *draft_finish(draft *d, bytes body, fault *f) {
     int64_t expiration_ms = bounded(d->expiration_ms);
     if (d->ttl_ms && (!expiration_ms || d->ttl_ms < expiration_ms - now_ms))
         expiration_ms = now_ms + bounded(d->ttl_ms);
-    int64_t due_ms = now_ms + bounded(d->delay_ms);
-    if (d->delay_ms && expiration_ms && expiration_ms <= due_ms) {
+    int64_t delay_ms = bounded(d->due_ms - now_ms > d->delay_ms ? d->due_ms - now_ms : d->delay_ms);
+    int64_t due_ms = now_ms + delay_ms;
+    if (delay_ms && expiration_ms && expiration_ms <= due_ms) {
         fault_set(f, FAULT_INVALID,
-                  "the message would expire before its delay of %" PRId64 " ms is over",
-                  d->delay_ms);
+                  "the message would expire before its delay of %" PRId64 " ms is over", delay_ms);
         return NULL;
     }
     size_t size = (sizeof(message) + d->fields.len + body.len + 7) & ~(size_t)7;
@@ -206,12 +247,16 @@ message *draft_finish(draft *d, bytes body, fault *f) {
         .id = d->original ? d->original->id : new_id(),
         .timestamp_ms = sent_ms,
         .expiration_ms = expiration_ms,
-        .delivery_time_ms = d->delay_ms ? due_ms : sent_ms,
-        .skew_ms = expiration_ms || d->delay_ms ? clock_steady_ms() - now_ms : 0,
+        .delivery_time_ms = delay_ms ? due_ms : sent_ms,
+        .skew_ms = expiration_ms || delay_ms ? clock_steady_ms() - now_ms : 0,
     };
     memcpy(m->data, d->fields.ptr, d->fields.len);
     if (body.len)
         memcpy(m->data + d->fields.len, body.ptr, body.len);
+    if (d->routing.ptr && !apply_routing(d, m, f)) {
+        free(m);
+        return NULL;
+    }
     return m;
 }
 

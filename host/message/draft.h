@@ -18,6 +18,9 @@ typedef struct {
     uint32_t fields_present;
     uint32_t headers_seen;
     size_t header_bytes;
+    int64_t due_ms; // on the wall clock; the later of this and the delay applies
+    bool bare;      // the destination was given with no prefix
+    bytes routing;  // the prefix that a destination-type header asks for
     const message *original;
 } draft;
 
@@ -35,6 +38,8 @@ bool draft_destination(draft *d, bytes text, fault *f);
 // Takes one header by its name in a frame: a field, a setting or else a text property. The headers
 // that belong to the frame itself (receipt, content-length, transaction) are ignored.
 bool draft_header(draft *d, bytes name, bytes text, fault *f);
+// Whether a header has set this field or setting.
+bool draft_has_header(const draft *d, int id);
 // Checks the limits, and returns the caller's new message or NULL. The draft can be finished again,
 // with another body.
 message *draft_finish(draft *d, bytes body, fault *f);

@@ -27,21 +27,33 @@ static int split(lua_State *L) {
 }
 
 static int read_spelling(lua_State *L) {
-    bytes text = runtime_check_bytes(L, 1);
-    destination_kind kind;
-    const char *start = text.ptr;
-    if (!destination_read_prefix(&text, &kind))
+    destination_spelling s;
+    if (!destination_read(runtime_check_bytes(L, 1), &s))
         return 0;
-    bytes prefix = {start, (size_t)(text.ptr - start)};
-    bool stated = kind != DESTINATION_QUEUE || memmem(prefix.ptr, prefix.len, "ueue", 4);
-    runtime_push_bytes(L, text);
-    lua_pushstring(L, stated ? kinds[kind] : NULL);
+    runtime_push_bytes(L, s.name);
+    lua_pushstring(L, s.stated ? kinds[s.kind] : NULL);
+    return 2;
+}
+
+static int source(lua_State *L) {
+    static const char *const usual[] = {"queue", "topic", NULL};
+    destination_source found;
+    fault f;
+    if (!destination_parse_source(runtime_check_bytes(L, 1),
+                                  (destination_kind)luaL_checkoption(L, 2, "queue", usual), &found,
+                                  &f))
+        return runtime_push_fault(L, &f);
+    lua_pushstring(L, found.canonical);
+    lua_pushstring(L, found.subscription[0] ? found.subscription : NULL);
     return 2;
 }
 
 int luaopen_naming(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"usual_header", usual_header}, {"split", split}, {"read", read_spelling}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"usual_header", usual_header},
+                                         {"split", split},
+                                         {"read", read_spelling},
+                                         {"source", source},
+                                         {NULL, NULL}};
     luaL_newlib(L, functions);
     lua_newtable(L);
     for (int id = 0; id < HEADER_COUNT; id++)

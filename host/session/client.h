@@ -18,6 +18,8 @@ typedef struct {
 
 // Any user may send to a temporary queue, so each one's name holds one of these.
 void client_make_secret(char out[CLIENT_SECRET_SIZE]);
+// Whether the text spells one of the client's own temporary queues, and not another's.
+bool client_owns(bytes text);
 // The broker's name for the temporary queue that the client calls `name`.
 bytes client_private_queue(const client *c, bytes name, char out[DESTINATION_SIZE]);
 // The broker's name for what the client would subscribe to as `text`.
@@ -25,4 +27,4 @@ bool client_source(const client *c, bytes text, char out[DESTINATION_SIZE], faul
 // The client's name for one of its own temporary queues, or else an absent string.
 bytes client_alias(const char *source, char out[DESTINATION_SIZE]);
 // Appends the broker's name for a topic subscription, and a NUL.
-bool client_subscription_name(client *c, bytes name, buffer *out, fault *f);
+bool client_subscription_name(client *c, bytes name, bool unscoped, buffer *out, fault *f);

@@ -2,6 +2,7 @@
 
 #include "base/limit.h"
 #include "base/memory.h"
+#include "session/browser.h"
 #include "session/intake.h"
 
 #include <assert.h>
@@ -18,20 +19,23 @@ struct dispatch {
     uint64_t last_number;
     size_t held_bytes; // of unacknowledged deliveries
     size_t open_targets;
-    bool stopped;
+    bool stopped, failed;
 };
 
 struct dispatch_target {
     dispatch_target *prev, *next; // in `hungry`
     loop_task task;
     dispatch *dispatch;
-    consumer *consumer;
+    consumer *consumer; // it has one of these two
+    browser *browser;
     ack_mode mode;
     int64_t credit; // how many more may be unacknowledged
+    size_t held_bytes, window_bytes;
     held_delivery *unacknowledged;
     size_t references; // one for each held delivery, and one while it is open
-    bool open;
+    bool open, retired;
     bytes id, alias;
+    char *doomed_queue; // it goes with the consumer, unless it has another
 };
 
 // It is in its target's `unacknowledged`, in `unwritten`, or in a list of decided ones.
@@ -46,7 +50,7 @@ struct held_delivery {
 };
 
 static void wake(dispatch_target *t) {
-    if (t->open && !t->prev)
+    if (!t->retired && !t->prev)
         DL_APPEND(t->dispatch->hungry, t);
 }
 
@@ -56,7 +60,7 @@ static void rest(dispatch_target *t) {
     t->prev = NULL;
 }
 
-static void submit_settlements(dispatch *d) {
+void dispatch_submit(dispatch *d) {
     fault never;
     intake_submit_with(d->receipts, NULL, 0, &never);
 }
@@ -64,8 +68,14 @@ static void submit_settlements(dispatch *d) {
 static void unreference(dispatch_target *t) {
     if (--t->references)
         return;
-    submit_settlements(t->dispatch);
-    consumer_detach(t->consumer);
+    dispatch_submit(t->dispatch);
+    if (t->consumer)
+        consumer_detach(t->consumer);
+    browser_close(t->browser);
+    if (t->doomed_queue)
+        broker_delete(t->dispatch->client->broker, bytes_of(t->doomed_queue), &(int64_t){0},
+                      &(fault){0});
+    free(t->doomed_queue);
     loop_cancel(&t->task);
     free((char *)t->id.ptr);
     free((char *)t->alias.ptr);
@@ -73,12 +83,24 @@ static void unreference(dispatch_target *t) {
 }
 
 static void settle(const held_delivery *h, outcome result) {
+    const client *c = h->target->dispatch->client;
     verdict v = {.outcome = result};
-    if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)
-        v.reason = bytes_of(h->target->dispatch->client->protocol->refused_reason);
-    else if (result == OUTCOME_DROPPED)
-        v.reason = bytes_of(h->target->dispatch->client->protocol->dropped_reason);
+    if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED) {
+        v.reason = bytes_of(c->protocol->refused_reason);
+    } else if (result == OUTCOME_DROPPED) {
+        v.reason = bytes_of(c->protocol->dropped_reason);
+    } else if (result == OUTCOME_RETURNED) {
+        v.reason = bytes_of(c->protocol->returned_reason);
+        // What waits in the output is still written, unless the connection has broken.
+        v.seen = h->position <= c->peer->written || !c->peer->broken;
+    }
     intake_add_settlement(h->delivery, v);
+}
+
+static void count_held(dispatch_target *t, const held_delivery *h, int change) {
+    t->credit -= change;
+    t->held_bytes += (size_t)change * h->size;
+    t->dispatch->held_bytes += (size_t)change * h->size;
 }
 
 void dispatch_settle(const held_delivery *decided) {
@@ -128,32 +150,58 @@ void dispatch_stop(dispatch *d) {
     d->stopped = true;
 }
 
-static bool deliver_one(dispatch *d, dispatch_target *t) {
-    delivery *taken = t->credit > 0 ? consumer_take(t->consumer) : NULL;
-    if (!taken)
-        return false;
-    const client *c = d->client;
-    outgoing o = {.delivery = taken,
+bool dispatch_failed(const dispatch *d) {
+    return d->failed;
+}
+
+// Returns the number that it gave the delivery.
+static uint64_t write_out(dispatch *d, const dispatch_target *t, const delivery *shown) {
+    outgoing o = {.delivery = shown,
                   .subscription_id = t->id,
                   .destination =
-                      t->alias.ptr ? t->alias : message_field(taken->message, FIELD_DESTINATION),
+                      t->alias.ptr ? t->alias : message_field(shown->message, FIELD_DESTINATION),
                   .number = ++d->last_number,
                   .awaits_ack = t->mode != ACK_WHEN_WRITTEN};
-    c->protocol->deliver(c->peer, &o);
+    d->client->protocol->deliver(d->client->peer, &o);
+    return o.number;
+}
+
+static bool show_one(dispatch *d, dispatch_target *t) {
+    const delivery *shown = NULL;
+    fault f;
+    browser_result result = browser_next(t->browser, &shown, &f);
+    if (result == BROWSER_AGAIN) {
+        loop_post(&t->task);
+    } else if (result == BROWSER_FAILED) {
+        d->stopped = d->failed = true;
+        receipts_refuse(d->receipts, BYTES(""), &f);
+        peer_update(d->client->peer);
+    } else {
+        write_out(d, t, shown);
+        t->retired = result == BROWSER_END;
+    }
+    return result == BROWSER_MESSAGE;
+}
+
+static bool deliver_one(dispatch *d, dispatch_target *t) {
+    bool room = t->credit > 0 && t->held_bytes < t->window_bytes;
+    delivery *taken = room ? consumer_take(t->consumer) : NULL;
+    if (!taken)
+        return false;
+    uint64_t number = write_out(d, t, taken);
     held_delivery *h = memory_alloc(sizeof *h);
     *h = (held_delivery){.target = t,
                          .delivery = taken,
-                         .number = o.number,
-                         .position = peer_position(c->peer),
+                         .number = number,
+                         .position = peer_position(d->client->peer),
                          .size = taken->message->size};
     t->references++;
-    if (!o.awaits_ack) {
+    if (t->mode == ACK_WHEN_WRITTEN) {
         DL_APPEND(d->unwritten, h);
         return true;
     }
     DL_APPEND(t->unacknowledged, h);
-    t->credit--;
-    d->held_bytes += h->size;
+    count_held(t, h, 1);
     return true;
 }
 
@@ -161,14 +209,14 @@ void dispatch_proceed(dispatch *d) {
     peer *p = d->client->peer;
     if (d->unwritten) {
         settle_all(take_written(d, &d->unwritten), OUTCOME_ACKNOWLEDGED);
-        submit_settlements(d);
+        dispatch_submit(d);
     }
     uint64_t before = d->last_number;
     while (d->hungry && !d->stopped && !p->broken && p->out.len < OUTPUT_BYTES &&
            d->held_bytes < limits.batch_bytes) {
         dispatch_target *t = d->hungry;
         rest(t);
-        if (deliver_one(d, t))
+        if (t->browser ? show_one(d, t) : deliver_one(d, t))
             wake(t);
     }
     // A consumer may be slow, as what waits for it is bounded.
@@ -195,17 +243,25 @@ dispatch_target *dispatch_add(dispatch *d, const subscription_request *request,
                            .dispatch = d,
                            .mode = request->mode,
                            .credit = request->credit,
+                           .window_bytes = request->window_bytes ? request->window_bytes : SIZE_MAX,
                            .references = 1,
                            .open = true};
     options->ready = ready;
     options->user = t;
-    t->consumer = consumer_attach(d->client->broker, options, f);
-    if (!t->consumer) {
+    if (request->browses)
+        t->browser = browser_open(d->client->broker, options->destination, request->selector, f);
+    else
+        t->consumer = consumer_attach(d->client->broker, options, f);
+    if (!t->consumer && !t->browser) {
         free(t);
         return NULL;
     }
     char scratch[DESTINATION_SIZE];
     bytes alias = client_alias(options->destination, scratch);
+    if (t->browser && !alias.ptr)
+        alias = bytes_of(options->destination);
+    if (t->consumer && request->auto_delete)
+        t->doomed_queue = memory_text(bytes_of(options->destination));
     t->alias = (bytes){memory_text(alias), alias.len};
     t->id = (bytes){memory_text(request->id), request->id.len};
     d->open_targets++;
@@ -213,13 +269,23 @@ dispatch_target *dispatch_add(dispatch *d, const subscription_request *request,
     return t;
 }
 
+bool dispatch_retire(dispatch_target *t) {
+    rest(t);
+    t->retired = true;
+    return consumer_retire(t->consumer);
+}
+
+size_t dispatch_unsettled(const dispatch_target *t) {
+    return t->mode == ACK_WHEN_WRITTEN ? 0 : t->references - 1;
+}
+
 void dispatch_remove(dispatch_target *t, outcome unacknowledged) {
     dispatch *d = t->dispatch;
     rest(t);
     t->open = false;
+    t->retired = true;
     d->open_targets--;
-    for (const held_delivery *h = t->unacknowledged; h; h = h->next)
-        d->held_bytes -= h->size;
+    d->held_bytes -= t->held_bytes;
     settle_all(take_written(d, &t->unacknowledged), unacknowledged);
     settle_all(t->unacknowledged, OUTCOME_RETURNED);
     t->unacknowledged = NULL;
@@ -249,8 +315,7 @@ size_t dispatch_decide(held_delivery *last, outcome result, held_delivery **deci
         DL_DELETE(t->unacknowledged, h);
         DL_APPEND(*decided, h);
         h->result = result;
-        t->credit++;
-        t->dispatch->held_bytes -= h->size;
+        count_held(t, h, -1);
         weight += sizeof *h + h->size;
     }
     wake(t);
@@ -274,8 +339,7 @@ void dispatch_restore(held_delivery *decided) {
             continue;
         }
         DL_INSERT_INORDER(t->unacknowledged, h, by_number);
-        t->credit--;
-        t->dispatch->held_bytes += h->size;
+        count_held(t, h, 1);
     }
     settle_all(orphans, OUTCOME_RETURNED);
 }

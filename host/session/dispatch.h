@@ -16,12 +16,20 @@ dispatch *dispatch_open(const client *c, receipts *r);
 void dispatch_close(dispatch *d);
 // Acknowledges what ACK_WHEN_WRITTEN has had written, and delivers more.
 void dispatch_proceed(dispatch *d);
+// Submits the settlements that the intake holds.
+void dispatch_submit(dispatch *d);
+// Whether a browser could not read its queue. The client has been told, and the session must end.
+bool dispatch_failed(const dispatch *d);
 // Delivers nothing more.
 void dispatch_stop(dispatch *d);
 
-// Attaches a consumer, after filling in the options' `ready` and `user`.
+// Attaches a consumer, after filling in the options' `ready` and `user`; or opens a browser.
 dispatch_target *dispatch_add(dispatch *d, const subscription_request *request,
                               consumer_options *options, fault *f);
+// Delivers no more to it. Returns whether its queue has a consumer that goes on.
+bool dispatch_retire(dispatch_target *t);
+// How many of its deliveries await an acknowledgement, or the end of a transaction.
+size_t dispatch_unsettled(const dispatch_target *t);
 // Gives back what is unacknowledged. The consumer is detached once no transaction, and no output,
 // holds one of its deliveries.
 void dispatch_remove(dispatch_target *t, outcome unacknowledged);

@@ -113,7 +113,10 @@ bool session_ended(const session *s) {
 
 void session_proceed(session *s) {
     session_flush(s);
+    subscriptions_tidy(s->subscriptions);
     dispatch_proceed(s->dispatch);
+    if (dispatch_failed(s->dispatch))
+        session_end(s, OUTCOME_RETURNED);
 }
 
 buffer *session_replies(session *s) {
@@ -135,19 +138,19 @@ static bool follow_sends(session *s, fault *f) {
     return !intake_message_count() || stand_apart(s, f);
 }
 
-static bool is_temporary(bytes name) {
-    return bytes_start_with(name, BYTES(TEMPORARY_PREFIX));
-}
-
 bool session_address(session *s, draft *d, bytes destination, bytes reply_to, fault *f) {
     const client *c = &s->client;
     char name[DESTINATION_SIZE];
-    if (is_temporary(destination) && !draft_header(d, HEADER_TEXT(FIELD_DESTINATION),
-                                                   client_private_queue(c, destination, name), f))
+    if (client_owns(destination))
+        destination = client_private_queue(c, destination, name);
+    if (destination.ptr && !draft_header(d, HEADER_TEXT(FIELD_DESTINATION), destination, f))
         return false;
-    return !is_temporary(reply_to) || (subscriptions_expect_reply(s->subscriptions, reply_to, f) &&
-                                       draft_header(d, HEADER_TEXT(FIELD_REPLY_TO),
-                                                    client_private_queue(c, reply_to, name), f));
+    if (bytes_start_with(reply_to, BYTES("/temp-topic/")))
+        return fault_set(f, FAULT_INVALID,
+                         "reply-to: there are no temporary topics: use /temp-queue/NAME");
+    return !client_owns(reply_to) || (subscriptions_expect_reply(s->subscriptions, reply_to, f) &&
+                                      draft_header(d, HEADER_TEXT(FIELD_REPLY_TO),
+                                                   client_private_queue(c, reply_to, name), f));
 }
 
 static bool may_send(session *s, const message *m, fault *f) {
@@ -172,14 +175,12 @@ bool session_subscribe(session *s, const subscription_request *request, fault *f
     return stand_apart(s, f) && subscriptions_add(s->subscriptions, request, f);
 }
 
-bool session_unsubscribe(session *s, bytes id, bytes destination, bytes durable_name, fault *f) {
-    if (!stand_apart(s, f))
-        return false;
-    bool found = subscriptions_remove(s->subscriptions, id, destination);
-    if (durable_name.len)
-        return subscriptions_delete_durable(s->subscriptions, durable_name, f);
-    return found ||
-           fault_set(f, FAULT_NOT_FOUND, "there is no subscription '%.*s'", BYTES_QUOTE(id));
+bool session_unsubscribe(session *s, const subscription_request *request, fault *f) {
+    return stand_apart(s, f) && subscriptions_remove(s->subscriptions, request, f);
+}
+
+bool session_browses(const session *s, bytes subscription_id) {
+    return subscriptions_browses(s->subscriptions, subscription_id);
 }
 
 held_delivery *session_find_number(const session *s, bytes subscription_id, uint64_t number) {

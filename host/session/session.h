@@ -7,7 +7,7 @@
 // ends the session, perhaps inside a later call, which then fails and has no effect.
 //
 // The parts call one way, in this order: session, client_transactions and subscriptions, dispatch,
-// intake, receipts, confirmation.
+// browser, intake, receipts, confirmation.
 #pragma once
 
 #include "message/draft.h"
@@ -39,16 +39,21 @@ void session_stop(session *s);
 void session_end(session *s, outcome unacknowledged);
 bool session_ended(const session *s);
 
-// If either names a temporary queue, gives the draft the broker's name for it. For `reply_to` it
-// also subscribes. Call it before the draft has these headers, as the first of a name counts.
+// Gives the draft its destination, and the broker's name for either if it is a temporary queue. To
+// such a `reply_to` it also subscribes. Call it before the draft has these headers, as the first of
+// a name counts.
 bool session_address(session *s, draft *d, bytes destination, bytes reply_to, fault *f);
 // Takes the message, whatever the result. `transaction` may be absent, here and below.
 bool session_send(session *s, message *m, bytes transaction, fault *f);
 
 bool session_subscribe(session *s, const subscription_request *request, fault *f);
-// Ends the subscription with this id, or else the one to `destination`, and gives back what it has
-// not acknowledged. With a `durable_name` it deletes that one too, which need not be open.
-bool session_unsubscribe(session *s, bytes id, bytes destination, bytes durable_name, fault *f);
+// Ends the subscription with the request's id, or else the one to its destination. What that has
+// not acknowledged can still be, for a time: see subscriptions.h. If the request is `durable`, it
+// deletes a disposable subscription too, or the one with the request's name, which need not be
+// open.
+bool session_unsubscribe(session *s, const subscription_request *request, fault *f);
+// Whether that subscription only browses, so that there is nothing to acknowledge.
+bool session_browses(const session *s, bytes subscription_id);
 // These give NULL, or a delivery to pass straight to session_acknowledge. The second searches every
 // subscription, unless one has that id.
 held_delivery *session_find_number(const session *s, bytes subscription_id, uint64_t number);

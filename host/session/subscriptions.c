@@ -1,5 +1,6 @@
 #include "session/subscriptions.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "session/intake.h"
@@ -8,13 +9,20 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <uthash.h>
+#include <utlist.h>
 
 #define SUBSCRIPTIONS_MAX 4096
+#define DRAIN_CHECK_MS 250
 
-typedef struct {
+typedef struct subscription {
     UT_hash_handle hh;
+    struct subscription *prev, *next; // in `draining`
     dispatch_target *target;
     bool implicit; // a reply-to made it
+    bool browses, disposable;
+    char *durable_name;  // the broker's, or NULL
+    size_t unsettled;    // while it drains: how many it was last seen to hold,
+    int64_t progress_ms; // and since when
     char source[DESTINATION_SIZE];
     char id[];
 } subscription;
@@ -23,6 +31,8 @@ struct subscriptions {
     client *client;
     dispatch *dispatch;
     subscription *table; // by id
+    subscription *draining;
+    struct event *timer; // made when one first drains
 };
 
 subscriptions *subscriptions_open(client *c, dispatch *d) {
@@ -33,6 +43,8 @@ subscriptions *subscriptions_open(client *c, dispatch *d) {
 
 void subscriptions_close(subscriptions *all) {
     assert(!all->table);
+    if (all->timer)
+        event_free(all->timer);
     free(all);
 }
 
@@ -45,25 +57,79 @@ static subscription *find(const subscriptions *all, bytes id) {
 
 static subscription *find_by_source(const subscriptions *all, const char *source) {
     subscription *sub = all->table;
-    while (sub && strcmp(sub->source, source) != 0)
+    while (sub && (sub->prev || strcmp(sub->source, source) != 0))
         sub = sub->hh.next;
     return sub;
 }
 
-static void remove_one(subscriptions *all, subscription *sub, outcome unacknowledged) {
-    HASH_DEL(all->table, sub);
+static void release(subscriptions *all, subscription *sub, outcome unacknowledged) {
+    if (sub->prev)
+        DL_DELETE(all->draining, sub);
     dispatch_remove(sub->target, unacknowledged);
+    free(sub->durable_name);
     free(sub);
 }
 
-static dispatch_target *attach(subscriptions *all, const subscription_request *request,
-                               const char *source, fault *f) {
+static void remove_one(subscriptions *all, subscription *sub) {
+    HASH_DEL(all->table, sub);
+    release(all, sub, OUTCOME_RETURNED);
+}
+
+void subscriptions_tidy(subscriptions *all) {
+    subscription *sub, *next;
+    DL_FOREACH_SAFE(all->draining, sub, next) {
+        size_t unsettled = dispatch_unsettled(sub->target);
+        if (unsettled != sub->unsettled)
+            sub->progress_ms = clock_steady_ms();
+        sub->unsettled = unsettled;
+        if (!unsettled)
+            remove_one(all, sub);
+    }
+}
+
+static void check_draining(evutil_socket_t socket, short events, void *user) {
+    (void)socket, (void)events;
+    subscriptions *all = user;
+    subscription *sub, *next;
+    DL_FOREACH_SAFE(all->draining, sub, next) {
+        if (clock_steady_ms() - sub->progress_ms >= all->client->peer->stall_ms &&
+            dispatch_retire(sub->target))
+            remove_one(all, sub);
+    }
+    dispatch_submit(all->dispatch);
+    if (all->draining)
+        loop_arm(all->timer, DRAIN_CHECK_MS);
+}
+
+static void drain(subscriptions *all, subscription *sub) {
+    dispatch_retire(sub->target);
+    sub->unsettled = dispatch_unsettled(sub->target);
+    sub->progress_ms = clock_steady_ms();
+    if (!all->timer)
+        all->timer = evtimer_new(loop_base(), check_draining, all);
+    if (!all->draining)
+        loop_arm(all->timer, DRAIN_CHECK_MS);
+    DL_APPEND(all->draining, sub);
+}
+
+static void stop_draining(subscriptions *all, bytes id, const char *source) {
+    subscription *sub, *next;
+    DL_FOREACH_SAFE(all->draining, sub, next) {
+        if (bytes_equal(id, (bytes){sub->id, sub->hh.keylen}) || strcmp(sub->source, source) == 0)
+            remove_one(all, sub);
+    }
+}
+
+// Fills in the subscription's target and durable name.
+static bool attach(subscriptions *all, const subscription_request *request, subscription *sub,
+                   fault *f) {
     client *c = all->client;
+    const char *source = sub->source;
     bool named = request->name.len && destination_kind_of(bytes_of(source)) == DESTINATION_TOPIC;
     buffer name = {0};
-    if (named && !client_subscription_name(c, request->name, &name, f)) {
+    if (named && !client_subscription_name(c, request->name, request->unscoped, &name, f)) {
         buffer_free(&name);
-        return NULL;
+        return false;
     }
     char label[80], *selector = memory_text(request->selector);
     snprintf(label, sizeof label, "%s:%.8s", c->protocol->label, c->secret);
@@ -75,12 +141,14 @@ static dispatch_target *attach(subscriptions *all, const subscription_request *r
                                 .shared = request->shared,
                                 .remote = true,
                                 .retry = RETRY_DEFAULTS};
-    dispatch_target *target = dispatch_add(all->dispatch, request, &options, f);
-    if (target && options.durable)
+    sub->target = dispatch_add(all->dispatch, request, &options, f);
+    if (sub->target && options.durable) {
         intake_await_commit();
+        sub->durable_name = memory_text(bytes_of(name.ptr));
+    }
     free(selector);
     buffer_free(&name);
-    return target;
+    return sub->target;
 }
 
 static bool add(subscriptions *all, const subscription_request *request, bool implicit, fault *f) {
@@ -92,20 +160,23 @@ static bool add(subscriptions *all, const subscription_request *request, bool im
         !access_allows(&all->client->pass, ACCESS_CONSUME, bytes_of(source), f))
         return false;
     bytes id = request->id;
+    stop_draining(all, id, request->browses ? "" : source);
     subscription *namesake = find(all, id), *replaced = find_by_source(all, source);
     replaced = replaced && replaced->implicit ? replaced : NULL;
     if (namesake && namesake != replaced)
         return fault_set(f, FAULT_CONFLICT, "the subscription id '%.*s' is in use",
                          BYTES_QUOTE(id));
-    dispatch_target *target = attach(all, request, source, f);
-    if (!target)
-        return false;
-    if (replaced)
-        remove_one(all, replaced, OUTCOME_RETURNED);
     subscription *sub = memory_zeroed(sizeof *sub + id.len);
-    sub->target = target;
     sub->implicit = implicit;
+    sub->browses = request->browses;
+    sub->disposable = request->disposable;
     memcpy(sub->source, source, strlen(source) + 1);
+    if (!attach(all, request, sub, f)) {
+        free(sub);
+        return false;
+    }
+    if (replaced)
+        remove_one(all, replaced);
     memcpy(sub->id, id.ptr, id.len);
     HASH_ADD(hh, all->table, id, id.len, sub);
     return true;
@@ -123,16 +194,53 @@ bool subscriptions_expect_reply(subscriptions *all, bytes queue, fault *f) {
            add(all, &request, true, f);
 }
 
-bool subscriptions_remove(subscriptions *all, bytes id, bytes destination) {
-    subscription *sub = find(all, id);
-    char source[DESTINATION_SIZE];
-    fault no_such_name;
-    if (!sub && destination.ptr && client_source(all->client, destination, source, &no_such_name))
-        sub = find_by_source(all, source);
-    if (!sub)
+// `name` is the broker's.
+static bool delete_durable(subscriptions *all, const char *name, fault *f) {
+    client *c = all->client;
+    char user[ACCESS_NAME_SIZE], queue[DESTINATION_SIZE];
+    if (!access_confined(&c->pass, user) && !access_allows(&c->pass, ACCESS_CONSUME, NO_BYTES, f))
         return false;
-    remove_one(all, sub, OUTCOME_RETURNED);
+    subscription *sub, *next;
+    DL_FOREACH_SAFE(all->draining, sub, next) {
+        if (sub->durable_name && strcmp(sub->durable_name, name) == 0)
+            remove_one(all, sub);
+    }
+    snprintf(queue, sizeof queue, SUBSCRIPTION_PREFIX "%s", name);
+    int64_t discarded;
+    if (!broker_delete(c->broker, bytes_of(queue), &discarded, f))
+        return false;
+    intake_await_commit();
+    log_info("a %s client deleted the subscription %s and its %" PRId64 " messages",
+             c->protocol->name, name, discarded);
     return true;
+}
+
+static subscription *find_to_remove(const subscriptions *all, const subscription_request *request) {
+    subscription *sub = find(all, request->id);
+    char source[DESTINATION_SIZE];
+    if (!sub && request->destination.ptr &&
+        client_source(all->client, request->destination, source, &(fault){0}))
+        sub = find_by_source(all, source);
+    return sub;
+}
+
+bool subscriptions_remove(subscriptions *all, const subscription_request *request, fault *f) {
+    subscription *sub = find_to_remove(all, request);
+    if (!sub && !request->name.len)
+        return fault_set(f, FAULT_NOT_FOUND, "there is no subscription '%.*s'",
+                         BYTES_QUOTE(request->id));
+    buffer doomed = {0};
+    if (!request->name.len && request->durable && sub->disposable && sub->durable_name)
+        buffer_append(&doomed, (bytes){sub->durable_name, strlen(sub->durable_name) + 1});
+    if (sub && !dispatch_unsettled(sub->target))
+        remove_one(all, sub);
+    else if (sub && !sub->prev)
+        drain(all, sub);
+    bool done = (!request->name.len ||
+                 client_subscription_name(all->client, request->name, false, &doomed, f)) &&
+                (!doomed.len || delete_durable(all, doomed.ptr, f));
+    buffer_free(&doomed);
+    return done;
 }
 
 void subscriptions_remove_all(subscriptions *all, outcome unacknowledged) {
@@ -140,31 +248,14 @@ void subscriptions_remove_all(subscriptions *all, outcome unacknowledged) {
     HASH_CLEAR(hh, all->table);
     for (subscription *next; sub; sub = next) {
         next = sub->hh.next;
-        dispatch_remove(sub->target, unacknowledged);
-        free(sub);
+        // A client that has unsubscribed has not failed on what it leaves.
+        release(all, sub, sub->prev ? OUTCOME_RETURNED : unacknowledged);
     }
 }
 
-bool subscriptions_delete_durable(subscriptions *all, bytes name, fault *f) {
-    client *c = all->client;
-    char user[ACCESS_NAME_SIZE];
-    if (!access_confined(&c->pass, user) && !access_allows(&c->pass, ACCESS_CONSUME, NO_BYTES, f))
-        return false;
-    buffer full_name = {0}, queue = {0};
-    int64_t discarded;
-    bool deleted = client_subscription_name(c, name, &full_name, f);
-    if (deleted) {
-        buffer_printf(&queue, SUBSCRIPTION_PREFIX "%s", full_name.ptr);
-        deleted = broker_delete(c->broker, buffer_bytes(&queue), &discarded, f);
-    }
-    if (deleted) {
-        intake_await_commit();
-        log_info("a %s client deleted the subscription %s and its %" PRId64 " messages",
-                 c->protocol->name, full_name.ptr, discarded);
-    }
-    buffer_free(&queue);
-    buffer_free(&full_name);
-    return deleted;
+bool subscriptions_browses(const subscriptions *all, bytes id) {
+    const subscription *sub = find(all, id);
+    return sub && sub->browses;
 }
 
 bool subscriptions_allowed(subscriptions *all, fault *f) {

@@ -21,13 +21,18 @@ typedef struct {
     bytes selector;
     bytes name;           // of a topic's subscription, which others may then share or resume
     bool durable, shared; // of a named one
+    bool unscoped;        // the name is the same whatever the client's id
+    bool disposable;      // it can be deleted by its id, without its name
+    bool auto_delete;     // its queue goes, with any messages, if this is its last consumer
+    bool browses;         // it is shown what its queue holds, and takes nothing
     ack_mode mode;
-    int64_t credit; // how many deliveries may be unacknowledged
+    int64_t credit;      // how many deliveries may be unacknowledged
+    size_t window_bytes; // if not 0, nothing more is delivered while this much is unacknowledged
 } subscription_request;
 
 // A message for the client. All of this lasts for the call that it is passed to.
 typedef struct {
-    const delivery *delivery;
+    const delivery *delivery; // NULL once a browser has been shown everything
     bytes subscription_id;
     bytes destination; // as the client knows it
     uint64_t number;   // names the delivery within the session
@@ -41,8 +46,8 @@ typedef struct held_delivery held_delivery;
 typedef struct {
     const char *name;  // for the log
     const char *label; // begins its consumers' names
-    // What a dead letter says when a consumer refused it, and when its connection was lost.
-    const char *refused_reason, *dropped_reason;
+    // What is noted of a message that a consumer refused, lost with its connection, or gave back.
+    const char *refused_reason, *dropped_reason, *returned_reason;
     // Hands back bytes from session_replies, in order, once all the work before them is durable.
     void (*reply)(peer *p, bytes replies);
     // Comes instead if some of that work was refused. It is the last word: the session ends.

@@ -293,16 +293,20 @@ describe("the STOMP port #concurrent", function()
     it("returns unacknowledged messages in order: a drop costs an attempt, a goodbye none", function()
       fill(2)
       local endings = {
-        { function(peer) peer:disconnect() end, "1" },
-        { function(peer) peer:call("UNSUBSCRIBE", { id = queue }) end, "1" },
-        { function(peer) peer:close() end, "1" },
-        { function() end, "2" },
+        { function(peer) peer:disconnect() end, "1", "false" },
+        { function(peer)
+          peer:call("UNSUBSCRIBE", { id = queue })
+          peer:close()
+        end, "1", "true" },
+        { function(peer) peer:close() end, "1", "true" },
+        { function() end, "2", "true" },
       }
       for _, ending in ipairs(endings) do
         local peer = consumer({ ack = "client" })
         local bodies, messages = peer:bodies(2)
         assert.same({ "1", "2" }, bodies)
-        assert.equal(ending[2], messages[2].headers.JMSXDeliveryCount)
+        local headers = messages[2].headers
+        assert.same({ ending[2], ending[3] }, { headers.JMSXDeliveryCount, headers.redelivered })
         ending[1](peer)
       end
     end)
@@ -466,7 +470,8 @@ describe("the STOMP port #concurrent", function()
     peer:message()
     own:stop()
     assert_refused(peer, peer:read(), "unavailable", "stopping")
-    assert.equal("false", stomp.connect(own:restart()):subscribe(queue):message().headers.redelivered)
+    local headers = stomp.connect(own:restart()):subscribe(queue):message().headers
+    assert.same({ "1", "true" }, { headers.JMSXDeliveryCount, headers.redelivered })
   end)
 end)
 

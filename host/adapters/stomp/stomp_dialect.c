@@ -11,6 +11,13 @@ static void subscribe_plainly(stomp_session *s, frame_writer w) {
         frame_put(w, BYTES("selector"), bytes_of(s->link->options.selector));
 }
 
+// With these first, properties named as other brokers' lifetimes and delays stay properties.
+static void send_to_moonbean(stomp_session *s, frame_writer w, const departure *d) {
+    (void)s, (void)d;
+    frame_put(w, BYTES("ttl"), BYTES("0"));
+    frame_put(w, BYTES("delay"), BYTES("0"));
+}
+
 static const stomp_dialect moonbean_dialect = {
     .name = "moonbean",
     .signature = "moonbean",
@@ -18,6 +25,7 @@ static const stomp_dialect moonbean_dialect = {
     .producer_id_header = "message-id",
     .steering = (const char *const[]){"ttl", "delay", NULL},
     .subscribe = subscribe_plainly,
+    .send = send_to_moonbean,
 };
 
 static const stomp_dialect other_dialect = {
@@ -102,7 +110,8 @@ bool stomp_address_set(stomp_address *a, const stomp_dialect *d, bytes text, boo
     bytes canonical = text;
     a->text.len = a->pattern.len = 0;
     a->foreign = is_own_form(d, text);
-    bool parsed = !a->foreign && destination_parse(text, subscribing, scratch, &canonical, f);
+    bool parsed =
+        !a->foreign && destination_parse_outside(text, subscribing, scratch, &canonical, f);
     a->kind = destination_kind_of(canonical);
     if (!parsed && !a->foreign && !destination_name(text).len)
         return false;

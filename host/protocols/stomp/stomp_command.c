@@ -1,11 +1,12 @@
 #include "protocols/stomp/stomp_command.h"
 
+#include "protocols/stomp/stomp_headers.h"
+
 #include <inttypes.h>
-#include <strings.h>
 
 #define HEART_BEAT_MIN_MS 100
-#define PREFETCH_DEFAULT 100
-#define PREFETCH_MAX 65535
+// No client can name a transaction so.
+#define COMPOSITE_TRANSACTION BYTES("\0")
 
 static bool offers(bytes list, const char *version) {
     for (size_t start = 0, end; start < list.len; start = end + 1) {
@@ -17,27 +18,6 @@ static bool offers(bytes list, const char *version) {
             return true;
     }
     return false;
-}
-
-static bool is_word(bytes text, const char *word) {
-    return text.len == strlen(word) && strncasecmp(text.ptr, word, text.len) == 0;
-}
-
-// Reads a header that is true or false, in any letter case. `*out` stays as it is if there is none.
-static bool read_flag(const frame *fr, const char *name, bool *out, fault *f) {
-    bytes text = frame_get(fr, bytes_of(name));
-    if (!text.ptr)
-        return true;
-    *out = is_word(text, "true");
-    return *out || is_word(text, "false") ||
-           fault_set(f, FAULT_INVALID, "%s: expected true or false, got '%.*s'", name,
-                     BYTES_QUOTE(text));
-}
-
-// The first of two synonymous headers that the frame has.
-static bytes either(const frame *fr, const char *name, const char *synonym) {
-    bytes text = frame_get(fr, bytes_of(name));
-    return text.ptr ? text : frame_get(fr, bytes_of(synonym));
 }
 
 static bytes transaction_of(const frame *fr) {
@@ -73,6 +53,9 @@ static bool run_connect(stomp_connection *c, const frame *fr, fault *f) {
     uint64_t sends_ms, wants_ms;
     if (!frame_heart_beats(fr, &sends_ms, &wants_ms))
         return fault_set(f, FAULT_INVALID, "heart-beat: expected two numbers, as in 10000,10000");
+    // Clients offer heart-beats before they know the version, and then send none in 1.0.
+    if (version == STOMP_1_0)
+        sends_ms = 0;
     c->session =
         session_open(c->broker, &c->peer, &stomp_connection_protocol,
                      frame_get(fr, BYTES("passcode")), frame_get(fr, BYTES("client-id")), f);
@@ -88,6 +71,7 @@ static bool run_connect(stomp_connection *c, const frame *fr, fault *f) {
     frame_put(w, BYTES("version"), bytes_of(versions[version]));
     frame_put(w, BYTES("server"), BYTES("moonbean/" MOONBEAN_VERSION));
     frame_put(w, BYTES("session"), bytes_of(session_id(c->session)));
+    frame_put(w, BYTES("response-id"), frame_get(fr, BYTES("request-id")));
     buffer_printf(w.out, "heart-beat:%" PRId64 ",%" PRId64 "\n", beat_interval_ms(wants_ms),
                   beat_interval_ms(sends_ms));
     frame_end(w);
@@ -95,86 +79,76 @@ static bool run_connect(stomp_connection *c, const frame *fr, fault *f) {
     return add_receipt(c, fr);
 }
 
-static bool run_send(stomp_connection *c, const frame *fr, fault *f) {
+// The destination stands in for the frame's own.
+static bool send_to(session *s, const frame *fr, bytes destination, bytes transaction, fault *f) {
     static draft d;
     draft_begin(&d);
-    if (!session_address(c->session, &d, frame_get(fr, BYTES("destination")),
-                         frame_get(fr, BYTES("reply-to")), f) ||
-        !frame_fill_draft(fr, &d, f))
+    bytes reply_to = frame_get(fr, BYTES("reply-to"));
+    if (!session_address(s, &d, destination,
+                         reply_to.ptr ? reply_to : frame_get(fr, BYTES("JMSReplyTo")), f) ||
+        !frame_fill_draft(fr, &d, f) || !stomp_read_send(fr, &d, f))
         return false;
     message *m = draft_finish(&d, fr->body, f);
-    return m && session_send(c->session, m, transaction_of(fr), f) && add_receipt(c, fr);
+    return m && session_send(s, m, transaction, f);
 }
 
-static bool read_flow(const frame *fr, subscription_request *request, fault *f) {
-    bytes mode = frame_get(fr, BYTES("ack"));
-    if (!mode.ptr || bytes_equal(mode, BYTES("auto")))
-        request->mode = ACK_WHEN_WRITTEN;
-    else if (bytes_equal(mode, BYTES("client")))
-        request->mode = ACK_CUMULATIVE;
-    else if (bytes_equal(mode, BYTES("client-individual")))
-        request->mode = ACK_INDIVIDUAL;
-    else
-        return fault_set(f, FAULT_INVALID,
-                         "ack: expected auto, client or client-individual, got '%.*s'",
-                         BYTES_QUOTE(mode));
-    bytes text = either(fr, "prefetch-count", "activemq.prefetchSize");
-    uint64_t prefetch = PREFETCH_DEFAULT;
-    if (text.ptr && !frame_number(text, &prefetch))
-        return fault_set(f, FAULT_INVALID, "prefetch-count: expected a whole number, got '%.*s'",
-                         BYTES_QUOTE(text));
-    request->credit = prefetch && prefetch < PREFETCH_MAX ? (int64_t)prefetch : PREFETCH_MAX;
-    return true;
+static bool commit(stomp_connection *c, const frame *fr, bytes transaction, fault *f) {
+    static buffer receipt;
+    receipt.len = 0;
+    write_receipt(c, fr, &receipt);
+    return session_commit(c->session, transaction, buffer_bytes(&receipt), f);
 }
 
-static bytes durable_name(const frame *fr) {
-    return either(fr, "durable-subscription-name", "activemq.subscriptionName");
+// To all of them or to none.
+static bool send_composite(stomp_connection *c, const frame *fr, bytes list, fault *f) {
+    bool alone = !transaction_of(fr).ptr;
+    bytes transaction = alone ? COMPOSITE_TRANSACTION : transaction_of(fr);
+    bool sent = !alone || session_begin(c->session, transaction, f);
+    while (sent && list.ptr)
+        sent = send_to(c->session, fr, stomp_next_destination(&list), transaction, f);
+    return sent && (alone ? commit(c, fr, transaction, f) : add_receipt(c, fr));
+}
+
+static bool run_send(stomp_connection *c, const frame *fr, fault *f) {
+    bytes destination = frame_get(fr, BYTES("destination"));
+    if (stomp_is_composite(destination))
+        return send_composite(c, fr, destination, f);
+    return send_to(c->session, fr, destination, transaction_of(fr), f) && add_receipt(c, fr);
 }
 
 static bool run_subscribe(stomp_connection *c, const frame *fr, fault *f) {
-    bytes durable = durable_name(fr);
-    subscription_request request = {.id = either(fr, "id", "destination"),
-                                    .destination = frame_get(fr, BYTES("destination")),
-                                    .selector = frame_get(fr, BYTES("selector")),
-                                    .name = durable.len ? durable
-                                                        : frame_get(fr, BYTES("subscription-name")),
-                                    .durable = durable.len > 0};
-    if (!request.destination.ptr)
-        return fault_set(f, FAULT_INVALID, "SUBSCRIBE needs a destination header");
-    return read_flow(fr, &request, f) && read_flag(fr, "shared", &request.shared, f) &&
-           session_subscribe(c->session, &request, f) && add_receipt(c, fr);
+    stomp_subscription wanted;
+    return stomp_read_subscribe(fr, &wanted, f) &&
+           session_subscribe(c->session, &wanted.request, f) && add_receipt(c, fr);
 }
 
-// STOMP 1.0 may name the subscription by its destination.
 static bool run_unsubscribe(stomp_connection *c, const frame *fr, fault *f) {
-    bytes id = frame_get(fr, BYTES("id"));
-    bytes destination = id.ptr ? NO_BYTES : frame_get(fr, BYTES("destination"));
-    return session_unsubscribe(c->session, id.ptr ? id : destination, destination, durable_name(fr),
-                               f) &&
-           add_receipt(c, fr);
+    stomp_subscription unwanted;
+    return stomp_read_unsubscribe(fr, &unwanted, f) &&
+           session_unsubscribe(c->session, &unwanted.request, f) && add_receipt(c, fr);
 }
 
 // STOMP 1.2 names a delivery by its `ack` header, and earlier versions by the message's id.
-static held_delivery *find_delivery(const session *s, const frame *fr, fault *f) {
-    bytes subscription_id;
+static bool acknowledge(stomp_connection *c, const frame *fr, outcome result, fault *f) {
+    session *s = c->session;
+    bytes subscription_id = NO_BYTES;
     uint64_t number;
     held_delivery *h = NULL;
     if (stomp_connection_read_ack(frame_get(fr, BYTES("id")), &subscription_id, &number))
         h = session_find_number(s, subscription_id, number);
-    if (h)
-        return h;
-    bytes id = either(fr, "message-id", "id");
-    h = id.ptr ? session_find_message(s, frame_get(fr, BYTES("subscription")), id) : NULL;
-    if (!h)
-        fault_set(f, FAULT_NOT_FOUND, "%.*s: '%.*s' names no message that awaits one",
-                  BYTES_QUOTE(fr->command), BYTES_QUOTE(id));
-    return h;
-}
-
-static bool acknowledge(stomp_connection *c, const frame *fr, outcome result, fault *f) {
-    held_delivery *h = find_delivery(c->session, fr, f);
-    return h && session_acknowledge(c->session, h, result, transaction_of(fr), f) &&
-           add_receipt(c, fr);
+    if (!h) {
+        bytes named = frame_get(fr, BYTES("subscription")),
+              id = stomp_either(fr, "message-id", "id");
+        if (session_browses(s, subscription_id) || session_browses(s, named))
+            return add_receipt(c, fr);
+        h = id.ptr ? session_find_message(s, named, id) : NULL;
+        if (!h)
+            return fault_set(f, FAULT_NOT_FOUND,
+                             "%.*s: '%.*s' names no message that awaits one: it is settled or was "
+                             "given back, or its subscription has ack:auto",
+                             BYTES_QUOTE(fr->command), BYTES_QUOTE(id));
+    }
+    return session_acknowledge(s, h, result, transaction_of(fr), f) && add_receipt(c, fr);
 }
 
 static bool run_ack(stomp_connection *c, const frame *fr, fault *f) {
@@ -184,7 +158,7 @@ static bool run_ack(stomp_connection *c, const frame *fr, fault *f) {
 // RabbitMQ's clients say requeue:false for a message that should not come again.
 static bool run_nack(stomp_connection *c, const frame *fr, fault *f) {
     bool requeues = true;
-    return read_flag(fr, "requeue", &requeues, f) &&
+    return stomp_read_flag(fr, "requeue", &requeues, f) &&
            acknowledge(c, fr, requeues ? OUTCOME_FAILED : OUTCOME_REJECTED, f);
 }
 
@@ -195,10 +169,7 @@ static bool run_begin(stomp_connection *c, const frame *fr, fault *f) {
 }
 
 static bool run_commit(stomp_connection *c, const frame *fr, fault *f) {
-    static buffer receipt;
-    receipt.len = 0;
-    write_receipt(c, fr, &receipt);
-    return session_commit(c->session, transaction_of(fr), buffer_bytes(&receipt), f);
+    return commit(c, fr, transaction_of(fr), f);
 }
 
 static bool run_abort(stomp_connection *c, const frame *fr, fault *f) {

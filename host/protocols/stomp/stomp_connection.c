@@ -49,19 +49,35 @@ bool stomp_connection_read_ack(bytes ack, bytes *subscription_id, uint64_t *numb
     return frame_number((bytes){ack.ptr, digits}, number);
 }
 
-static void write_message(peer *p, const outgoing *o) {
-    const message *m = o->delivery->message;
-    char id[MESSAGE_ID_SIZE];
+static frame_writer begin_message(peer *p, const outgoing *o, bytes id) {
     frame_writer w = frame_begin(&p->out, stomp_connection_of(p)->parser.version, BYTES("MESSAGE"));
     frame_put(w, HEADER_TEXT(HEADER_SUBSCRIPTION), o->subscription_id);
-    frame_put(w, HEADER_TEXT(HEADER_MESSAGE_ID), message_id_text(m, id));
+    frame_put(w, HEADER_TEXT(HEADER_MESSAGE_ID), id);
     if (o->awaits_ack && w.version == STOMP_1_2)
         put_ack(w, o);
     frame_put(w, HEADER_TEXT(FIELD_DESTINATION), o->destination);
+    return w;
+}
+
+// As ActiveMQ marks it.
+static void write_end_of_browsing(peer *p, const outgoing *o) {
+    frame_writer w = begin_message(p, o, BYTES("0"));
+    frame_put(w, BYTES("browser"), BYTES("end"));
+    frame_end_with(w, BYTES(""));
+}
+
+static void write_message(peer *p, const outgoing *o) {
+    if (!o->delivery) {
+        write_end_of_browsing(p, o);
+        return;
+    }
+    const message *m = o->delivery->message;
+    char id[MESSAGE_ID_SIZE];
+    frame_writer w = begin_message(p, o, message_id_text(m, id));
     if (message_has(m, FIELD_REPLY_TO))
         put_reply_to(w, message_field(m, FIELD_REPLY_TO));
     frame_put(w, HEADER_TEXT(HEADER_REDELIVERED),
-              o->delivery->count > 1 ? BYTES("true") : BYTES("false"));
+              o->delivery->redelivered ? BYTES("true") : BYTES("false"));
     frame_put_number(w, HEADER_TEXT(HEADER_DELIVERY_COUNT), o->delivery->count);
     if (message_property(m, HEADER_TEXT(HEADER_TIMESTAMP)).type == VALUE_NULL)
         frame_put_number(w, HEADER_TEXT(HEADER_TIMESTAMP), (uint64_t)m->timestamp_ms);
@@ -74,6 +90,7 @@ const session_protocol stomp_connection_protocol = {
     .label = "stomp",
     .refused_reason = "a STOMP consumer sent NACK",
     .dropped_reason = "a STOMP consumer's connection ended before it acknowledged the message",
+    .returned_reason = "a STOMP consumer left without acknowledging the message",
     .reply = write_replies,
     .refuse = write_refusal,
     .deliver = write_message,

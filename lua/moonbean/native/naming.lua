@@ -31,4 +31,11 @@ function naming.split(canonical) end
 ---@return string?, moonbean.DestinationKind?
 function naming.read(text) end
 
+--- The canonical name of what a consumer reads from, and the shared durable subscription if the text
+--- spells one. Or nil and what is wrong.
+---@param text string
+---@param usual "queue"|"topic"|nil the kind of a name that states none
+---@return string?, string?
+function naming.source(text, usual) end
+
 return naming
