@@ -69,6 +69,9 @@ define("transactionTimeout", function(value, key)
   local seconds = rules.integer(0)(value, key)
   return { timeout = seconds > 0 and seconds * 1000 or nil }
 end)
+define("consumerMaxRate", function(value, key)
+  return { rateLimit = not is_unlimited(value) and rules.integer(1)(value, key) .. "/s" or nil }
+end)
 
 local SHARED, UNSHARED = { shareSubscriptions = true }, { shareSubscriptions = false }
 define("subscriptionScope", choice({ Cluster = SHARED, Instance = {} }))
@@ -104,7 +107,6 @@ define("noLocal", only(false, "a listener gets its own messages too; mark them w
 define("enableBatch", only(false, "write onMessages in place of onMessage, and set batchSize"))
 define("useDlq sendUndeliverableMsgsToDMQ", only(true, "after maxDeliveries a message is always a dead letter"))
 define("preAcknowledge", only(false, "a message is acknowledged when its handler commits"))
-define("consumerMaxRate", refused('use rateLimit, as in "10/s"'))
 define("maxSequentialMessageFailure", refused("use circuitBreaker"))
 define("destinationRef", refused("give the destination's own name as destinationLookup"))
 define("queuePrefix topicPrefix", refused("give the destination's whole name as destinationLookup"))
