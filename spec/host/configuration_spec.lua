@@ -90,7 +90,7 @@ describe("the configuration", function()
     ['return { destinations = { "orders" } }'] = "destinations: expected entries such as name = ...",
     ['return { webhooks = { github = "events" } }'] = "webhooks.github: expected a path",
     ["return { listeners = { a = { settings = { f = print } } } }"] = "listeners.a.settings.f: expected text",
-    ["return { listeners = { a = { activationConfig = { maxSessions = 1 } } } }"] = "did you mean maxSession?",
+    ["return { listeners = { a = { activationConfig = { maxSesions = 1 } } } }"] = "did you mean maxSession?",
     ['return { http = "https://127.0.0.1:7480" }'] = "http: https://127.0.0.1:7480 needs tls",
     ['return { tls = { certificate = "none.crt", key = "none.key" } }'] = "none.crt",
     ['return { schedules = { a = { cron = "soon", destination = "a" } } }'] = "moonbean.lua:1: schedules.a.cron",
@@ -191,7 +191,7 @@ describe("moonbean check", function()
   for source, cause in pairs({
     [activation('destinationLookup = "a",\n maxSesion = 1')] =
       "listeners/a.lua:5: activationConfig.maxSesion: unknown key; did you mean maxSession?",
-    [activation('destination = "a"')] = "destination: unknown key; did you mean destinationLookup?",
+    [activation('destinationLokup = "a"')] = "destinationLokup: unknown key; did you mean destinationLookup?",
     [activation('selector = "a = 1"')] = "did you mean messageSelector?",
     [activation("maxSession = 1")] = "a.lua:3: activationConfig.destinationLookup: is required",
     [activation('destinationLookup = "a",\n messageSelector = "a = = 1"')] =
