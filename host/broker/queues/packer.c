@@ -32,9 +32,10 @@ void packer_close(packer *p) {
 
 // The messages of a segment share a priority and a delay, so that reading a lane wastes nothing.
 static segment *open_segment(packer *p, segment **open, const message *m) {
+    // A lent message has waited out its delay with its lender.
+    bool delayed = m->delivery_time_ms > m->timestamp_ms && !message_has(m, FIELD_SOURCE);
     // The extra millisecond makes up for the clock's rounding down.
-    int64_t due_ms =
-        m->delivery_time_ms > m->timestamp_ms ? m->delivery_time_ms + m->skew_ms + 1 : 0;
+    int64_t due_ms = delayed ? m->delivery_time_ms + m->skew_ms + 1 : 0;
     segment **at = &open[due_ms ? LANE_COUNT : m->priority];
     segment *s = *at;
     if (s && s->count < SEGMENT_SLOTS && s->size + m->size <= SEGMENT_BYTES &&
