@@ -222,24 +222,30 @@ void lua_statement_begin(lua_State *L, int at, lua_statement *self, const statem
     self->statement.row = take_row;
 }
 
+int lua_statement_finish(const lua_statement *self) {
+    const statement *s = &self->statement;
+    lua_State *L = self->L;
+    if (s->shape == SHAPE_NOTHING)
+        return 0;
+    if (s->shape == SHAPE_CHANGES) {
+        lua_pushnumber(L, (double)s->changes);
+        if (s->without_rowids)
+            return 1;
+        int64_push(L, s->last_rowid);
+        return 2;
+    }
+    if (!self->rows && s->shape == SHAPE_ROWS)
+        push_list(L);
+    else if (!self->rows)
+        lua_pushnil(L);
+    return 1;
+}
+
 int lua_statement_run(lua_State *L, int at, transaction *t, statement *s) {
     lua_statement self;
     lua_statement_begin(L, at, &self, s);
     if (!transaction_run(t, &self.statement))
         return -1;
     s->last_rowid = self.statement.last_rowid;
-    if (s->shape == SHAPE_NOTHING)
-        return 0;
-    if (s->shape == SHAPE_CHANGES) {
-        lua_pushnumber(L, (double)self.statement.changes);
-        if (self.statement.without_rowids)
-            return 1;
-        int64_push(L, s->last_rowid);
-        return 2;
-    }
-    if (!self.rows && s->shape == SHAPE_ROWS)
-        push_list(L);
-    else if (!self.rows)
-        lua_pushnil(L);
-    return 1;
+    return lua_statement_finish(&self);
 }

@@ -16,7 +16,7 @@
 // Only the allocator and finalizers can make it raise, which leaves the statement in progress.
 int lua_statement_run(lua_State *L, int at, transaction *t, statement *s);
 
-// The parts of that, for a caller that takes the rows itself.
+// The parts of that, for a caller that runs it or takes the rows itself.
 
 typedef struct {
     statement statement;
@@ -29,6 +29,8 @@ typedef struct {
 
 // Fills in `self`, ready to run.
 void lua_statement_begin(lua_State *L, int at, lua_statement *self, const statement *s);
+// After it has run: completes its results, and returns how many there are.
+int lua_statement_finish(const lua_statement *self);
 // Fails, with the statement's error, if a name is repeated.
 bool lua_statement_push_names(lua_State *L, statement *s, const char *const *names, int count);
 void lua_statement_push_cell(lua_State *L, const cell *c);

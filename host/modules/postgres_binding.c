@@ -1,5 +1,7 @@
 // moonbean.native.postgres
+#include "modules/lua_statement.h"
 #include "postgres/libpq.h"
+#include "postgres/listener_sql.h"
 #include "postgres/preparation.h"
 #include "runtime/runtime.h"
 
@@ -76,7 +78,7 @@ static int prepare(lua_State *L) {
     return 1;
 }
 
-static int outcome(lua_State *L) {
+static int read_outcome(lua_State *L) {
     pg_preparation **handle = luaL_checkudata(L, 1, PREPARATION_TYPE);
     static const fault no_thread = {FAULT_UNAVAILABLE, "cannot start a thread"};
     const fault *f = *handle ? pg_preparation_outcome(*handle, lua_toboolean(L, 2)) : &no_thread;
@@ -98,17 +100,56 @@ static int drop(lua_State *L) {
     return 0;
 }
 
+static int push_error(lua_State *L, const pg_error *e) {
+    fault f;
+    pg_error_fault(e, &f);
+    return runtime_push_fault(L, &f);
+}
+
 static int execute(lua_State *L) {
     const char *sql = luaL_checkstring(L, 2);
     pg_error e;
-    pg_connection *c = pg_open(check_server(L), NULL, &e);
-    bool ran = c && pg_script(c, sql, &e);
+    pg_connection *c = pg_take(check_server(L), PG_FOR_READING, NULL, &e);
+    pg_rows *rows = c ? pg_query(c, sql, PG_NO_VALUES, &e) : NULL;
     pg_release(c);
-    fault f;
-    if (!ran && !pg_error_fault(&e, &f))
-        return runtime_push_fault(L, &f);
-    lua_pushboolean(L, true);
+    if (!rows)
+        return push_error(L, &e);
+    lua_newtable(L);
+    for (int row = 0; row < pg_row_count(rows); row++) {
+        lua_newtable(L);
+        for (int column = 0; column < libpq.PQnfields(rows); column++) {
+            runtime_push_bytes(L, pg_bytes(rows, row, column));
+            lua_rawseti(L, -2, column + 1);
+        }
+        lua_rawseti(L, -2, row + 1);
+    }
+    pg_rows_free(rows);
     return 1;
+}
+
+// Only the allocator can raise here, and the test kit's state has no limit.
+static int run(lua_State *L, statement_shape shape) {
+    pg_server *server = check_server(L);
+    statement_error error;
+    lua_statement call;
+    lua_statement_begin(L, 2, &call, &(statement){.shape = shape, .error = &error});
+    pg_error e;
+    pg_connection *c = pg_take(server, PG_FOR_WRITING, NULL, &e);
+    if (!c)
+        return push_error(L, &e);
+    pg_begin(c, PG_READ_COMMITTED);
+    bool ran = pg_listener_run(c, &call.statement, &e) && pg_commit(c, &e);
+    pg_rollback(c);
+    pg_release(c);
+    return ran ? lua_statement_finish(&call) : push_error(L, &e);
+}
+
+static int query(lua_State *L) {
+    return run(L, SHAPE_ROWS);
+}
+
+static int exec(lua_State *L) {
+    return run(L, SHAPE_CHANGES);
 }
 
 static int stop_waiting(lua_State *L) {
@@ -119,9 +160,17 @@ static int stop_waiting(lua_State *L) {
 
 int luaopen_postgres(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"check_url", check_url}, {"configure", configure},       {"status", status},
-        {"prepare", prepare},     {"outcome", outcome},           {"drop", drop},
-        {"execute", execute},     {"stop_waiting", stop_waiting}, {NULL, NULL},
+        {"check_url", check_url},
+        {"configure", configure},
+        {"status", status},
+        {"prepare", prepare},
+        {"outcome", read_outcome},
+        {"drop", drop},
+        {"execute", execute},
+        {"query", query},
+        {"exec", exec},
+        {"stop_waiting", stop_waiting},
+        {NULL, NULL},
     };
     luaL_newmetatable(L, PREPARATION_TYPE);
     lua_pushcfunction(L, drop);

@@ -4,12 +4,14 @@
 #include "base/lock.h"
 #include "base/thread.h"
 
-#define HURRIED_WAIT_NS (1000 * NS_PER_MS)
+// After the shutdown begins, a statement may take this long; and after that, any wait this long.
+#define GRACE_NS (3000 * NS_PER_MS)
+#define HURRIED_WAIT_NS (500 * NS_PER_MS)
 
 // Protects every errand's `done` and `dropped`.
 static ranked_lock mutex = RANKED_LOCK(LOCK_LEAF);
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
-static atomic_bool hurried;
+static _Atomic int64_t hurried_from_ns = INT64_MAX;
 
 static void let_go(pg_errand *errand, bool *side) {
     lock_take(&mutex);
@@ -49,9 +51,10 @@ void pg_errand_drop(pg_errand *errand) {
 }
 
 void pg_hurry(void) {
-    hurried = true;
+    hurried_from_ns = clock_monotonic_ns() + GRACE_NS;
 }
 
 bool pg_hurried(int64_t since_ns) {
-    return hurried && clock_monotonic_ns() - since_ns > HURRIED_WAIT_NS;
+    int64_t now_ns = clock_monotonic_ns();
+    return now_ns > hurried_from_ns && now_ns - since_ns > HURRIED_WAIT_NS;
 }

@@ -33,7 +33,7 @@ void pg_server_forget_statements(pg_server *s);
 uint64_t pg_server_generation(const pg_server *s);
 unsigned pg_server_pool_size(pg_server *s);
 pg_server_status pg_server_report(pg_server *s);
-// For shutdown: from now on no wait for any server lasts more than a moment.
+// For shutdown: after a few seconds, no wait for a silent server lasts more than a moment.
 void pg_servers_stop_waiting(void);
 
 // Takes a connection from the pool, waiting for one or opening one. `stop` is optional, and becomes

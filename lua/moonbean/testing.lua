@@ -8,6 +8,7 @@ local holds = require("moonbean.host.api.holds")
 local json = require("moonbean.json")
 local naming = require("moonbean.native.naming")
 local pool = require("moonbean.native.pool")
+local postgres = require("moonbean.native.postgres")
 local sources = require("moonbean.host.sources")
 
 local testing = {}
@@ -16,7 +17,7 @@ local testing = {}
 ---@field settings table? every started listener's `ctx.settings`
 ---@field activationConfig moonbean.ActivationConfig? overrides every started listener's
 ---@field destinations table? as in the configuration
----@field connections table? as in the configuration; none is ever opened
+---@field connections table? as in the configuration; none is opened, but for throwaway databases
 ---@field http moonbean.FakeHttp? see `fakeHttp`
 
 --- Returns a reply, whose fields default to 200, no headers and no body; or nil and why none came.
@@ -111,28 +112,57 @@ function Host:fakeHttp(answer)
   engine_of(self).http = answer
 end
 
+--- One of the test's databases. The host has these methods too, for its first listener's.
+---@class moonbean.TestDatabase
+---@field package host moonbean.TestHost
+---@field package name string?
+local Database = {}
+Database.__index = Database
+
+--- The throwaway database of a listener's data source, or with no name the host's own.
+---@param name string? as in dataSourceLookup
+---@return moonbean.TestDatabase
+function Host:database(name)
+  if name and not engine_of(self).throwaways[name] then error("no started listener has the data source " .. name, 2) end
+  return setmetatable({ host = self, name = name }, Database)
+end
+
+local function run(self, method, ...)
+  local is_database = getmetatable(self) == Database
+  if (is_database and self.host or self) ~= running then
+    return nil, "this test host has stopped; is the call missing its colon?"
+  end
+  local inside, name = assert(running).engine, self.name
+  if not is_database then name = inside.data_source end
+  local result, problem = (name and postgres or database)[method](name or inside.broker, ...)
+  if not result then return nil, problem end
+  if method == "query" then return result end
+  local settled, raised = inside:settle()
+  return settled and result, raised
+end
+
 --- As `ctx.db:query`.
 ---@param sql string
 ---@param ... any
 ---@return table[]
-function Host:query(sql, ...)
-  return (must(database.query(engine_of(self).broker, sql, ...)))
+function Database:query(sql, ...)
+  return (must(run(self, "query", sql, ...)))
 end
 
 --- As `ctx.db:row`.
 ---@param sql string
 ---@param ... any
 ---@return table?
-function Host:row(sql, ...)
-  return must(database.query(engine_of(self).broker, sql, ...))[1]
+function Database:row(sql, ...)
+  return must(run(self, "query", sql, ...))[1]
 end
 
 --- As `ctx.db:value`, for a query with one column.
 ---@param sql string
 ---@param ... any
 ---@return any
-function Host:value(sql, ...)
-  local row = must(database.query(engine_of(self).broker, sql, ...))[1] or {}
+function Database:value(sql, ...)
+  local row = must(run(self, "query", sql, ...))[1] or {}
   local name, value = next(row)
   if name and next(row, name) then error("value takes a query with one column", 2) end
   return value
@@ -142,11 +172,11 @@ end
 ---@param sql string
 ---@param ... any
 ---@return integer changed
-function Host:exec(sql, ...)
-  local changed = must(database.exec(engine_of(self).broker, sql, ...))
-  must(self.engine:settle())
-  return changed
+function Database:exec(sql, ...)
+  return (must(run(self, "exec", sql, ...)))
 end
+
+Host.query, Host.row, Host.value, Host.exec = Database.query, Database.row, Database.value, Database.exec
 
 local Message = { __index = {} }
 
@@ -186,7 +216,9 @@ function Host:messages(destination, options)
     queue = naming.split(name) == "topic" and engine.TOPICS or name
   end
   for _, message in ipairs(inside:browse(queue)) do
-    if queue == name or message.destination == name then found[#found + 1] = message end
+    -- PostgreSQL has made the name canonical.
+    local sent_there = message.destination == name or message.destination == broker.destination(name)
+    if queue == name or sent_there then found[#found + 1] = message end
   end
   return as_messages(found)
 end

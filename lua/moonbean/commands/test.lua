@@ -1,6 +1,8 @@
 local config = require("moonbean.host.config")
+local engine = require("moonbean.testing.engine")
 local failure = require("moonbean.common.failure")
 local files = require("moonbean.native.files")
+local postgres = require("moonbean.host.postgres")
 local process = require("moonbean.native.process")
 local sources = require("moonbean.host.sources")
 local tables = require("moonbean.common.tables")
@@ -69,6 +71,9 @@ directory.]],
       failure.raise("busted is not installed for Lua 5.1; on Debian, install lua-busted")
     end
     local testing = load_kit()
+    for _, name in ipairs(postgres.names(settings.connections)) do
+      engine.data_sources[name] = settings.connections[name]
+    end
     sources.share_libs(settings.listenersDirectory)
     rawset(_G, "arg", busted_arguments(settings.listenersDirectory, options, given))
     local passed, problem = xpcall(function() require("busted.runner")({ standalone = false }) end, keep_nil)

@@ -60,6 +60,13 @@ function postgres.settings(connection)
   })
 end
 
+--- A migration's text as it is recorded: without what an editor may change in saving it.
+---@param text string
+---@return string
+function postgres.essence(text)
+  return text:gsub("^\239\187\191", ""):gsub("\r\n", "\n"):match("^%s*(.*%S)") or ""
+end
+
 --- Starts to make the server ready for a listener, or with none only for the host.
 ---@param name string
 ---@param deployment moonbean.Deployment?
@@ -67,9 +74,7 @@ end
 function postgres.prepare(name, deployment)
   local words = {}
   for key, text in tables.sorted(deployment and deployment.migrations or {}) do
-    -- Without what an editor may change in saving it.
-    local essence = text:gsub("^\239\187\191", ""):gsub("\r\n", "\n"):match("^%s*(.*%S)") or ""
-    words[#words + 1], words[#words + 2] = key, essence
+    words[#words + 1], words[#words + 2] = key, postgres.essence(text)
   end
   return native.prepare(name, deployment and deployment.timeoutMs or 0, unpack(words))
 end

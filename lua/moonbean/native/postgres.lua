@@ -47,11 +47,25 @@ function postgres.outcome(job, waits) end
 ---@param job moonbean.Preparation
 function postgres.drop(job) end
 
---- Runs the host's own SQL on a new connection, outside any transaction, and waits for it.
+--- Runs one of the host's own statements, outside any transaction, and waits for it.
+---@param name string
+---@param sql string whose columns, if any, are text
+---@return string[][]?, string?, moonbean.FaultCode?
+function postgres.execute(name, sql) end
+
+--- As `ctx.db:query`, in a transaction of its own.
 ---@param name string
 ---@param sql string
----@return true?, string?, moonbean.FaultCode?
-function postgres.execute(name, sql) end
+---@param ... any
+---@return table[]?, string?, moonbean.FaultCode?
+function postgres.query(name, sql, ...) end
+
+--- As `ctx.db:exec`, likewise.
+---@param name string
+---@param sql string
+---@param ... any
+---@return integer?, string?, moonbean.FaultCode?
+function postgres.exec(name, sql, ...) end
 
 --- For shutdown: from now on a silent server is given up on after a moment.
 function postgres.stop_waiting() end

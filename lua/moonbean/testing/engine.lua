@@ -6,12 +6,16 @@ local ffi = require("ffi")
 local files = require("moonbean.native.files")
 local json = require("moonbean.json")
 local listener = require("moonbean.host.listener")
+local native_postgres = require("moonbean.native.postgres")
 local pool = require("moonbean.native.pool")
+local process = require("moonbean.native.process")
+local relay = require("moonbean.native.relay")
 local rules = require("moonbean.common.rules")
 local sources = require("moonbean.host.sources")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
 local test_kit = require("moonbean.native.test_kit")
+local throwaway = require("moonbean.testing.throwaway")
 
 ffi.cdef("char *mkdtemp(char *);")
 
@@ -37,7 +41,15 @@ local RECORDER = [[return {
   onMessage = function() end,
 }]]
 
-local engine = { TOPICS = "/subscription/moonbean.testing.topics" }
+-- Without a subscription, PostgreSQL would drop what is published there.
+local KEEP_TOPICS = "INSERT INTO moonbean.queues (name, topic, pattern) VALUES ('/subscription/all', '/topic/#', '')"
+
+local engine = {
+  TOPICS = "/subscription/moonbean.testing.topics",
+  --- The configuration's PostgreSQL connections, on whose servers throwaway databases are made.
+  ---@type table<string, table>
+  data_sources = {},
+}
 
 ---@class moonbean.TestEngine
 ---@field directory string
@@ -49,6 +61,9 @@ local engine = { TOPICS = "/subscription/moonbean.testing.topics" }
 ---@field raised any what the fake raised, until `settle` passes it on
 ---@field stand_ins table<string, string> local queues, by the outside destinations that they stand for
 ---@field dead_letter_queues table<string, boolean> those that listeners name
+---@field throwaways table<string, moonbean.Throwaway> by connection
+---@field data_source string? that of the first listener to be named
+---@field next_timer_ms number how long until one on PostgreSQL is due
 local Engine = {}
 Engine.__index = Engine
 
@@ -76,6 +91,7 @@ local function configuration_of(options)
     listeners = { test = { settings = options.settings, activationConfig = options.activationConfig } },
   }))
   local overrides = result.listeners.test
+  result.connections = tables.merged(engine.data_sources, result.connections)
   result.listeners = setmetatable({}, { __index = function() return overrides end })
   return result
 end
@@ -118,8 +134,19 @@ function Engine:deployment_of(each)
   return deployment
 end
 
-function Engine:deploy(listeners)
+function Engine:prepare_data_source(each, connections)
+  local name = each.deployment.dataSource
+  if not name then return end
+  local fresh = not self.throwaways[name]
+  self.throwaways[name] = self.throwaways[name] or throwaway.open(name, connections[name])
+  local problem = self.throwaways[name]:migrate(each.deployment)
+  if problem then failure.raise("%s", listener.blame(each, problem)) end
+  if fresh then must(native_postgres.execute(name, KEEP_TOPICS)) end
+end
+
+function Engine:deploy(listeners, connections)
   for _, each in ipairs(listeners) do
+    self:prepare_data_source(each, connections)
     local loaded = each.loaded
     each.loaded = nil
     local ok, problem = pool.deploy(self.pool, loaded, self:deployment_of(each))
@@ -148,12 +175,13 @@ function Engine:start(directory, names, options, loaded)
     if clash then failure.raise("%s", clash) end
     self.dead_letter_queues[each.deployment.deadLetterQueue or ""] = true
   end
+  self.data_source = loaded[1] and loaded[1].deployment.dataSource
   listener.sort(loaded)
   for name, source in pairs({ ["moonbean.testing"] = RELAY, ["moonbean.testing.topics"] = RECORDER }) do
     local script = { name = name, path = name, source = source }
     table.insert(loaded, 1, (must(listener.load(script, {}, defaults))))
   end
-  self:deploy(loaded)
+  self:deploy(loaded, settings.connections)
   return must(self:settle())
 end
 
@@ -163,6 +191,7 @@ end
 ---@return moonbean.TestEngine?, string?
 function engine.open(directory, names, options)
   local self = setmetatable({ http = options.http, requests = {}, stand_ins = {}, dead_letter_queues = {} }, Engine)
+  self.throwaways = {}
   local loaded = {}
   local ran, started, problem = pcall(failure.catch, self.start, self, directory, names, options, loaded)
   if ran and started then return self end
@@ -176,6 +205,10 @@ end
 function Engine:close()
   if self.pool then pool.close(self.pool) end
   if self.broker then broker.close(self.broker) end
+  for _, each in pairs(self.throwaways) do
+    local problem = each:close()
+    if problem then io.stderr:write(problem, "\n") end
+  end
   if not self.directory then return end
   for _, name in ipairs(files.list(self.directory) or {}) do
     os.remove(self.directory .. "/" .. name)
@@ -183,12 +216,32 @@ function Engine:close()
   os.remove(self.directory)
 end
 
+-- Returns whether the data sources had anything to deliver.
+---@return boolean?, string?
+function Engine:relay()
+  local any_moved = false
+  self.next_timer_ms = math.huge
+  for name in tables.sorted(self.throwaways) do
+    local moved, next_timer_ms = relay.collect(self.broker, name)
+    if not moved then return nil, next_timer_ms end
+    any_moved, self.next_timer_ms = any_moved or moved > 0, math.min(self.next_timer_ms, next_timer_ms)
+  end
+  return any_moved
+end
+
 ---@return true?, any
 function Engine:settle()
-  local idle, raised = pool.await_idle(self.pool, SETTLE_MS), self.raised
-  self.raised = nil
-  if raised then return nil, raised end
-  if not idle then return nil, "the listeners are still busy after a minute; do they send to each other for ever?" end
+  local until_ms = process.monotonic_ms() + SETTLE_MS
+  repeat
+    local idle, raised = pool.await_idle(self.pool, math.max(0, until_ms - process.monotonic_ms())), self.raised
+    self.raised = nil
+    if raised then return nil, raised end
+    if not idle or process.monotonic_ms() > until_ms then
+      return nil, "the listeners are still busy after a minute; do they send to each other for ever?"
+    end
+    local moved, problem = self:relay()
+    if problem then return nil, problem end
+  until not moved
   return true
 end
 
@@ -267,7 +320,7 @@ function Engine:advance(duration)
   local quiet_ms, calls = 0, self:calls()
   while left > 0 do
     local step = math.min(left, math.max(10, math.floor(quiet_ms * CLOCK_SLACK)))
-    step = math.min(step, math.max(1, broker.due_in(self.broker)))
+    step = math.min(step, math.max(1, broker.due_in(self.broker)), self.next_timer_ms)
     broker.advance(self.broker, step)
     local ok, raised = self:settle()
     if not ok then return nil, raised end
