@@ -234,6 +234,7 @@ kinds.postgres = {
   fields = {
     url = { postgres.url, required = true },
     testUrl = { postgres.url },
+    testTemplate = { rules.text },
     user = { rules.text },
     password = { secret },
     tls = { tls(true) },
