@@ -2,6 +2,8 @@
 #include "adapters/links.h"
 #include "base/log.h"
 #include "base/restart.h"
+#include "postgres/schema.h"
+#include "postgres/sends.h"
 #include "runtime/runtime.h"
 
 static const driver *const drivers[] = {
@@ -11,7 +13,7 @@ static const driver *const drivers[] = {
 #ifdef MOONBEAN_HAS_NATS
     &nats_driver,
 #endif
-    &files_driver, &nng_driver, &stomp_driver,
+    &files_driver, &nng_driver, &postgres_driver, &stomp_driver,
 };
 
 static const driver *load_driver(const char *name, fault *f) {
@@ -44,17 +46,49 @@ static void read_settings(lua_State *L, link_options *options) {
             (link_setting){lua_tostring(L, -2), lua_tostring(L, -1)};
 }
 
+static int check_name(lua_State *L) {
+    bytes name = runtime_check_bytes(L, 1);
+    const char *error = destination_name_error(name, lua_toboolean(L, 2));
+    fault f;
+    if (error && !fault_set(&f, FAULT_INVALID, "destination '%.*s' %s", BYTES_QUOTE(name), error))
+        return runtime_push_fault(L, &f);
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+static int postgres_schema(lua_State *L) {
+    buffer script = {0};
+    pg_schema_script(&script);
+    runtime_push_bytes(L, buffer_bytes(&script));
+    buffer_free(&script);
+    return 1;
+}
+
+static int name_host(lua_State *L) {
+    pg_sends_name_host(luaL_checkstring(L, 1));
+    return 0;
+}
+
+static link_role read_role(lua_State *L, int table) {
+    static const char *const roles[] = {"usual", "retry", "relay", "keeper", NULL};
+    lua_getfield(L, table, "role");
+    return (link_role)luaL_checkoption(L, -1, "usual", roles);
+}
+
 static int start(lua_State *L) {
     broker *b = runtime_check_handle(L, 1);
     luaL_checktype(L, 2, LUA_TTABLE);
     fault f;
     link_options options = {
         .driver = load_driver(runtime_field_string(L, 2, "adapter", ""), &f),
+        .role = read_role(L, 2),
         .connection = runtime_field_string(L, 2, "connection", ""),
         .listener = runtime_field_string(L, 2, "listener", NULL),
         .destination = runtime_field_string(L, 2, "destination", NULL),
         .selector = runtime_field_string(L, 2, "selector", NULL),
     };
+    if (options.driver && options.role == LINK_KEEPER)
+        options.driver = &postgres_relay_driver;
     bool paused = runtime_field_boolean(L, 2, "paused", false);
     lua_getfield(L, 2, "settings");
     read_settings(L, &options);
@@ -97,6 +131,12 @@ typedef struct {
     const char *trouble;
 } row;
 
+static const char *direction_of(const link_options *options) {
+    if (options->role == LINK_USUAL)
+        return options->listener ? "inbound" : "outbound";
+    return options->role == LINK_RETRY ? "retry" : "relay";
+}
+
 static int append_row(lua_State *L) {
     static const char *const states[] = {"connecting", "connected", "disconnected", "paused"};
     const row *r = lua_touserdata(L, 2);
@@ -105,7 +145,7 @@ static int append_row(lua_State *L) {
     lua_newtable(L);
     runtime_set_bytes(L, "connection", bytes_of(options->connection));
     runtime_set_bytes(L, "adapter", bytes_of(options->driver->name));
-    runtime_set_bytes(L, "direction", bytes_of(options->listener ? "inbound" : "outbound"));
+    runtime_set_bytes(L, "direction", bytes_of(direction_of(options)));
     runtime_set_bytes(L, "listener", bytes_of(options->listener));
     runtime_set_bytes(L, "destination", bytes_of(options->destination));
     runtime_set_bytes(L, "state", bytes_of(states[r->state]));
@@ -146,6 +186,9 @@ static int status(lua_State *L) {
 int luaopen_adapters(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"available", available},
+        {"check_name", check_name},
+        {"postgres_schema", postgres_schema},
+        {"name_host", name_host},
         {"start", start},
         {"quiesce", quiesce},
         {"stop", stop},

@@ -44,14 +44,18 @@ typedef struct {
     // Optional. Whether a close has left its library unusable in this process.
     bool (*is_stuck)(void);
     // Does the waiting I/O, calling inbound_deliver or outbound_confirm. With nothing to do it
-    // waits, until the timeout or a link_wake at the latest. `d` is NULL on an outbound link. A
-    // failure ends the session.
+    // waits, until the timeout or a link_wake at the latest. `d` is NULL except on an inbound link.
+    // A failure ends the session.
     bool (*pump)(void *session, const demand *d, int timeout_ms, fault *f);
 
     // Inbound. Each takes a receipt that this session gave to inbound_deliver, with a NUL after it.
     void (*acknowledge)(void *session, bytes receipt);
     // Extends its lease. Optional; see inbound_lease.
     void (*renew)(void *session, bytes receipt);
+    // Optional. The listener's selector does not want it. Without this it is acknowledged.
+    void (*pass_over)(void *session, bytes receipt);
+    // Optional. It waits here for a retry, having used up this many attempts.
+    void (*retrying)(void *session, bytes receipt, unsigned attempts);
     // Hands it back, where `close` alone would not. Optional. The session is about to end.
     void (*release)(void *session, bytes receipt);
 
@@ -59,4 +63,7 @@ typedef struct {
     bool (*send)(void *session, const departure *d, fault *f);
 } driver;
 
-extern const driver files_driver, kafka_driver, nats_driver, nng_driver, stomp_driver;
+extern const driver files_driver, kafka_driver, nats_driver, nng_driver, postgres_driver,
+    stomp_driver;
+// For LINK_KEEPER.
+extern const driver postgres_relay_driver;

@@ -2,6 +2,7 @@
 
 #include "adapters/attempts.h"
 #include "adapters/intake.h"
+#include "adapters/letters.h"
 #include "adapters/outside_header.h"
 #include "base/clock.h"
 #include "base/limit.h"
@@ -10,6 +11,7 @@
 #include "broker/loan.h"
 #include "message/dead_letter.h"
 #include "message/destination.h"
+#include "message/whole_copy.h"
 #include "selector/selector.h"
 
 #include <stdio.h>
@@ -32,10 +34,10 @@ typedef struct loan {
     struct loan *prev, *next;
     XXH128_hash_t key;     // of its identity, or of its content if it has none
     struct orphan *orphan; // set once its session has ended
-    uint32_t size, receipt_len;
+    uint32_t size, receipt_len, identity_len;
     unsigned attempts; // used up; the broker's callback raises it before it lets go
     bool aged;         // it was already held at the last renewal
-    char receipt[];
+    char receipt[];    // after its NUL comes the identity, if the link stores dead letters
 } loan;
 
 // A loan whose receipt is void. Its redelivery brings a new one, and is not lent a second time, so
@@ -45,12 +47,17 @@ typedef struct orphan {
     buffer receipt;
 } orphan;
 
+// What the broker has said of a loan.
 typedef struct {
     loan *loan;
-    loan_result result;
-} ending;
+    enum { NEWS_FINISHED, NEWS_REFUSED, NEWS_RETRYING, NEWS_DEAD } kind;
+    union {
+        unsigned attempts;
+        message *letter;
+    };
+} news;
 
-typedef ARRAY(ending) ending_list;
+typedef ARRAY(news) news_list;
 
 struct inbound {
     adapter_link *link;
@@ -58,11 +65,12 @@ struct inbound {
     void *session; // NULL between sessions
     char queue[DESTINATION_SIZE];
     loan *loan;
-    intake *intake; // of a forgetful driver, whose messages are stored and not lent
+    intake *intake;   // of a forgetful driver, whose messages are stored and not lent
+    letters *letters; // if they are kept in PostgreSQL
     selector *selector;
 
     draft draft;
-    bool grouped;
+    bool grouped, whole;
     buffer dedup_identity; // the destination, then the dedup id if the message has one
     size_t destination_len, header_bytes;
     ARRAY(message *) batch;
@@ -78,19 +86,33 @@ struct inbound {
     size_t least_window, recent, previous; // messages finished in this epoch and in the last
     int64_t epoch_ns, glut_since_ns, lease_ns, renewed_ns;
 
-    ranked_lock lock; // protects `endings`
-    ending_list endings, spare;
+    ranked_lock lock; // protects `news`
+    news_list news, spare;
 };
 
-static void on_done(void *user, uint64_t token, loan_result result) {
-    inbound *in = user;
+static void post(inbound *in, uint64_t token, news n) {
+    n.loan = (loan *)(uintptr_t)token;
     lock_take(&in->lock);
-    ARRAY_PUSH(in->endings, (ending){(loan *)(uintptr_t)token, result});
-    bool first = in->endings.count == 1;
+    ARRAY_PUSH(in->news, n);
+    bool first = in->news.count == 1;
     lock_drop(&in->lock);
     if (first)
         link_wake(in->link);
 }
+
+static void on_done(void *user, uint64_t token, loan_result result) {
+    post(user, token, (news){.kind = result == LOAN_FINISHED ? NEWS_FINISHED : NEWS_REFUSED});
+}
+
+static void on_retrying(void *user, uint64_t token, unsigned count) {
+    post(user, token, (news){.kind = NEWS_RETRYING, .attempts = count});
+}
+
+static void on_dead(void *user, uint64_t token, message *letter) {
+    post(user, token, (news){.kind = NEWS_DEAD, .letter = letter});
+}
+
+static letter_callback conclude;
 
 static void on_spent(void *user, uint64_t token, unsigned count) {
     (void)user;
@@ -110,6 +132,12 @@ inbound *inbound_open(adapter_link *l, fault *f) {
     snprintf(in->queue, sizeof in->queue, INBOUND_PREFIX "%s", l->options.listener);
     in->loan = loan_open(l->broker, in->queue, on_done, in);
     loan_report_attempts(in->loan, on_spent);
+    if (in->driver->retrying)
+        loan_report_retries(in->loan, on_retrying);
+    if (link_text(l, "letters")) {
+        in->letters = letters_open(l, link_text(l, "letters"), conclude, in);
+        loan_take_letters(in->loan, on_dead);
+    }
     in->intake = in->driver->forgetful ? intake_open(l) : NULL;
     return in;
 }
@@ -118,13 +146,15 @@ void inbound_close(inbound *in) {
     loan_close(in->loan);
     if (in->intake)
         intake_close(in->intake);
+    if (in->letters)
+        letters_close(in->letters);
     attempts_free(&in->handed_back);
     if (in->selector)
         selector_free(in->selector);
     draft_free(&in->draft);
     buffer_free(&in->dedup_identity);
     free(in->batch.items);
-    free(in->endings.items);
+    free(in->news.items);
     free(in->spare.items);
     free(in);
 }
@@ -150,6 +180,7 @@ void inbound_begin(inbound *in, bytes destination, bytes group) {
     draft_begin(&in->draft);
     in->draft.unlimited = true;
     draft_field(&in->draft, FIELD_DESTINATION, destination);
+    in->whole = false;
     in->grouped = group.ptr != NULL;
     if (in->grouped)
         draft_field(&in->draft, FIELD_GROUP_ID, group);
@@ -172,7 +203,8 @@ void inbound_header(inbound *in, bytes name, bytes text) {
 // It cannot fail: the limits are lifted, so that a message past one has a whole dead letter.
 static message *finish_draft(inbound *in, bytes body) {
     fault never;
-    return draft_finish(&in->draft, body, &never);
+    return in->whole ? draft_finish_whole(&in->draft, body)
+                     : draft_finish(&in->draft, body, &never);
 }
 
 bool inbound_selects(inbound *in) {
@@ -188,18 +220,30 @@ static void set_receipt(buffer *to, bytes receipt) {
     to->len--;
 }
 
-static loan *new_loan(XXH128_hash_t key, bytes receipt) {
-    loan *l = memory_alloc(sizeof(loan) + receipt.len + 1);
-    *l = (loan){.key = key, .receipt_len = (uint32_t)receipt.len};
+static loan *new_loan(XXH128_hash_t key, bytes receipt, bytes identity) {
+    loan *l = memory_alloc(sizeof(loan) + receipt.len + 1 + identity.len);
+    *l = (loan){
+        .key = key, .receipt_len = (uint32_t)receipt.len, .identity_len = (uint32_t)identity.len};
     memcpy(l->receipt, receipt.ptr, receipt.len);
     l->receipt[receipt.len] = '\0';
+    if (identity.len)
+        memcpy(l->receipt + receipt.len + 1, identity.ptr, identity.len);
     return l;
+}
+
+static bytes identity_of(const loan *l) {
+    return l->identity_len ? (bytes){l->receipt + l->receipt_len + 1, l->identity_len} : NO_BYTES;
+}
+
+// Absent unless the present session gave it one.
+static bytes receipt_of(const loan *l) {
+    return l->orphan ? (bytes){l->orphan->receipt.ptr, l->orphan->receipt.len}
+                     : (bytes){l->receipt, l->receipt_len};
 }
 
 // Calls a driver's verb on the message's receipt, and says whether the present session gave it one.
 static bool apply(inbound *in, const loan *l, void (*verb)(void *, bytes)) {
-    bytes receipt = l->orphan ? (bytes){l->orphan->receipt.ptr, l->orphan->receipt.len}
-                              : (bytes){l->receipt, l->receipt_len};
+    bytes receipt = receipt_of(l);
     if (receipt.ptr && verb)
         verb(in->session, receipt);
     return receipt.ptr != NULL;
@@ -284,7 +328,7 @@ static message *make_message(inbound *in, const loan *l, const arrival *a, bytes
         draft_field(&in->draft, FIELD_IDENTITY, identity);
     message *m = finish_draft(in, a->body);
     // The id is then the same on each delivery and on each host.
-    if (identity.ptr)
+    if (identity.ptr && !in->whole)
         m->id = (message_id){l->key.high64, l->key.low64};
     if (a->timestamp_ms > 0 && a->timestamp_ms < m->timestamp_ms)
         m->timestamp_ms = m->delivery_time_ms = a->timestamp_ms;
@@ -325,7 +369,7 @@ void inbound_deliver(inbound *in, const arrival *a) {
     if (recognisable && adopt(in, key, a->receipt))
         return;
 
-    loan *l = new_loan(key, a->receipt);
+    loan *l = new_loan(key, a->receipt, in->letters ? identity : NO_BYTES);
     if (in->winding_down) {
         apply(in, l, in->driver->release);
         free(l);
@@ -333,10 +377,11 @@ void inbound_deliver(inbound *in, const arrival *a) {
     }
     // Whatever its outside count, it may only have been waiting behind another message.
     l->attempts = recognisable ? attempts_take(&in->handed_back, key) : 0;
-    l->attempts = l->attempts ? l->attempts : a->redelivered;
+    unsigned known = a->attempts ? a->attempts : a->redelivered;
+    l->attempts = l->attempts > known ? l->attempts : known;
     message *m = make_message(in, l, a, identity);
     if (!a->defect && !a->selected && in->selector && !selector_matches(in->selector, m, 1)) {
-        apply(in, l, in->driver->acknowledge);
+        apply(in, l, in->driver->pass_over ? in->driver->pass_over : in->driver->acknowledge);
         free(l);
         skip(in, m);
         return;
@@ -348,6 +393,16 @@ void inbound_deliver(inbound *in, const arrival *a) {
     ARRAY_PUSH(in->batch, m);
 }
 
+void inbound_deliver_whole(inbound *in, const message *m, const arrival *a) {
+    draft_begin_whole(&in->draft, m, 0);
+    in->whole = true;
+    in->dedup_identity.len = in->destination_len = in->header_bytes = 0;
+    arrival filled = *a;
+    filled.body = message_body(m);
+    filled.body_type = m->body_type;
+    inbound_deliver(in, &filled);
+}
+
 static void pass_batch(inbound *in) {
     if (in->intake) {
         intake_flush(in->intake);
@@ -357,34 +412,44 @@ static void pass_batch(inbound *in) {
     }
 }
 
+static void conclude(void *user, void *token, bool finished) {
+    inbound *in = user;
+    loan *l = token;
+    if (!finished && l->attempts)
+        attempts_put(&in->handed_back, l->key, l->attempts);
+    if (finished && apply(in, l, in->driver->acknowledge)) {
+        in->recent++;
+        atomic_fetch_add_explicit(&in->link->counters.acknowledged, 1, memory_order_relaxed);
+    } else if (!finished && !in->handing_back) {
+        // Ending the session is the one way back that every system has, and it keeps order.
+        in->winding_down = true;
+        apply(in, l, in->driver->release);
+    }
+    end_loan(in, l);
+}
+
 // Acts on what the broker has finished or let go of.
 static void collect(inbound *in) {
     lock_take(&in->lock);
-    ending_list endings = in->endings;
-    in->endings = in->spare;
+    news_list list = in->news;
+    in->news = in->spare;
     lock_drop(&in->lock);
 
-    size_t acknowledged = 0;
-    for (size_t i = 0; i < endings.count; i++) {
-        loan *l = endings.items[i].loan;
-        bool finished = endings.items[i].result == LOAN_FINISHED;
-        if (!finished && l->attempts)
-            attempts_put(&in->handed_back, l->key, l->attempts);
-        if (finished) {
-            acknowledged += apply(in, l, in->driver->acknowledge);
-        } else if (!in->handing_back) {
-            // Ending the session is the one way back that every system has, and it keeps order.
-            in->winding_down = true;
-            apply(in, l, in->driver->release);
-        }
-        end_loan(in, l);
+    for (size_t i = 0; i < list.count; i++) {
+        news n = list.items[i];
+        if (n.kind == NEWS_DEAD)
+            letters_add(in->letters, n.letter, identity_of(n.loan), n.loan);
+        else if (n.kind != NEWS_RETRYING)
+            conclude(in, n.loan, n.kind == NEWS_FINISHED);
+        else if (receipt_of(n.loan).ptr)
+            in->driver->retrying(in->session, receipt_of(n.loan), n.attempts);
     }
-    in->recent += acknowledged;
-    in->link->counters.acknowledged += acknowledged;
+    if (in->letters)
+        letters_flush(in->letters, link_halting(in->link) || in->handing_back);
     if (!in->intake)
         in->link->counters.in_flight = in->held;
-    endings.count = 0;
-    in->spare = endings;
+    list.count = 0;
+    in->spare = list;
 }
 
 bool inbound_hand_back(inbound *in) {

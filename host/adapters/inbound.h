@@ -25,6 +25,7 @@ typedef struct {
     bytes producer_id; // what its producer calls it, which replies correlate by; or absent
     body_type body_type;
     int64_t timestamp_ms; // when it was sent, or 0
+    unsigned attempts;    // deliveries that are known to have failed, on any host
     bool redelivered;
     bool selected; // the listener's selector has been applied already
     // If set, it is dead-lettered with this reason; with BODY_NONE, as a letter that has no retry.
@@ -34,8 +35,12 @@ typedef struct {
 // With a `group`, messages are handled in order of arrival within it, whatever their headers say.
 void inbound_begin(inbound *in, bytes destination, bytes group);
 void inbound_header(inbound *in, bytes name, bytes text);
-// A message that the selector does not want is acknowledged, so no other consumer may be owed it.
+// A message that the selector does not want is acknowledged, so no other consumer may be owed it,
+// unless the driver has `pass_over`.
 void inbound_deliver(inbound *in, const arrival *a);
+// The same for a system that keeps messages as we do. It stands for all three steps, and takes the
+// receipt, the identity, the attempts and the defect from the arrival.
+void inbound_deliver_whole(inbound *in, const message *m, const arrival *a);
 // Ends the message in place of inbound_deliver, and says whether the selector wants it.
 bool inbound_selects(inbound *in);
 

@@ -59,6 +59,9 @@ void link_enter(adapter_link *l, link_state state, const fault *trouble) {
         l->trouble = *trouble;
     lock_drop(&link_lock);
 
+    // The connection has reported an outage already, once for all of these.
+    if (l->options.role != LINK_USUAL && (!trouble || trouble->code == FAULT_UNAVAILABLE))
+        return;
     log_field fields[] = {
         {BYTES("connection"), bytes_of(l->options.connection), false},
         {BYTES("listener"), bytes_of(l->options.listener), false},

@@ -18,8 +18,17 @@ typedef struct {
     const char *name, *value;
 } link_setting;
 
+// A connection to PostgreSQL has links beyond the usual two kinds.
+typedef enum {
+    LINK_USUAL,
+    LINK_RETRY,  // inbound: it lends a listener its retried dead letters
+    LINK_RELAY,  // inbound: it lends sends to another connection's outbound link
+    LINK_KEEPER, // neither inbound nor outbound: its driver's `pump` does everything
+} link_role;
+
 typedef struct {
     const driver *driver;
+    link_role role;
     const char *connection;
     const char *listener;    // NULL for an outbound link
     const char *destination; // inbound: the outside system's name for it
@@ -38,7 +47,7 @@ typedef struct {
 struct adapter_link {
     link_options options; // a copy
     broker *broker;
-    inbound *in; // one of these two is set
+    inbound *in; // one of these two is set, except for LINK_KEEPER
     outbound *out;
     link_counters counters;
     int wake_fd;     // readable from link_wake until link_rearm

@@ -12,8 +12,19 @@
 
 #define FIRST_BACKOFF_MS 100
 #define LAST_BACKOFF_MS 3000
+#define IDLE_MS 1000
 
 static adapter_link *registry; // under link_lock
+
+static bool serve_alone(adapter_link *l, void *session, fault *f) {
+    for (;;) {
+        link_rearm(l);
+        if (link_halting(l))
+            return true;
+        if (!l->options.driver->pump(session, NULL, IDLE_MS, f))
+            return false;
+    }
+}
 
 static bool serve_session(adapter_link *l, fault *f) {
     const driver *d = l->options.driver;
@@ -22,7 +33,9 @@ static bool serve_session(adapter_link *l, fault *f) {
         return false;
     if (!d->reports)
         link_report(l, NULL);
-    bool ok = l->in ? inbound_serve(l->in, session, f) : outbound_serve(l->out, session, f);
+    bool ok = l->in    ? inbound_serve(l->in, session, f)
+              : l->out ? outbound_serve(l->out, session, f)
+                       : serve_alone(l, session, f);
     d->close(session);
     return ok;
 }
@@ -104,6 +117,7 @@ static void destroy(adapter_link *l) {
 
 static int compare(const adapter_link *a, const adapter_link *b) {
     int order = strcmp(a->options.connection, b->options.connection);
+    order = order ? order : (int)a->options.role - (int)b->options.role;
     return order ? order
                  : strcmp(a->in ? a->options.listener : "", b->in ? b->options.listener : "");
 }
@@ -118,9 +132,10 @@ adapter_link *links_start(broker *b, const link_options *options, bool paused, f
         fault_set(f, FAULT_SYSTEM, "cannot start a link: %s", strerror(errno));
     else if (options->listener)
         l->in = inbound_open(l, f);
-    else
+    else if (options->role != LINK_KEEPER)
         l->out = outbound_open(l, f);
-    if (!(l->in || l->out) || !thread_start(THREAD_ADAPTER, serve, l, &l->thread, f)) {
+    bool opened = l->in || l->out || (options->role == LINK_KEEPER && l->wake_fd >= 0);
+    if (!opened || !thread_start(THREAD_ADAPTER, serve, l, &l->thread, f)) {
         destroy(l);
         return NULL;
     }

@@ -15,7 +15,8 @@
 
 struct outbound {
     adapter_link *link;
-    consumer *consumer;
+    ARRAY(consumer *) consumers; // of the connection's own queue, and of each relay's
+    size_t turn;
     delivery *awaited[MOST_UNCONFIRMED]; // by serial; NULL once settled
     uint64_t oldest, next;               // serials
     size_t awaited_bytes, limit;
@@ -28,9 +29,10 @@ static void on_ready(void *user) {
     link_wake(user);
 }
 
-outbound *outbound_open(adapter_link *l, fault *f) {
+static bool attach(outbound *out, const char *prefix, bytes name, fault *f) {
+    adapter_link *l = out->link;
     char queue[DESTINATION_SIZE], dead_letters[DESTINATION_SIZE];
-    snprintf(queue, sizeof queue, OUTBOUND_PREFIX "%s", l->options.connection);
+    snprintf(queue, sizeof queue, "%s%.*s", prefix, (int)name.len, name.ptr);
     snprintf(dead_letters, sizeof dead_letters, DEAD_LETTER_PREFIX "%s", l->options.connection);
     consumer_options options = {
         .name = l->options.connection,
@@ -42,17 +44,30 @@ outbound *outbound_open(adapter_link *l, fault *f) {
         .user = l,
     };
     consumer *c = consumer_attach(l->broker, &options, f);
-    if (!c)
-        return NULL;
+    if (c)
+        ARRAY_PUSH(out->consumers, c);
+    return c != NULL;
+}
+
+outbound *outbound_open(adapter_link *l, fault *f) {
     outbound *out = NEW(outbound);
     out->link = l;
-    out->consumer = c;
     out->limit = MOST_UNCONFIRMED;
-    return out;
+    bool ok = attach(out, OUTBOUND_PREFIX, bytes_of(l->options.connection), f);
+    // The setting has a space after each name.
+    for (const char *name = link_text(l, "relays"), *end; ok && name && (end = strchr(name, ' '));
+         name = end + 1)
+        ok = attach(out, INBOUND_PREFIX, (bytes){name, (size_t)(end - name)}, f);
+    if (ok)
+        return out;
+    outbound_close(out);
+    return NULL;
 }
 
 void outbound_close(outbound *out) {
-    consumer_detach(out->consumer);
+    for (size_t i = 0; i < out->consumers.count; i++)
+        consumer_detach(out->consumers.items[i]);
+    free(out->consumers.items);
     buffer_free(&out->dedup_id);
     free(out->settlements.items);
     free(out);
@@ -139,6 +154,13 @@ static bool forward(outbound *out, void *session, delivery *taken, fault *f) {
     return out->link->options.driver->send(session, &d, f);
 }
 
+static delivery *take(outbound *out) {
+    delivery *taken = NULL;
+    for (size_t tried = 0; !taken && tried < out->consumers.count; tried++)
+        taken = consumer_take(out->consumers.items[out->turn++ % out->consumers.count]);
+    return taken;
+}
+
 // A session starts with one message, so that none overtakes one that is refused again and again.
 static bool has_room(const outbound *out) {
     size_t awaited = out->next - out->oldest;
@@ -160,8 +182,8 @@ bool outbound_serve(outbound *out, void *session, fault *f) {
         }
         // Confirmations that `send` gives at once must not keep this loop from the rest.
         size_t sent = 0;
-        for (delivery *taken; ok && !give_up_ns && sent < MOST_UNCONFIRMED && has_room(out) &&
-                              (taken = consumer_take(out->consumer));
+        for (delivery *taken;
+             ok && !give_up_ns && sent < MOST_UNCONFIRMED && has_room(out) && (taken = take(out));
              sent++)
             ok = forward(out, session, taken, f);
         submit_settlements(out);

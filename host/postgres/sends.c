@@ -18,7 +18,7 @@ const char *pg_sends_local_queue(void) {
 
 bool pg_sends_target(const message *m, char scratch[DESTINATION_SIZE], bytes *target, fault *f) {
     bytes written = message_field(m, FIELD_DESTINATION);
-    return destination_parse(written, false, scratch, target, f) &&
+    return destination_parse_outside(written, false, scratch, target, f) &&
            (destination_kind_of(*target) != DESTINATION_TEMPORARY ||
             fault_set(f, FAULT_INVALID, "destination '%.*s' must start with /queue/ or /topic/",
                       BYTES_QUOTE(written)));

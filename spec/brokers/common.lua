@@ -11,6 +11,7 @@
 --   name                           its tag
 --   new()                          returns a broker that is not started
 --   passes_headers                 it gives no header of ours a meaning
+--   keeps_nul                      a header may hold a NUL
 --   selects_on_topics              a selector needs a /topic/ there
 --   hopeless_destination           where a send can never go, if not "/no such/place"
 --   more(contract)                 declares further cases, with the contract's helpers

@@ -2,11 +2,13 @@
 local Host = require("spec.support.host")
 local Kafka = require("spec.brokers.kafka")
 local Nats = require("spec.brokers.nats")
+local Postgres = require("spec.brokers.postgres")
 local common = require("spec.brokers.common")
 
 -- common.lua describes an entry.
 local BROKERS = {}
-for _, list in ipairs({ Nats.contracts, require("spec.brokers.stomp_contracts"), Kafka.contracts }) do
+for _, list in ipairs({ Nats.contracts, require("spec.brokers.stomp_contracts"), Kafka.contracts,
+  Postgres.contracts }) do
   table.move(list, 1, #list, #BROKERS + 1, BROKERS)
 end
 
@@ -239,7 +241,7 @@ for _, entry in ipairs(BROKERS) do
       local messages = broker:read(name, 300)
       assert.same(sent, bodies(messages))
       assert.equal("EU", messages[1].headers.region)
-      assert.equal("a b", messages[1].headers.note)
+      assert.equal(entry.keeps_nul and "a\0b" or "a b", messages[1].headers.note)
       assert.equal("c-1", messages[1].headers["correlation-id"])
       assert.matches("^ID:", messages[1].headers["dedup-id"])
       assert.not_equal(messages[1].headers["dedup-id"], messages[2].headers["dedup-id"])

@@ -8,6 +8,7 @@
 --
 -- A server ends with the test, or with the block whose `setup` made it. Its superuser, `postgres`,
 -- needs no password; every other role does. Fields: `port`, `directory`, `data` and `process`.
+local Host = require("spec.support.host")
 local common = require("spec.brokers.common")
 local ffi = require("ffi")
 local system = require("spec.support.system")
@@ -133,6 +134,12 @@ end
 -- A database has a session's `query`, `column` and `value`, each on a connection of its own.
 for _, method in ipairs({ "query", "column", "value" }) do
   Database[method] = function(self, ...) return once(self.url, method, ...) end
+end
+
+--- Makes the schema moonbean, as the first host would.
+function Database:install()
+  self:query(common.run({ Host.executable, "schema", "--postgres" }))
+  return self
 end
 
 --- A connection that stays open until the test ends, for a transaction.

@@ -5,6 +5,8 @@ local failure = require("moonbean.common.failure")
 local kinds = require("moonbean.host.adapters.kinds")
 local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.adapters")
+local postgres = require("moonbean.host.postgres")
+local postgres_links = require("moonbean.host.adapters.postgres_links")
 local process = require("moonbean.native.process")
 local rules = require("moonbean.common.rules")
 local spelling = require("moonbean.common.spelling")
@@ -20,6 +22,7 @@ local adapters = {}
 
 local ADAPTER = rules.enum(tables.keys(kinds))
 local MARK_PREFIX = "moonbean-filter "
+local HOST_ID_KEY = "host-id"
 -- It tells this run's non-durable subscriptions from every other's.
 local run_id
 
@@ -28,7 +31,7 @@ local function connection_rule(value, key)
   local kind = kinds[adapter]
   local connection = rules.record(tables.merged(kind.fields, { adapter = { ADAPTER } }))(value, key)
   if kind.check then kind.check(connection, key) end
-  if adapter ~= "postgres" then rules.checked(key .. ".adapter", native.available(adapter)) end
+  rules.checked(key .. ".adapter", native.available(adapter))
   return connection
 end
 
@@ -78,7 +81,7 @@ local function subscription_of(activation)
   local destination = lookup:match("^java:/?jms(/queue/.+)") or lookup:match("^java:/?jms(/topic/.+)")
     or lookup:match("^java:/?jms/(.+)") or lookup
   local kind, name = destination:match("^/(%a+)/(.+)$")
-  local topic = kind == "topic" or (kind ~= "queue" and activation.destinationType == "topic")
+  local topic = select(2, naming.read(lookup)) == "topic" or (kind ~= "queue" and activation.destinationType == "topic")
   local transient = topic and activation.subscriptionDurability == "NonDurable"
   run_id = run_id or crypto.hex(crypto.random(6))
   return {
@@ -111,10 +114,25 @@ local function flatten(values, prefix, flat)
 end
 
 ---@return moonbean.LinkOptions
-local function outbound_options(name, connection)
+local function outbound_options(connections, name)
+  local connection, relays, leases = connections[name], "", {}
+  for index, from in ipairs(postgres.names(connections)) do
+    if from ~= name then relays = relays .. postgres_links.relay_name(from, name) .. " " end
+    leases[index] = connections[from].lease
+  end
   local more = kinds[connection.adapter].outbound
-  local settings = tables.merged(connection, more and more(connection))
+  -- A relay cannot stop while this link holds its messages, so what restarts one restarts both.
+  local settings = tables.merged(connection, more and more(connection), { relays = relays, relayLeases = leases })
   return { connection = name, adapter = connection.adapter, settings = flatten(settings, "", {}) }
+end
+
+--- The connection that keeps a listener's dead letters, unless the local store does.
+---@param connections table<string, table>
+---@param activation moonbean.Activation
+---@return string?
+local function letters_connection(connections, activation)
+  local source = connections[activation.connectionFactoryLookup] or {}
+  return source.adapter ~= "nng" and source.adapter ~= "files" and activation.dataSourceLookup or nil
 end
 
 ---@param inbound moonbean.Inbound
@@ -133,6 +151,7 @@ local function inbound_options(connections, inbound)
   local settings = tables.merged(connection, {
     subscription = wanted.subscription,
     transient = wanted.transient,
+    letters = letters_connection(connections, activation),
     -- This link makes dead letters itself, as it stores what arrives.
     deadLetterQueue = connection.adapter == "nng" and (activation.deadLetterQueue or adapters.deadLetterQueue(inbound)),
     mark = MARK_PREFIX .. crypto.hex(crypto.sha256(destination .. "\n" .. (selector or ""))):sub(1, 16),
@@ -158,14 +177,19 @@ end
 --- The links of a running host.
 ---@class moonbean.Links
 ---@field private broker moonbean.Broker
+---@field private host_id string what its store is called in PostgreSQL
+---@field private dedup_window_ms number
 ---@field private running table<string, { link: moonbean.Link, options: moonbean.LinkOptions }>
 local Links = {}
 Links.__index = Links
 
 ---@param handle moonbean.Broker
+---@param dedup_window_ms number
 ---@return moonbean.Links
-function adapters.open(handle)
-  return setmetatable({ broker = handle, running = {} }, Links)
+function adapters.open(handle, dedup_window_ms)
+  local host_id = broker.read(handle, HOST_ID_KEY) or crypto.hex(crypto.random(8))
+  native.name_host(host_id)
+  return setmetatable({ broker = handle, host_id = host_id, dedup_window_ms = dedup_window_ms, running = {} }, Links)
 end
 
 --- Every mark that this host has used on the subscription, the present one included.
@@ -184,12 +208,25 @@ function Links:known_marks(options)
   return known
 end
 
+--- The settings that tell one run of a link from every other.
+---@private
+---@param options moonbean.LinkOptions
+---@return table<string, string>
+function Links:history(options)
+  if options.adapter ~= "postgres" then return { knownMarks = options.listener and self:known_marks(options) } end
+  -- If this fails, the next run has another id, and adopts what this one leaves.
+  if not broker.read(self.broker, HOST_ID_KEY) then broker.commit(self.broker, {}, { [HOST_ID_KEY] = self.host_id }) end
+  -- A later link has a greater id.
+  local serial = tonumber(crypto.hex(crypto.random(4)), 16) % 1e5
+  return { host = self.host_id, holder = ("%d%05d"):format(process.wall_ms(), serial) }
+end
+
 ---@private
 ---@param key string
 ---@param options moonbean.LinkOptions
 ---@param paused boolean?
 function Links:start(key, options, paused)
-  local settings = tables.merged(options.settings, { knownMarks = options.listener and self:known_marks(options) })
+  local settings = tables.merged(options.settings, self:history(options))
   local link = failure.must(native.start(self.broker, tables.merged(options, { settings = settings, paused = paused })))
   self.running[key] = { link = link, options = options }
 end
@@ -219,17 +256,28 @@ end
 --- Starts, restarts and stops links to match. A link whose new settings are unusable keeps its old ones.
 ---@param connections table<string, table>
 ---@param inbounds moonbean.Inbound[]
-function Links:apply(connections, inbounds)
+---@param listeners moonbean.Listener[] all of them
+function Links:apply(connections, inbounds, listeners)
   local wanted, paused = {}, {}
   local function want(key, ...)
     wanted[key] = attempt(key, ...) or (self.running[key] or {}).options
   end
   for _, name in ipairs(adapters.senders(connections)) do
-    want(naming.PREFIX.outbound .. name, outbound_options, name, connections[name])
+    want(naming.PREFIX.outbound .. name, outbound_options, connections, name)
+  end
+  for _, name in ipairs(postgres.names(connections)) do
+    wanted["keeper " .. name] = postgres_links.keeper(name, connections[name], listeners, self.dedup_window_ms)
+    for _, to in ipairs(adapters.senders(connections)) do
+      wanted["relay " .. name .. " " .. to] = to ~= name and postgres_links.relay(name, connections[name], to) or nil
+    end
   end
   for _, inbound in ipairs(inbounds) do
     want(naming.PREFIX.inbound .. inbound.listener, inbound_options, connections, inbound)
     paused[naming.PREFIX.inbound .. inbound.listener] = inbound.paused
+    local letters, retries = letters_connection(connections, inbound.activationConfig), "retry " .. inbound.listener
+    if connections[letters] then
+      wanted[retries], paused[retries] = postgres_links.retries(letters, connections[letters], inbound), inbound.paused
+    end
   end
   self:stop_all_but(wanted)
   native.restart_if_stuck()
@@ -237,7 +285,7 @@ function Links:apply(connections, inbounds)
     if not self.running[key] then
       attempt(key, self.start, self, key, options, paused[key])
     elseif options.listener then
-      native.pause(options.listener, paused[key])
+      native.pause(options.listener, paused[key] or false)
     end
   end
 end
@@ -245,7 +293,7 @@ end
 --- Stops fetching. What handlers send is still forwarded.
 function Links:quiesce()
   for _, entry in pairs(self.running) do
-    if entry.options.listener then native.quiesce(entry.link) end
+    if entry.options.listener and entry.options.role ~= "relay" then native.quiesce(entry.link) end
   end
 end
 

@@ -8,7 +8,7 @@
 ---@class moonbean.LinkStatus
 ---@field connection string
 ---@field adapter string
----@field direction "inbound"|"outbound"
+---@field direction "inbound"|"outbound"|"retry"|"relay"
 ---@field listener string? inbound only
 ---@field destination string? inbound only: the outside system's name for it
 ---@field state "connecting"|"connected"|"disconnected"|"paused"
@@ -27,6 +27,7 @@
 ---@field connection string
 ---@field adapter string
 ---@field settings table<string, string> the connection's, and the adapter's view of the listener
+---@field role "retry"|"relay"|"keeper"|nil for the further links of a PostgreSQL connection
 ---@field listener string? makes the link inbound
 ---@field destination string?
 ---@field selector string?
@@ -47,6 +48,20 @@ function adapters.pause(listener, paused) end
 ---@param adapter string
 ---@return true?, string?
 function adapters.available(adapter) end
+
+--- Whether a queue or a topic in PostgreSQL can have this name, which has no prefix.
+---@param name string
+---@param wildcards boolean
+---@return true?, string?
+function adapters.check_name(name, wildcards) end
+
+--- The script that creates or upgrades the schema moonbean.
+---@return string
+function adapters.postgres_schema() end
+
+--- Says what this host's store is called in PostgreSQL, before any handler runs.
+---@param id string
+function adapters.name_host(id) end
 
 --- Starts a link, which connects in the background.
 ---@param broker moonbean.Broker

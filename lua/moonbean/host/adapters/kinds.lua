@@ -1,6 +1,7 @@
 -- What each adapter accepts in the configuration, and the settings that its driver gets.
 local failure = require("moonbean.common.failure")
 local naming = require("moonbean.native.naming")
+local native = require("moonbean.native.adapters")
 local postgres = require("moonbean.host.postgres")
 local rules = require("moonbean.common.rules")
 local sources = require("moonbean.host.sources")
@@ -241,8 +242,20 @@ kinds.postgres = {
     poolSize = { rules.integer(1, 1000), default = 8 },
     lease = LEASE,
   },
-  sends = function() return false end,
-  inbound = function() rules.refuse(LOOKUP, "a PostgreSQL connection has no queues yet") end,
+  sends = always,
+  inbound = function(_, wanted)
+    local activation = wanted.activation
+    local name, kind = naming.read(activation.destinationLookup)
+    if not name or kind == "temporary" then rules.refuse(LOOKUP, "expected a queue or a topic") end
+    local topic = wanted.topic and kind ~= "queue"
+    rules.checked(LOOKUP, native.check_name(name, topic))
+    return topic and naming.PREFIX.subscription .. wanted.subscription or naming.PREFIX.queue .. name, {
+      topic = topic and naming.PREFIX.topic .. name,
+      transient = topic and wanted.transient,
+      strict = activation.maxSession == 1,
+      leastWindow = 2 * activation.maxSession,
+    }
+  end,
 }
 
 local NNG_URL = url("tcp://127.0.0.1:5555", { tcp = "tcp://", ["tls+tcp"] = "tls+tcp://", ipc = "ipc://" })
