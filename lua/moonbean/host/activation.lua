@@ -1,10 +1,10 @@
 -- A listener's activationConfig.
-local broker = require("moonbean.native.broker")
 local limits = require("moonbean.host.limits")
 local naming = require("moonbean.native.naming")
 local rules = require("moonbean.common.rules")
 local selector = require("moonbean.native.selector")
 local tables = require("moonbean.common.tables")
+local vendor_keys = require("moonbean.host.vendor_keys")
 
 local activation = {}
 
@@ -82,27 +82,32 @@ local DEFAULTS = {
 local BATCH_DEFAULTS = { batchSize = 100, batchWait = 0 }
 
 --- The rule for the keys that one script or one override gives.
-activation.partial = rules.record(tables.merged(FIELDS, limits.FIELDS))
+activation.partial = vendor_keys.record(tables.merged(FIELDS, limits.FIELDS))
 
--- A name with no prefix is a queue, unless destinationType says otherwise.
+-- A name with no prefix is a queue, unless destinationType says otherwise. It may spell a subscription too.
 local function resolve(lookup, wanted)
-  local name, problem = broker.destination(lookup, true)
-  local prefixed = ("/" .. lookup:lower()):find("[/:]queue[/:]") or (name and naming.split(name) ~= "queue")
-  if wanted == "topic" and not prefixed then
-    name, problem = broker.destination(naming.PREFIX.topic .. (name and name:sub(#"/queue/" + 1) or lookup), true)
-  end
-  local kind = rules.checked("activationConfig.destinationLookup", name, problem):match("^/([^/]+)/")
+  local name, subscription = naming.source(lookup, wanted)
+  local kind = rules.checked("activationConfig.destinationLookup", name, subscription):match("^/([^/]+)/")
   if kind == "temp-queue" then
     rules.refuse("activationConfig.destinationLookup", "a listener cannot consume from a temporary queue")
-  elseif wanted and wanted ~= kind then
+  elseif wanted and wanted ~= kind and not subscription then
     rules.refuse("activationConfig.destinationType", "says %s, but %s is a %s", wanted, lookup, kind)
   end
-  return name, kind
+  return name, kind, subscription
+end
+
+-- A virtual topic's queue, or ADDRESS::QUEUE, is a durable subscription that whoever names it shares.
+local function subscribe_as(subscription, all, given)
+  if (given.subscriptionName or subscription) ~= subscription then
+    rules.refuse("activationConfig.subscriptionName", "contradicts destinationLookup, which names %s", subscription)
+  end
+  given.subscriptionName, all.subscriptionName = subscription, subscription
+  all.subscriptionDurability, all.shareSubscriptions, all.clientId = "Durable", true, nil
 end
 
 --- Fills in the defaults, and refuses settings that contradict each other.
 ---@param name string the listener's
----@param given table what `partial` returned
+---@param given table what `partial` returned; it gains a subscriptionName that its destinationLookup spells
 ---@param batches boolean? whether its handler is onMessages
 ---@return moonbean.Activation
 function activation.complete(name, given, batches)
@@ -121,7 +126,9 @@ function activation.complete(name, given, batches)
     rules.refuse("activationConfig.isolation", "needs dataSourceLookup: on SQLite, handlers always run one at a time")
   end
   if all.connectionFactoryLookup then return all end
-  all.destinationLookup, all.destinationType = resolve(all.destinationLookup, all.destinationType)
+  local subscription
+  all.destinationLookup, all.destinationType, subscription = resolve(all.destinationLookup, all.destinationType)
+  if subscription then subscribe_as(subscription, all, given) end
   if all.deadLetterQueue == all.destinationLookup then
     rules.refuse("activationConfig.deadLetterQueue", "is the listener's own queue, so failures would never end")
   end

@@ -16,6 +16,7 @@ local process = require("moonbean.native.process")
 local readiness = require("moonbean.host.readiness")
 local schedules = require("moonbean.host.schedules")
 local sources = require("moonbean.host.sources")
+local stranded_queues = require("moonbean.host.stranded_queues")
 local tables = require("moonbean.common.tables")
 local watch = require("moonbean.host.watch")
 
@@ -104,6 +105,7 @@ function Host:deploy(found)
   for _, each in ipairs(listeners) do
     names[each.identity] = each.name
   end
+  warnings = tables.joined(warnings, stranded_queues.move(self.broker, listeners))
   local letter_queues = dead_letter_queues.update(self.broker, listeners, self.config)
   self:publish({ loadErrors = load_errors, deadLetterQueues = letter_queues, listenerNames = names,
     waits = self.deployer:waits() })
