@@ -287,7 +287,7 @@ bool pg_script(pg_connection *c, const char *sql, pg_error *e) {
     if (!pg_await(c, e))
         return false;
     libpq.PQexitPipelineMode(p->conn);
-    pipeline_owe(p, libpq.PQsendQuery(p->conn, sql), (owed_answer){.kind = OWED_ROWS});
+    pipeline_owe(p, libpq.PQsendQuery(p->conn, sql), (owed_answer){.kind = OWED_OUTCOME});
     p->unsynced = false;
     bool ran = pg_await(c, e);
     if (p->conn)
