@@ -83,7 +83,12 @@ message *dead_letter_revive(draft *d, const message *m) {
         return NULL;
     begin_copy(d, m);
     draft_field(d, FIELD_DESTINATION, original.text);
-    draft_field(d, FIELD_ROUTE, message_field(m, FIELD_ORIGIN));
+    // A queue's name may have come to mean another since the letter was made.
+    bytes origin = message_field(m, FIELD_ORIGIN);
+    char scratch[DESTINATION_SIZE];
+    if (destination_kind_of(origin) == DESTINATION_QUEUE)
+        destination_parse(origin, false, scratch, &origin, &(fault){0});
+    draft_field(d, FIELD_ROUTE, origin);
     d->ttl_ms = time_to_live_ms(m);
     return finish_copy(d, m);
 }
