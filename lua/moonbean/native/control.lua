@@ -28,6 +28,7 @@
 ---@field errors string[] of the last reload's configuration or directory
 ---@field deadLetterQueues string[] those whose names need not start with DLQ.
 ---@field listenerNames table<string, string> by identity
+---@field schedules moonbean.ScheduleStatus[]
 ---@field waits table<string, moonbean.Wait> by name: the listeners that cannot use their data sources
 
 ---@class moonbean.Wait
