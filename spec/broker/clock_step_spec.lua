@@ -1,6 +1,5 @@
 local Host = require("spec.support.host")
 local disk = require("spec.torture.disk")
-local system = require("spec.support.system")
 
 local LISTENER = [[return {
   activationConfig = { destinationLookup = "in", redeliveryDelay = "300ms", maxDeliveries = 2 },
@@ -8,6 +7,9 @@ local LISTENER = [[return {
   onMessage = function(message, ctx)
     if message.body == "retried" and not message.redelivered then error("not yet") end
     if message.body == "sleeping" then ctx:sleep(300) end
+    if message.properties.after then
+      return ctx:schedule(message.body, tonumber(message.properties.after), "in", message.body)
+    end
     if message.body == "once" and not ctx:once("key", "1h") then return end
     ctx.db:exec("INSERT INTO seen VALUES (?, ?)", message.body, message.timestamp)
   end,
@@ -22,11 +24,9 @@ describe("a wall clock that steps #resources", function()
   end
 
   local function start()
-    local library = system.run({ "dpkg", "-L", "libfaketime" }).stdout:match("%S+/libfaketimeMT%.so%.1")
     local host = Host.new({
       listeners = { seen = LISTENER },
-      wrapper = disk.preload(library, "FAKETIME_TIMESTAMP_FILE=clock", "FAKETIME_NO_CACHE=1",
-        "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_FORCE_MONOTONIC_FIX=0"),
+      wrapper = disk.fake_clock("FAKETIME_TIMESTAMP_FILE=clock", "FAKETIME_NO_CACHE=1"),
     })
     set_clock(host, 0)
     return host:restart()
@@ -44,6 +44,8 @@ describe("a wall clock that steps #resources", function()
         { "idle", "alive", { ttl = 3600000 } },
         { "in", "distant", { delay = 3600000 } },
         { "in", "delayed", { delay = 300 } },
+        { "in", "distant timer", { after = 3600000 } },
+        { "in", "timer", { after = 300 } },
         { "in", "retried" },
         { "in", "sleeping" },
         { "in", "once" },
@@ -57,9 +59,10 @@ describe("a wall clock that steps #resources", function()
         { "in", "unique", { ["dedup-id"] = "1" } },
         { "in", "after", { delay = 50 } },
       })
+      host:eventually(function() return host:value("SELECT count(*) FROM seen WHERE body = 'timer'") == 1 end)
       host:eventually(function() return host:depth("in") == 1 end)
       local seen = host:column("SELECT body FROM seen ORDER BY 1")
-      assert.same({ "after", "delayed", "once", "retried", "sleeping", "unique" }, seen)
+      assert.same({ "after", "delayed", "once", "retried", "sleeping", "timer", "unique" }, seen)
       assert.near(os.time() + case.step, host:value("SELECT timestamp FROM seen WHERE body = 'after'") / 1000, 120)
       assert.equal("alive", host:json({ "browse", "idle" }).messages[1].body)
       host:stop()

@@ -86,4 +86,10 @@ function disk.cut_power(host, survival)
   return count
 end
 
+--- A wrapper that gives the host a false wall clock, by libfaketime's variables.
+function disk.fake_clock(...)
+  local library = system.run({ "dpkg", "-L", "libfaketime" }).stdout:match("%S+/libfaketimeMT%.so%.1")
+  return disk.preload(library, "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_FORCE_MONOTONIC_FIX=0", ...)
+end
+
 return disk
