@@ -330,8 +330,12 @@ static message *make_message(inbound *in, const loan *l, const arrival *a, bytes
     // The id is then the same on each delivery and on each host.
     if (identity.ptr && !in->whole)
         m->id = (message_id){l->key.high64, l->key.low64};
-    if (a->timestamp_ms > 0 && a->timestamp_ms < m->timestamp_ms)
-        m->timestamp_ms = m->delivery_time_ms = a->timestamp_ms;
+    // The source's clock may be ahead of ours, which must not delay the message.
+    if (a->timestamp_ms > 0) {
+        m->timestamp_ms = a->timestamp_ms;
+        if (a->timestamp_ms < m->delivery_time_ms)
+            m->delivery_time_ms = a->timestamp_ms;
+    }
     return m;
 }
 

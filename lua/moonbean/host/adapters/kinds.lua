@@ -1,5 +1,6 @@
 -- What each adapter accepts in the configuration, and the settings that its driver gets.
 local failure = require("moonbean.common.failure")
+local file_patterns = require("moonbean.host.file_patterns")
 local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.adapters")
 local postgres = require("moonbean.host.postgres")
@@ -320,7 +321,9 @@ kinds.files = {
     directory = { rules.text, required = true },
     done = { rules.text, default = "done" },
     settleTime = { rules.duration(0, "1d"), default = "1s" },
+    emptySettleTime = { rules.duration(0, "1d"), default = "1m" },
     pollInterval = { rules.duration("10ms", "1d"), default = "250ms" },
+    include = { file_patterns.rule },
   },
   sends = function() return false end,
   inbound = function(connection, wanted)
