@@ -2,6 +2,9 @@
 local Host = require("spec.support.host")
 local Kafka = require("spec.brokers.kafka")
 local common = require("spec.brokers.common")
+local json = require("dkjson")
+local listeners = require("spec.support.listeners")
+local system = require("spec.support.system")
 
 local numbers, await_count, await_state = common.numbers, common.await_count, common.await_state
 
@@ -129,6 +132,45 @@ describe("the kafka adapter", function()
       { after = 'ctx:send("out", body, { connection = "outside", groupId = "k" .. body })' })
     for _, message in ipairs(cluster:read("out", 4)) do
       assert.equal("k" .. message.body, message.key)
+    end
+  end)
+
+  it("gives a message its record's time and position, whatever its headers say", function()
+    local cluster = Kafka.new()
+    cluster:publish("orders", { { "a" }, { "b", { kafkaOffset = "99" } } }, 2)
+    local record = json.decode(common.run({ "kcat", "-b", cluster.address, "-Ct", "orders", "-p2", "-o1", "-Jc1" }))
+    local host = start(cluster.connection, {}, { before = [[body = table.concat({ message.destination,
+      message.properties.kafkaPartition, message.properties.kafkaOffset, message.timestamp }, " ")]] })
+    await_count(host, 2)
+    assert.equal(("orders 2 1 %d"):format(record.ts), common.seen(host)[2])
+  end)
+
+  it("sends a body as large as limits.body, and names a smaller limit of the connection's own", function()
+    local cluster, size = Kafka.new(), 3e6
+    local function forward(properties)
+      cluster.connection.properties = properties
+      local host = Host.start({
+        config = { connections = { outside = cluster.connection }, limits = { body = size } },
+        listeners = { forwarder = listeners.script({ destinationLookup = "local" },
+          'ctx:send("large", message.body, { connection = "outside", properties = message.properties })') },
+      })
+      host:send("local", ("x"):rep(size), { note = ("n"):rep(60000) })
+      return host
+    end
+    forward()
+    assert.equal(size, #cluster:read("large", 1)[1].body)
+    local letter = listeners.await(forward({ ["message.max.bytes"] = 1e6 }), "DLQ.outside", 1)[1]
+    assert.matches("message.max.bytes in the connection's properties", letter.properties.deadLetterReason, 1, true)
+  end)
+
+  it("blames librdkafka for a SCRAM login that Kafka 4 refuses, if it is one that sends the wrong nonce", function()
+    local broker = system.spawn({ "python3", "spec/brokers/kafka_scram.py" })
+    local port = system.eventually(function() return broker:stdout():match("^(%d+)\n") end)
+    local host = start({ adapter = "kafka", url = "127.0.0.1:" .. port, user = "shop", password = "sesame",
+      mechanism = "SCRAM-SHA-256" }, {})
+    for _, direction in ipairs({ "inbound", "outbound" }) do
+      local problem = await_state(host, direction, "disconnected", "invalid credentials").lastError
+      assert.equal(broker:stdout():match("(%a+) nonce") == "wrong", problem:find("librdkafka .* takes 2%.6%.1") ~= nil)
     end
   end)
 

@@ -36,6 +36,17 @@ describe("the nats adapter #concurrent", function()
     end
   end)
 
+  it("gives a message the stream's time and position, which a selector can use", function()
+    server:create(name)
+    server:publish(name, { { "a" }, { "b", { natsSequence = "99" } }, { "c" } })
+    local stored = server:api("STREAM.MSG.GET." .. name, { seq = 2 }).message.time
+    local host = listen({ messageSelector = "natsSequence = 2" }, { before = ([[
+      body = table.concat({ body, message.properties.natsStream, message.properties.natsSequence,
+        message.timestamp - require("moonbean.time").parse(%q) }, " ")]]):format(stored) })
+    await_count(host, 1)
+    assert.same({ "b " .. name .. " 2 0" }, common.seen(host))
+  end)
+
   it("partitions by subject, with the local spelling of wildcards", function()
     server:create(name)
     for _, subject in ipairs({ ".eu.fr", ".us.ny", ".eu.de.north" }) do

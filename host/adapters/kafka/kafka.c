@@ -9,13 +9,24 @@
 
 static bool is_hopeless(rd_kafka_resp_err_t error) {
     return error == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ||
+           error == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE ||
            error == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION || error == RD_KAFKA_RESP_ERR_INVALID_RECORD;
+}
+
+// The library words its own limit as the broker's.
+static void reject(kafka_client *c, uint64_t serial, rd_kafka_resp_err_t error, bool by_broker) {
+    const char *too_large =
+        by_broker ? "the broker refused the message for its size: see the topic's max.message.bytes"
+                  : "the message is larger than message.max.bytes in the connection's properties";
+    outbound_reject(c->link->out, serial,
+                    error == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? too_large
+                                                                  : rdk.rd_kafka_err2str(error));
 }
 
 static void settle(kafka_client *c, uint64_t serial, rd_kafka_resp_err_t error, const char *topic) {
     // A broker refuses a whole batch for one message's fault. The next session sends one alone.
     if (is_hopeless(error) && outbound_alone(c->link->out))
-        outbound_reject(c->link->out, serial, rdk.rd_kafka_err2str(error));
+        reject(c, serial, error, true);
     else if (kafka_client_expect(c, error, topic))
         outbound_confirm(c->link->out, serial);
 }
@@ -93,7 +104,7 @@ static bool send_message(void *self, const departure *d, fault *f) {
     rd_kafka_resp_err_t error =
         is_topic(topic, d->name.len) ? produce(c, topic, d) : RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
     if (is_hopeless(error))
-        outbound_reject(c->link->out, d->serial, rdk.rd_kafka_err2str(error));
+        reject(c, d->serial, error, false);
     else
         kafka_client_expect(c, error, topic);
     free(topic);

@@ -2,11 +2,19 @@
 #include "adapters/kafka/kafka_library.h"
 
 #include "base/clock.h"
+#include "base/limit.h"
 
+#include <stdio.h>
 #include <strings.h>
 
 #define PROPERTY_PREFIX "properties."
 #define PROBE_MS 1000
+// Before 2.6.1 the library sent SCRAM's nonce back with a part repeated.
+#define SOUND_SCRAM_VERSION 0x02060100
+// The library's ceiling for a message, and its default for an answer.
+#define MOST_MESSAGE_BYTES 1000000000
+#define USUAL_ANSWER_BYTES 100000000
+#define FRAMING_BYTES (1 << 20)
 
 kafka_functions rdk;
 
@@ -14,6 +22,15 @@ bool kafka_library_load(fault *f) {
     static const char *const names[] = {KAFKA_FUNCTIONS(DYNAMIC_NAME) NULL};
     static dynamic_library library = {"librdkafka.so.1", names, &rdk, false};
     return dynamic_load(&library, f);
+}
+
+// The broker can only say that the credentials are wrong.
+static bool may_be_old_scram(const kafka_client *c, int error, const char *reason) {
+    const char *mechanism = link_text(c->link, PROPERTY_PREFIX "sasl.mechanism");
+    return error == RD_KAFKA_RESP_ERR__AUTHENTICATION &&
+           strstr(reason, "SASL authentication error") &&
+           bytes_start_with(bytes_of(mechanism), BYTES("SCRAM")) &&
+           rdk.rd_kafka_version() < SOUND_SCRAM_VERSION;
 }
 
 static void on_error(rd_kafka_t *handle, int error, const char *reason, void *opaque) {
@@ -25,9 +42,14 @@ static void on_error(rd_kafka_t *handle, int error, const char *reason, void *op
         c->reachable = false;
     // The library says how long each attempt took, which would make every complaint look new.
     const char *timing = strstr(reason, " (after ");
-    if (error != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !c->outage.code)
-        fault_set(&c->outage, FAULT_UNAVAILABLE, "%.*s",
-                  (int)(timing ? (size_t)(timing - reason) : strlen(reason)), reason);
+    int length = (int)(timing ? (size_t)(timing - reason) : strlen(reason));
+    if (may_be_old_scram(c, error, reason))
+        fault_set(&c->outage, FAULT_UNAVAILABLE,
+                  "librdkafka %s cannot log in to Kafka 4 with SCRAM, whatever the password: that "
+                  "takes 2.6.1, as in the image or Debian 13. %.*s",
+                  rdk.rd_kafka_version_str(), length, reason);
+    else if (error != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !c->outage.code)
+        fault_set(&c->outage, FAULT_UNAVAILABLE, "%.*s", length, reason);
 }
 
 bool kafka_library_starts_at_end(const adapter_link *l) {
@@ -46,8 +68,18 @@ static bool set_property(rd_kafka_conf_t *conf, const char *name, const char *te
                      name);
 }
 
+// Whatever the host's limits let through is the broker's to refuse.
+static bool set_size_limit(const adapter_link *l, rd_kafka_conf_t *conf, fault *f) {
+    size_t size = limits.body_bytes + limits.header_bytes + FRAMING_BYTES;
+    if (l->in && size <= USUAL_ANSWER_BYTES)
+        return true;
+    char text[VALUE_TEXT_SIZE];
+    snprintf(text, sizeof text, "%zu", size < MOST_MESSAGE_BYTES ? size : MOST_MESSAGE_BYTES);
+    return set_property(conf, l->in ? "receive.message.max.bytes" : "message.max.bytes", text, f);
+}
+
 static bool set_properties(const adapter_link *l, rd_kafka_conf_t *conf, fault *f) {
-    bool ok = !l->in || set_property(conf, "check.crcs", "true", f);
+    bool ok = set_size_limit(l, conf, f) && (!l->in || set_property(conf, "check.crcs", "true", f));
     for (size_t i = 0; ok && i < l->options.setting_count; i++) {
         const link_setting *setting = &l->options.settings[i];
         if (bytes_start_with(bytes_of(setting->name), BYTES(PROPERTY_PREFIX)))

@@ -25,7 +25,8 @@
     X(rd_kafka_queue_length) X(rd_kafka_queue_new) X(rd_kafka_queue_poll)                          \
     X(rd_kafka_resume_partitions) X(rd_kafka_subscribe) X(rd_kafka_topic_name)                     \
     X(rd_kafka_topic_partition_list_add) X(rd_kafka_topic_partition_list_copy)                     \
-    X(rd_kafka_topic_partition_list_destroy) X(rd_kafka_topic_partition_list_new)
+    X(rd_kafka_topic_partition_list_destroy) X(rd_kafka_topic_partition_list_new)                  \
+    X(rd_kafka_version) X(rd_kafka_version_str)
 // clang-format on
 
 typedef struct {

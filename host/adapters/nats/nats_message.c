@@ -21,7 +21,10 @@ bool nats_message_read_reply(bytes reply, nats_delivery *d) {
         words[count] = (bytes){rest.ptr, dot ? (size_t)(dot - rest.ptr) : rest.len};
         rest = bytes_after(rest, words[count].len + (dot != NULL));
     }
-    return (count == 9 || count == 11) && decimal_read_digits(words[count - 5], &d->deliveries) &&
+    if (count != 9 && count != 11)
+        return false;
+    d->stream = words[count - 7];
+    return decimal_read_digits(words[count - 5], &d->deliveries) &&
            decimal_read_digits(words[count - 4], &d->sequence) &&
            decimal_read_digits(words[count - 2], &d->time_ns);
 }
@@ -71,6 +74,9 @@ bool nats_message_deliver(inbound *in, natsMsg *m, fault *f) {
         .redelivered = d.deliveries > 1,
     };
     inbound_begin(in, bytes_of(libnats.natsMsg_GetSubject(m)), NO_BYTES);
+    char digits[DECIMAL_SIZE];
+    inbound_header(in, BYTES("natsStream"), d.stream);
+    inbound_header(in, BYTES("natsSequence"), decimal_write_digits(d.sequence, digits));
     if (!put_headers(in, a.receipt, a.body))
         a.defect = "the message's NATS headers are malformed";
     inbound_deliver(in, &a);

@@ -5,6 +5,7 @@
 
 // What the reply subject of a JetStream delivery says.
 typedef struct {
+    bytes stream;
     uint64_t deliveries, sequence, time_ns;
 } nats_delivery;
 
