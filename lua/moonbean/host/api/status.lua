@@ -50,6 +50,8 @@ local function listeners(request, snapshot)
   for _, listener in ipairs(list) do
     named[listener.name] = listener
     listener.longHolds, listener.longHoldAdvice = database.long_holds(request.broker, listener.name)
+    local wait = snapshot.waits[listener.name]
+    if wait then listener.state, listener.dataSourceDown = wait.paused and "paused" or "running", wait.cause end
   end
   for _, failure in ipairs(snapshot.loadErrors) do
     local listener = named[failure.name]
@@ -101,6 +103,9 @@ function status.collect(request, visit)
   end
   report.refusing = report.refusing or snapshot.refusing or nil
   report.ready = snapshot.ready and not report.refusing
+  for _, wait in pairs(snapshot.waits) do
+    report.ready = report.ready and wait.brief
+  end
   report.version, report.urls = snapshot.version, snapshot.urls
   report.reloading, report.errors = snapshot.reloading, reply.list(snapshot.errors)
   report.startedAt, report.time = snapshot.startedAt, process.wall_ms()
