@@ -1,0 +1,156 @@
+-- Limits on messages that an outside system has lent.
+local Host = require("spec.support.host")
+local Kafka = require("spec.brokers.kafka")
+local Nats = require("spec.brokers.nats")
+local caller = require("spec.support.caller")
+local common = require("spec.brokers.common")
+local system = require("spec.support.system")
+
+local await_count, await_holds, switch = common.await_count, caller.await_holds, caller.switch
+
+-- Each returns a connection, and a function that publishes `{ body, headers }` entries to `name`.
+local function served_by(new)
+  return function(name)
+    local broker = new():start()
+    broker:create(name)
+    return broker.connection, function(messages) broker:publish(name, messages) end
+  end
+end
+
+local function stomp(name)
+  local broker = Host.start()
+  return { adapter = "stomp", url = broker.stomp_url }, function(messages)
+    for index, message in ipairs(messages) do
+      messages[index] = { name, unpack(message) }
+    end
+    broker:send_all(messages)
+  end
+end
+
+local function files(name)
+  local path, serial = system.temporary_directory(), 0
+  return { adapter = "files", directory = path }, function(messages)
+    for _, message in ipairs(messages) do
+      serial = serial + 1
+      system.write(path .. "/new", message[1])
+      system.make_directory(path .. "/" .. name)
+      assert(os.rename(path .. "/new", ("%s/%s/%06d"):format(path, name, serial)))
+    end
+  end
+end
+
+local function tenant(key)
+  return function() return { tenant = key } end
+end
+
+for _, source in ipairs({
+  { name = "nats", open = served_by(Nats.new), keys = true, paced = true },
+  { name = "stomp", open = stomp, keys = true },
+  { name = "files", open = files, paced = true },
+  { name = "kafka", open = served_by(Kafka.new) },
+}) do
+  describe("limits on #" .. source.name .. (source.name == "kafka" and "" or " #concurrent"), function()
+    local name, connection, publish
+
+    before_each(function()
+      name = common.name()
+      connection, publish = source.open(name)
+      connection.lease = connection.lease and source.paced and "1s" or connection.lease
+    end)
+
+    local function start(activation, switches)
+      activation.destinationLookup, activation.connectionFactoryLookup = name, "outside"
+      return Host.start({
+        listeners = { caller = caller.source(activation) },
+        files = switches,
+        config = { connections = { outside = connection } },
+      })
+    end
+
+    local function link(host)
+      return common.link(host, "inbound")
+    end
+
+    local function assert_first_attempts(host, count)
+      await_count(host, count)
+      assert.equal(count, host:value("SELECT count(DISTINCT body) FROM seen WHERE attempt = 1"))
+    end
+
+    it("keeps to the rate, and receives each message once however long it waits", function()
+      publish(common.numbers(1, 8))
+      local began, host = system.now(), start({ rateLimit = "2/s" })
+      assert_first_attempts(host, 8)
+      assert.is_true(system.now() - began >= 3.5)
+      assert.same({ 8, 0 }, { link(host).received, link(host).failures })
+    end)
+
+    it("sits out an outage with no dead letter, and then goes on", function()
+      publish(common.numbers(1, 100))
+      local host = start({ circuitBreaker = { failures = 3, pause = "100ms" }, maxDeliveries = 5 }, { down = "" })
+      host:eventually(function() return #caller.calls(host) >= 25 end)
+      switch(host, "down")
+      await_count(host, 100)
+      assert.same({ 0, 0 }, { host:listener("caller").deadLettered, link(host).failures })
+    end)
+
+    it("backs off at no cost in attempts", function()
+      publish(common.numbers(1, 100))
+      local host = start({}, { ["wait."] = "3600" })
+      await_holds(host, "backOff")
+      host:eventually(function() return host:listener("caller").busy == 0 end)
+      switch(host, "wait.")
+      host:json({ "retry-now", host:listener("caller").destination })
+      assert_first_attempts(host, 100)
+    end)
+
+    if source.keys then
+      it("fetches past a held key, and keeps its messages in order without receiving them again", function()
+        publish(common.numbers(1, 200, tenant("a")))
+        publish(common.numbers(201, 210, tenant("b")))
+        local host = start({ limitKey = "tenant", maxSession = 1 }, { ["wait.a"] = "3" })
+        await_count(host, 10)
+        switch(host, "wait.a")
+        assert_first_attempts(host, 210)
+        local order = host:column("SELECT body + 0 FROM seen WHERE body + 0 <= 200 ORDER BY rowid")
+        for index, number in ipairs(order) do
+          assert.equal(index, number)
+        end
+        assert.same({ 210, 0 }, { link(host).received, link(host).failures })
+      end)
+    end
+
+    if source.paced then
+      for hold, case in pairs({
+        backOff = { {}, { ["wait."] = "3600" } },
+        circuitBreaker = { { circuitBreaker = { failures = 2, pause = "1h" } }, { down = "" } },
+      }) do
+        it("leaves everything to another host while " .. hold .. " holds it", function()
+          publish(common.numbers(1, 100))
+          local held = start(unpack(case))
+          await_holds(held, hold)
+          await_count(start({}), 100)
+          assert.same({ 0, 0 }, { link(held).inFlight, link(held).failures })
+          assert.is_true(link(held).received <= 20)
+        end)
+      end
+
+      it("fetches little more than its rate can use", function()
+        publish(common.numbers(1, 100))
+        local slow = start({ rateLimit = "1/h", maxSession = 64 })
+        await_holds(slow, "rateLimit")
+        local other = start({})
+        other:eventually(function() return other:value("SELECT count(*) FROM seen") >= 96 end)
+      end)
+    end
+
+    if source.paced and source.keys then
+      it("in time hands a held key's backlog to another host", function()
+        publish(common.numbers(1, 600, tenant("a")))
+        local held = start({ limitKey = "tenant" }, { ["wait.a"] = "3600" })
+        held:eventually(function() return link(held).inFlight == 600 end)
+        local other = start({})
+        other:eventually(function() return other:value("SELECT count(*) FROM seen") > 300 end, 60)
+      end)
+    end
+  end)
+end
