@@ -76,6 +76,7 @@ size_t loan_set_aside(loan *l) {
         size_t by_key = k->siding ? siding_count(k->siding) : 0;
         count += count || by_key ? MAX(k->parked, by_key) : 0;
     }
+    count += (size_t)l->queue->outlet->gathered;
     broker_unlock(l->broker);
     return count;
 }

@@ -26,7 +26,7 @@ void loan_lend(loan *l, message **messages, size_t count);
 // Lets go of every lent message in the queue that is not in flight, whichever loan it is of, with
 // LOAN_REFUSED. Waits for a commit.
 void loan_hand_back(loan *l);
-// About how many lent messages await a retry or a held key, or wait in a group behind such a one.
+// About how many lent messages await a retry, a held key or a batch, or wait in a group behind one.
 size_t loan_set_aside(loan *l);
 loan_holds loan_read_holds(loan *l);
 // `done` is not called after this returns, and what is still waiting is forgotten.

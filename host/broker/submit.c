@@ -3,6 +3,7 @@
 
 #include "broker/agenda.h"
 #include "broker/commit/commit.h"
+#include "broker/delivery/batch.h"
 #include "broker/delivery/flight.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
@@ -91,7 +92,7 @@ static prepared_bodies *prepare_arrivals(broker *b, const submission *s) {
 
 static void await_commit(broker *b, const submission *s, bool unconfirmed) {
     for (size_t i = 0; i < s->settlement_count; i++)
-        flight_settle(FLIGHT_OF(s->settlements[i].delivery), &s->settlements[i].verdict);
+        batch_settle(FLIGHT_OF(s->settlements[i].delivery), &s->settlements[i].verdict);
     for (size_t i = 0; i < s->value_count; i++)
         agenda_put_value(b, s->values[i]);
     if (s->confirm && unconfirmed)

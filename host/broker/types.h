@@ -38,6 +38,14 @@ typedef struct delivery {
     char *rejection; // the consumer sets it to dead-letter one of a batch; the broker frees it
 } delivery;
 
+// How many messages it stands for, less those that have been rejected.
+static inline size_t delivery_count_kept(const delivery *d) {
+    size_t count = 0;
+    for (; d; d = d->companion)
+        count += !d->rejection;
+    return count;
+}
+
 typedef enum {
     OUTCOME_ACKNOWLEDGED,
     OUTCOME_FAILED,   // costs an attempt: retried after the back-off, or dead-lettered

@@ -1,6 +1,7 @@
 #include "broker/walk.h"
 
 #include "broker/commit/commit.h"
+#include "broker/delivery/batch.h"
 #include "broker/delivery/flight.h"
 #include "broker/health.h"
 #include "broker/queues/catalog.h"
@@ -102,6 +103,8 @@ static bool walk_queue(broker *b, walk *w, draft *d, fault *f) {
         if (!loader_find(q, KEY_OF(w->next_place), KEYS_END, LOAD_ON_READER, &c))
             return health_works(b, f);
         w->finished = !c || q->dropped;
+        if (!w->finished && w->action != WALK_BROWSE)
+            batch_give_back_all(q);
         if (!w->finished && (c->key & POSITION_MASK) > w->last_position)
             w->next_place = PLACE(LANE_START(LANE_OF(c->key) + 1), 0);
         else if (!w->finished)

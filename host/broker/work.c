@@ -2,6 +2,7 @@
 
 #include "broker/agenda.h"
 #include "broker/commit/commit.h"
+#include "broker/delivery/batch.h"
 #include "broker/delivery/flight.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
@@ -12,7 +13,7 @@ static flight *flight_of(const delivery *d) {
 }
 
 bool work_is_fresh(const delivery *d, fault *f) {
-    return !d || !flight_stale(flight_of(d)) ||
+    return !d || !batch_is_stale(flight_of(d)) ||
            fault_set(f, FAULT_UNAVAILABLE, "work that came before this message was rolled back");
 }
 
@@ -48,7 +49,10 @@ bool work_keep(broker *b, work *w, fault *f) {
     }
     if (kept && ending) {
         ending->wrote = w->wrote;
-        flight_finish(ending, FATE_ACKNOWLEDGE);
+        if (ending->batch)
+            batch_settle(ending, &(verdict){.outcome = OUTCOME_ACKNOWLEDGED});
+        else
+            flight_finish(ending, FATE_ACKNOWLEDGE);
     }
     broker_unlock(b);
     return kept;
@@ -61,7 +65,7 @@ void work_free(work *w) {
 outcome work_settle(broker *b, delivery *d, const verdict *v, fault *f) {
     broker_lock(b);
     work_is_fresh(d, f);
-    outcome result = flight_settle(flight_of(d), v);
+    outcome result = batch_settle(flight_of(d), v);
     broker_unlock(b);
     return result;
 }
@@ -88,7 +92,9 @@ void work_undo_lost(broker *b, delivery *culprit) {
 bool work_await_durable(broker *b, delivery *d, fault *f) {
     flight *fl = flight_of(d);
     broker_lock(b);
-    bool at_risk = fl->claim->storage != CLAIM_STORED || fl->follows;
+    bool at_risk = fl->follows;
+    for (const delivery *each = d; each; each = each->companion)
+        at_risk |= flight_of(each)->claim->storage != CLAIM_STORED;
     broker_unlock(b);
     if (!at_risk)
         return true;
@@ -104,9 +110,10 @@ bool work_await_all_durable(broker *b, delivery *const *list, size_t count, faul
     bool at_risk = false, durable = true;
     broker_lock(b);
     for (size_t i = 0; i < count; i++) {
-        flight *fl = flight_of(list[i]);
-        bool stored = fl->claim->storage == CLAIM_STORED;
-        at_risk |= fl->follows || (!stored && !message_has(fl->delivery.message, FIELD_SOURCE));
+        at_risk |= flight_of(list[i])->follows;
+        for (const delivery *d = list[i]; d; d = d->companion)
+            at_risk |= flight_of(d)->claim->storage != CLAIM_STORED &&
+                       !message_has(d->message, FIELD_SOURCE);
     }
     broker_unlock(b);
     if (!at_risk)

@@ -1,6 +1,7 @@
 #include "broker/delivery/consumer.h"
 
 #include "base/clock.h"
+#include "broker/delivery/batch.h"
 #include "broker/delivery/cursor.h"
 #include "broker/delivery/flight.h"
 #include "broker/delivery/gate.h"
@@ -16,6 +17,7 @@
 
 // How many messages one call may pass over while it has the broker locked.
 #define SEARCH_BUDGET 512
+#define GATHER_BUDGET 16384
 #define TWIN_DELAY_MS 100
 #define HOLDER_SEED 1
 #define NOTHING "FALSE" // a selector
@@ -110,12 +112,16 @@ consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
                         .retry = o->retry,
                         .holder = o->strict && !o->limits.key ? holder : 0,
                         .identity = holder,
+                        .copies = o->remote || o->batch.wait_ms || o->batch.key,
                         .shared = o->shared,
                         .ready = o->ready,
                         .user = o->user};
         DL_PREPEND(k->consumers, c);
+        bool strict = o->strict || o->limits.calls_per_key == 1;
         if (!o->remote)
-            gates_attach(c, &o->limits, o->strict || o->limits.calls_per_key == 1);
+            gates_attach(c, &o->limits, strict);
+        if (o->batch.size)
+            c->batcher = batcher_open(c, &o->batch, strict);
     }
     broker_unlock(b);
     return c;
@@ -142,6 +148,8 @@ void consumer_detach(consumer *c) {
     broker_lock(b);
     cursor *k = c->cursor;
     queue *q = k->queue;
+    if (c->batcher)
+        batcher_close(c->batcher);
     k->armed -= c->armed;
     route_forget_consumer(c);
     gates_detach(c);
@@ -264,15 +272,41 @@ static uint64_t extend_train(flight *last) {
     return last->train ? last->train : (last->train = ++q->outlet->last_train);
 }
 
+static cursor_result take_one(consumer *c, flight *last, flight **found) {
+    uint64_t train = last ? extend_train(last) : 0;
+    cursor_result result = search(c, train, found);
+    if (*found)
+        (*found)->train = train;
+    return result;
+}
+
+static cursor_result take_batch(consumer *c, flight **found) {
+    batcher *all = c->batcher;
+    if (blocked(c))
+        return CURSOR_EMPTY;
+    cursor_result result = CURSOR_FOUND;
+    *found = batcher_take(all);
+    for (int i = 0; !*found && result == CURSOR_FOUND && i < GATHER_BUDGET; i++) {
+        flight *fl;
+        result = search(c, batcher_train(all), &fl);
+        if (result == CURSOR_FOUND && batcher_add(all, fl))
+            *found = batcher_take(all);
+    }
+    if (!*found && batcher_end_round(all, result == CURSOR_EMPTY))
+        *found = batcher_take(all);
+    if (*found)
+        return CURSOR_FOUND;
+    return batcher_rest(all) && result == CURSOR_EMPTY ? CURSOR_EMPTY : CURSOR_AGAIN;
+}
+
 delivery *consumer_take_after(consumer *c, delivery *last) {
     broker *b = c->broker;
     cursor *k = c->cursor;
     flight *fl = NULL;
     broker_lock(b);
-    uint64_t train = last ? extend_train(FLIGHT_OF(last)) : 0;
-    cursor_result result = search(c, train, &fl);
-    if (fl)
-        fl->train = train;
+    cursor_result result = !c->batcher ? take_one(c, last ? FLIGHT_OF(last) : NULL, &fl)
+                           : last      ? CURSOR_AGAIN
+                                       : take_batch(c, &fl);
     if (fl && c->gate)
         gate_enter(fl);
     k->armed -= c->armed;
@@ -284,15 +318,25 @@ delivery *consumer_take_after(consumer *c, delivery *last) {
         DL_DELETE(k->consumers, c);
         DL_APPEND(k->consumers, c);
     }
-    if (fl && !k->remote)
-        fl->delivery.alone = flight_next_is_alone(b);
+    bool has_timer = false;
+    for (const delivery *d = fl && !k->remote ? &fl->delivery : NULL; d; d = d->companion) {
+        fl->delivery.alone |= flight_next_is_alone(b);
+        has_timer |= message_has(d->message, FIELD_TIMER_KEY);
+    }
     broker_unlock(b);
-    if (fl && message_has(fl->delivery.message, FIELD_TIMER_KEY) && !k->remote &&
-        keyed_timers_screen(fl))
+    if (has_timer && keyed_timers_screen(fl))
         return NULL;
     return fl ? &fl->delivery : NULL;
 }
 
 delivery *consumer_take(consumer *c) {
     return consumer_take_after(c, NULL);
+}
+
+void consumer_pause(broker *b, const char *name) {
+    broker_lock(b);
+    consumer *c = gates_find_consumer(b, name);
+    if (c && c->batcher)
+        batcher_pause(c->batcher);
+    broker_unlock(b);
 }

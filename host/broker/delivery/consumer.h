@@ -49,3 +49,6 @@ delivery *consumer_take(consumer *c);
 // one of it is retried or returned, return the later ones of its group, or all if the consumer is
 // strict.
 delivery *consumer_take_after(consumer *c, delivery *last);
+// Says that the listener of this name has stopped taking messages, so it keeps none for its
+// batches.
+void consumer_pause(broker *b, const char *name);

@@ -3,6 +3,7 @@
 #include "broker/delivery/cursor.h"
 
 #include "broker/agenda.h"
+#include "broker/delivery/batch.h"
 #include "broker/queues/loader.h"
 #include "broker/queues/read_ahead.h"
 #include "store/scratch.h"
@@ -178,12 +179,18 @@ bool cursor_held(queue *q, int64_t name) {
     return scratch_first(q->broker->scratch, -q->id, name) >= 0;
 }
 
+static bool may_follow(const flight *busy, const claim *c, unsigned slot, uint64_t train) {
+    return train && busy->train == train && (!busy->batch || batch_is_for(busy->batch, c, slot));
+}
+
 // A retry that is deferred is parked too, and so is a message that is set aside, which keeps the
 // rest of its group behind it.
-static bool group_blocked(const cursor *k, int64_t group, int64_t place, uint64_t train) {
+static bool group_blocked(const cursor *k, int64_t group, const claim *c, unsigned slot,
+                          uint64_t train) {
+    int64_t place = PLACE(c->key, slot);
     flight *busy;
     HASH_FIND(by_group, k->queue->outlet->busy_groups, &group, sizeof group, busy);
-    if ((busy && (!train || busy->train != train)) || cursor_held(k->queue, group))
+    if ((busy && !may_follow(busy, c, slot, train)) || cursor_held(k->queue, group))
         return true;
     int64_t first = busy || k->deferred.count || k->siding ? first_parked(k, group) : -1;
     return first >= 0 && first < place;
@@ -218,7 +225,7 @@ static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring, uint64_
                                                   claim_redelivered(c, slot)))
         return false;
     int64_t group = group_hash(m), place = PLACE(c->key, slot);
-    bool blocked = group && group_blocked(k, group, place, train);
+    bool blocked = group && group_blocked(k, group, c, slot, train);
     if (!blocked && !(deferring && c->noted & BIT(slot)))
         return true;
     if (!blocked)

@@ -103,8 +103,7 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     const message *m = c->segment->messages[slot];
     fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id,
                               .redelivered = claim_redelivered(c, slot)};
-    // A remote consumer may keep any number of messages, for as long as it likes.
-    if (by && by->cursor->remote && c->segment->size > m->size) {
+    if (by && by->copies && c->storage == CLAIM_STORED && c->segment->size > m->size) {
         fl->delivery.message = fl->copy = claim_pin_copy(c, slot);
     } else {
         fl->delivery.prepared = segment_prepared(c->segment, slot);

@@ -52,6 +52,13 @@ gate *gates_ensure(consumer *c) {
     return c->gate;
 }
 
+consumer *gates_find_consumer(const broker *b, const char *name) {
+    for (const gate *g = b->gates->by_id; g; g = g->hh.next)
+        if (g->consumer && strcmp(g->consumer->name, name) == 0)
+            return g->consumer;
+    return NULL;
+}
+
 void gates_add_back_off(gate *g, int64_t key, int64_t until_ms) {
     bool whole = key == WHOLE_LISTENER;
     int64_t *last_ms = whole ? &g->last_whole_back_off_ms : &g->last_back_off_ms;

@@ -15,6 +15,8 @@ void gates_simulate(broker *b);
 void gates_attach(consumer *c, const limit_policy *limits, bool strict);
 void gates_detach(consumer *c);
 gate *gates_ensure(consumer *c);
+// NULL if no consumer of that name has a gate.
+consumer *gates_find_consumer(const broker *b, const char *name);
 void gates_add_back_off(gate *g, int64_t key, int64_t until_ms);
 
 // When gates_ring is next due, on the steady clock, or INT64_MAX.

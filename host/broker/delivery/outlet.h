@@ -6,6 +6,8 @@
 #include "broker/delivery/siding.h"
 #include "broker/queues/claim.h"
 
+typedef struct batch batch;
+typedef struct batcher batcher;
 typedef struct consumer consumer;
 typedef struct cursor cursor;
 typedef struct flight flight;
@@ -57,6 +59,8 @@ struct consumer {
     int64_t holder;   // the hash that names a strict one, or 0
     int64_t identity; // the same hash, for any consumer
     gate *gate;       // or NULL
+    batcher *batcher; // or NULL
+    bool copies;      // it may keep scattered messages for long, so they pin no segments
     bool retired;     // it takes no more, and only settles what it has
     bool shared, armed;
     void (*ready)(void *user);
@@ -87,6 +91,7 @@ typedef struct outlet {
     cursor *cursors;
     flight *busy_groups, *active_identities;
     int64_t in_flight;
+    int64_t gathered; // flights that wait in batches, and do not count as in flight
     uint64_t last_train;
     // Nothing is taken while a loan is handed back, or retries with no delay await their commit.
     size_t holdups;
@@ -145,6 +150,7 @@ struct flight {
     bool follows; // its order rests on earlier work that may not be committed
     bool wrote;   // its handler ran SQL in the open transaction
     ticket ticket;
+    batch *batch; // or NULL
     // From the settlement on.
     fate fate;
     bool returning; // it is retried with no delay

@@ -1,8 +1,8 @@
 #include "broker/delivery/siding.h"
 
+#include "broker/delivery/key_reader.h"
 #include "broker/delivery/key_table.h"
 #include "broker/queues/queue.h"
-#include "message/header.h"
 
 // A key costs about 32 bytes, and so does each further claim in its line.
 #define MOST_STRETCHES (8 << 20)
@@ -29,10 +29,7 @@ typedef struct {
 } line;
 
 struct siding {
-    char *name;
-    size_t name_length;
-    int field; // HEADER_NONE for a property
-    uint64_t seed;
+    key_reader key;
     key_table *lines;
     size_t count, stretches;
 };
@@ -47,14 +44,8 @@ static bool is_long(const line *l) {
 }
 
 siding *siding_new(const char *name, uint64_t seed) {
-    int header = header_find(bytes_of(name));
-    if (header == HEADER_NONE)
-        header = header_find_in_selector(bytes_of(name));
     siding *s = NEW(siding);
-    *s = (siding){memory_text(bytes_of(name)), strlen(name),
-                  header < FIELD_COUNT ? header : HEADER_NONE,
-                  (uint64_t)name_hash(bytes_of(name), seed),
-                  .lines = key_table_new(sizeof(line), is_in_use, NULL)};
+    *s = (siding){key_reader_of(name, seed), .lines = key_table_new(sizeof(line), is_in_use, NULL)};
     return s;
 }
 
@@ -70,18 +61,12 @@ void siding_free(siding *s) {
         return;
     key_table_each(s->lines, free_line, NULL);
     key_table_free(s->lines);
-    free(s->name);
+    free(s->key.name);
     free(s);
 }
 
 int64_t siding_key(const siding *s, const message *m) {
-    char scratch[VALUE_TEXT_SIZE];
-    bytes text = s->field == HEADER_NONE ? NO_BYTES : message_field(m, (field)s->field);
-    if (!text.ptr) {
-        value v = message_property(m, (bytes){s->name, s->name_length});
-        text = v.type == VALUE_NULL ? NO_BYTES : value_text(v, scratch);
-    }
-    return (name_hash(text, s->seed) | 2) ^ 1;
+    return key_reader_read(&s->key, m);
 }
 
 // The index of the first stretch at or after the claim.

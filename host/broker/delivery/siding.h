@@ -6,11 +6,10 @@
 
 typedef struct siding siding;
 
-// The name is a property's, or that of a header that is text, such as JMSXGroupID.
+// Its keys are those of key_reader.h.
 siding *siding_new(const char *name, uint64_t seed);
 // Accepts NULL.
 void siding_free(siding *s);
-// A hash of the message's value, which is even and not 0. Those with no value share one.
 int64_t siding_key(const siding *s, const message *m);
 
 // A place is in a line at most once.
