@@ -74,6 +74,11 @@ local LISTENER = {
   { "busy_instances", "gauge", "Lua states that are in a call.", from = "busy" },
   { "outcomes_total", "counter", "How calls of onMessage ended.",
     outcomes = { "acknowledged", "failed", "deadLettered", "snoozed" } },
+  { "data_source_commits_total", "counter", "Transactions committed in PostgreSQL.", from = "commits" },
+  { "data_source_conflicts_total", "counter", "Transactions that met another, and ran again.", from = "conflicts" },
+  { "data_source_repeats_total", "counter", "Redeliveries that had already taken effect.", from = "repeatsSkipped" },
+  { "data_source_connections", "gauge", "The host's connections to its data source.", from = "dataSourceConnections" },
+  { "data_source_busy_connections", "gauge", "Those that are in use.", from = "dataSourceConnectionsInUse" },
   { "long_holds_total", "counter", "Calls that held the database's writer for 250 ms or more.", from = "longHolds" },
   { "handler_duration_seconds", "histogram", "Time taken by one call of onMessage.", from = "handlerTime" },
 }
