@@ -114,6 +114,7 @@ static int message_json(lua_State *L) {
 const handle_member api_message[] = {
     {"json", .method = message_json},
     {"text", .method = message_text},
+    {"reject", .method = api_reject_message},
     {"body", .get = get_cached, CACHE_BODY},
     {"properties", .get = get_cached, CACHE_PROPERTIES},
     {HEADER_LUA(FIELD_DESTINATION), .get = get_field, FIELD_DESTINATION},
