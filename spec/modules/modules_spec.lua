@@ -9,6 +9,7 @@ describe("inside the executable", function()
     ["selectors"] = "spec/inside/selector_spec.lua",
     ["cryptography"] = "spec/inside/crypto_spec.lua",
     ["the test kit #concurrent"] = "spec/inside/testing_spec.lua",
+    ["limits and holds #concurrent"] = "spec/inside/limits_spec.lua",
     ["the example listeners"] = "listeners",
   }) do
     it("passes the specs of " .. name, function()
