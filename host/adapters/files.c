@@ -1,5 +1,6 @@
 // Each finished file in a directory is a message. A lock on the file keeps it from other listeners
 // and hosts, and after the commit it is moved away.
+#include "adapters/file_names.h"
 #include "adapters/inbound.h"
 #include "base/clock.h"
 #include "base/limit.h"
@@ -7,7 +8,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -41,7 +41,8 @@ typedef struct {
     adapter_link *link;
     DIR *directory;
     int done_fd;
-    int64_t settle_ns, poll_ns, next_scan_ns;
+    const char *include;
+    int64_t settle_ns, empty_settle_ns, poll_ns, next_scan_ns;
     ARRAY(candidate) candidates; // oldest first
     size_t next;
     ARRAY(int) open_fds;
@@ -105,6 +106,8 @@ static void *open_session(adapter_link *l, fault *f) {
     s->link = l;
     s->done_fd = -1;
     s->settle_ns = link_number(l, "settleTime") * NS_PER_MS;
+    s->empty_settle_ns = link_number(l, "emptySettleTime") * NS_PER_MS;
+    s->include = link_text(l, "include");
     s->poll_ns = link_number(l, "pollInterval") * NS_PER_MS;
     if (open_directories(s, f))
         return s;
@@ -112,21 +115,29 @@ static void *open_session(adapter_link *l, fault *f) {
     return NULL;
 }
 
-static bool is_temporary(const char *name) {
-    static const char *const patterns[] = {".*",     "*~",         "*.tmp",
-                                           "*.part", "*.filepart", "*.crdownload"};
-    for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
-            return true;
-    return false;
-}
-
 // Either time may lie ahead of a clock that was set back, or that is another machine's.
-static bool has_settled(const session *s, const struct stat *st) {
+static bool has_rested(const struct stat *st, int64_t for_ns) {
     int64_t now_ns = (clock_wall_ms() + 1) * NS_PER_MS;
     int64_t modified_ns = nanoseconds(st->st_mtim), changed_ns = nanoseconds(st->st_ctim);
-    return S_ISREG(st->st_mode) &&
-           (llabs(now_ns - changed_ns) >= s->settle_ns || (modified_ns <= now_ns - s->settle_ns));
+    return llabs(now_ns - changed_ns) >= for_ns || modified_ns <= now_ns - for_ns;
+}
+
+// Many programs make a file, or reserve its room, well before they fill it. A browser keeps an
+// empty one for as long as it downloads to NAME.part.
+static bool will_stay_blank(const session *s, const char *name, const struct stat *st) {
+    char download[NAME_MAX + sizeof ".part"];
+    snprintf(download, sizeof download, "%s.part", name);
+    return has_rested(st, s->empty_settle_ns) &&
+           faccessat(dirfd(s->directory), download, F_OK, 0) != 0;
+}
+
+static bool has_settled(const session *s, const char *name, const struct stat *st) {
+    return S_ISREG(st->st_mode) && has_rested(st, s->settle_ns) &&
+           (st->st_size || will_stay_blank(s, name, st));
+}
+
+static bool is_all_zeros(const buffer *b) {
+    return b->len && !b->ptr[0] && memcmp(b->ptr, b->ptr + 1, b->len - 1) == 0;
 }
 
 static void describe(session *s, const char *name, const struct stat *st) {
@@ -152,13 +163,13 @@ static void note_unreadable(session *s, const char *name) {
 
 static void consider(session *s, const char *name) {
     struct stat st;
-    if (is_temporary(name))
+    if (!file_names_wanted(name, s->include))
         return;
     if (fstatat(dirfd(s->directory), name, &st, AT_SYMLINK_NOFOLLOW) != 0) {
         note_unreadable(s, name);
         return;
     }
-    if (!has_settled(s, &st))
+    if (!has_settled(s, name, &st))
         return;
     describe(s, name, &st);
     if (inbound_selects(s->link->in))
@@ -239,7 +250,7 @@ static size_t take(session *s, const char *name) {
     snprintf(c.name, sizeof c.name, "%s", name);
     struct stat st;
     bool ours = (flock(c.fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
-                is_in_place(s, &c, &st) && has_settled(s, &st) && !is_being_written(c.fd);
+                is_in_place(s, &c, &st) && has_settled(s, name, &st) && !is_being_written(c.fd);
     if (ours) {
         c.changed_ns = nanoseconds(st.st_ctim);
         c.modified_ns = nanoseconds(st.st_mtim);
@@ -247,7 +258,8 @@ static size_t take(session *s, const char *name) {
         c.whole = c.size <= limits.body_bytes;
     }
     // A writer that came during the read may have left it half old and half new.
-    if (!ours || !read_body(s, &c, c.whole ? c.size : 0) || !is_untouched(&c)) {
+    if (!ours || !read_body(s, &c, c.whole ? c.size : 0) || !is_untouched(&c) ||
+        (is_all_zeros(&s->body) && !will_stay_blank(s, name, &st))) {
         close(c.fd);
         return 0;
     }

@@ -18,7 +18,8 @@ describe("the files adapter #concurrent", function()
   local function start(activation, more, settings)
     activation, settings = activation or {}, settings or {}
     activation.destinationLookup = "orders"
-    local connection = { adapter = "files", directory = root, settleTime = settings.settleTime or 0, pollInterval = 10 }
+    local connection = { adapter = "files", directory = root, settleTime = settings.settleTime or 0, pollInterval = 10,
+      emptySettleTime = settings.emptySettleTime, include = settings.include }
     return Host.start({
       listeners = { orders = common.listener(activation, more) },
       config = { connections = { outside = connection }, limits = settings.limits },
@@ -70,6 +71,68 @@ describe("the files adapter #concurrent", function()
     growing:close()
     await_left(host, { ".hidden", "a.TMP", "b.part", "link" })
     assert.same({ "whole", "half and half" }, seen(host))
+  end)
+
+  -- Drops files that must be passed over, and then those that must be taken.
+  local function assert_takes_only(settings, others, taken)
+    for _, names in ipairs({ others, taken }) do
+      for _, name in ipairs(names) do
+        drop(name, name)
+      end
+      table.sort(names)
+    end
+    local host = start({}, nil, settings)
+    await_left(host, others)
+    assert.same(taken, host:column("SELECT body FROM seen ORDER BY body"))
+  end
+
+  it("passes over the files that systems, editors and transfers make for themselves", function()
+    assert_takes_only({}, {
+      "Thumbs.db", "THUMBS.DB", "ehthumbs_vista.db", "Desktop.ini", ".DS_Store", "._a.csv", "Icon\r",
+      "a.csv:Zone.Identifier", "~$a.xlsx", ".~lock.a.ods#", "#a.csv#", "a.csv~", "a.csv.swp", "a.csv.bak", "a.csv.save",
+      "a.csv___jb_tmp___", "a.csv.1f2e3d4c.partial", "a.csv._COPYING_", "Unconfirmed 1.crdownload",
+    }, { "thumbs.csv", "orders.db", "~a.csv", "#1.csv", "part", "a.part.csv", "Icon", "a.swf" })
+  end)
+
+  it("takes only what `include` names, in any letter case", function()
+    assert_takes_only({ include = { "*.csv", "order-[0-9]?.json", "*.bak" } },
+      { "a.txt", "order-x1.json", "a.csv.tmp", "~$a.csv", "._a.csv", ".a.bak" },
+      { "a.csv", "B.CSV", "order-17.json", "db.bak" })
+  end)
+
+  it("refuses an `include` in another program's syntax", function()
+    for include, cause in pairs({
+      ["**/*.csv"] = "name alone", ["*.{csv,json}"] = "has braces", ["*.csv, *.json"] = "several patterns",
+      ["*.csv;*.json"] = "several patterns", [".*\\.csv"] = "regular expression", [".*csv"] = "regular expression",
+      ["!*.log"] = "cannot leave files out", [".csv"] = "is an extension", [" "] = "is empty", [{}] = "is empty",
+    }) do
+      local connection = { adapter = "files", directory = root, include = include }
+      local host = Host.new({ config = { connections = { a = connection } } })
+      local result = host:command({ "check", "--conf", "moonbean.lua" })
+      assert.matches("connections.a.include: .*" .. cause, result.stdout .. result.stderr)
+    end
+  end)
+
+  it("makes one message of a file that is made first and filled later", function()
+    for name, text in pairs({ empty = "", reserved = ("\0"):rep(8), download = "", ["download.part"] = "dow" }) do
+      drop(name, text)
+      local made = os.time() - (name == "download" and 3600 or 10)
+      uv.fs_utime(inbox .. "/" .. name, made, made)
+    end
+    drop("last", "last")
+    local host = start()
+    await_left(host, { "download", "download.part", "empty", "reserved" })
+    system.write(inbox .. "/empty", "filled")
+    system.write(inbox .. "/reserved", "reserved")
+    assert(os.rename(system.write(inbox .. "/download.part", "downloaded"), inbox .. "/download"))
+    await_left(host, {})
+    assert.same({ "downloaded", "filled", "last", "reserved" }, host:column("SELECT body FROM seen ORDER BY body"))
+  end)
+
+  it("takes a file that stays empty for emptySettleTime", function()
+    local host = start({}, nil, { emptySettleTime = "100ms" })
+    drop("go", "")
+    await_count(host, 1)
   end)
 
   it("waits for a file to settle", function()
