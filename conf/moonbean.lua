@@ -57,9 +57,9 @@ return {
     -- events = { adapter = "nats", url = "nats://127.0.0.1:4222" },
   },
 
-  -- Messages sent on a timetable, in UTC.
+  -- Messages sent on a timetable, in UTC unless there is a timezone.
   schedules = {
-    -- nightly = { cron = "0 3 * * *", destination = "cleanup" },
+    -- nightly = { cron = "0 3 * * *", timezone = "Europe/Paris", destination = "cleanup" },
   },
 
   -- How long a dedup-id is remembered. Restart.

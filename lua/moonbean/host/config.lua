@@ -177,7 +177,11 @@ end
 ---@param raw any
 ---@return moonbean.Config?, string?
 function config.validate(raw)
-  return failure.catch(rules.record(FIELDS), raw, "")
+  return failure.catch(function()
+    local valid = rules.record(FIELDS)(raw, "")
+    schedules.check(valid)
+    return valid
+  end)
 end
 
 -- A syntax error quotes the nearest word, and a literal in this file may be a secret.

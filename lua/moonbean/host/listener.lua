@@ -10,6 +10,7 @@ local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.pool")
 local postgres = require("moonbean.host.postgres")
 local rules = require("moonbean.common.rules")
+local schedules = require("moonbean.host.schedules")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
 
@@ -287,7 +288,7 @@ function listener.review(listeners, config, failed)
         name, spelling.hint(name, tables.keys(names)))
     end
   end
-  return warnings
+  return tables.joined(warnings, schedules.review(listeners, config))
 end
 
 return listener

@@ -305,6 +305,8 @@ function Host:serve(signals, requests)
     if process.monotonic_ms() >= (self.save_at_ms or 0) then self:save() end
     local edit_ms = watching and watching:wait_ms() or math.huge
     local wait_ms = math.min(readiness.LOOK_EVERY_MS, self:watch_data_sources(), self.timetable:tick(), edit_ms)
+    local timetable = self.timetable:status()
+    if not tables.equal(timetable, self.state.schedules) then self:publish({ schedules = timetable }) end
     local _, asked, edited = events.wait(wait_ms, signals, requests, watching and watching.descriptor)
     local caught = events.take_signals(signals)
     if caught.TERM or caught.INT then break end
@@ -359,6 +361,7 @@ function host.run(flags)
     errors = {},
     deadLetterQueues = {},
     listenerNames = {},
+    schedules = {},
     waits = {},
   }
   local _, problem = failure.catch(self.start, self)
