@@ -258,6 +258,20 @@ static void set_copied(lua_State *L, const char *key, bytes original, bytes *cop
     *copies = bytes_after(*copies, original.len);
 }
 
+static void set_data_source(lua_State *L, const listener_status *status) {
+    pg_server_status server = pg_server_report(status->server);
+    runtime_set_bytes(L, "dataSource", bytes_of(pg_server_name(status->server)));
+    runtime_set_number(L, "dataSourceConnections", server.open);
+    runtime_set_number(L, "dataSourceConnectionsInUse", server.in_use);
+    runtime_set_number(L, "commits", (double)status->tally.commits);
+    runtime_set_number(L, "conflicts", (double)status->tally.conflicts);
+    runtime_set_number(L, "repeatsSkipped", (double)status->tally.repeats);
+    if (!status->trouble.code)
+        return;
+    runtime_set_bytes(L, "dataSourceDown", bytes_of(status->trouble.text));
+    runtime_set_number(L, "dataSourceRetryTime", (double)status->retry_ms);
+}
+
 static void push_status(lua_State *L, bytes *copies) {
     listener_status status;
     memcpy(&status, copies->ptr, sizeof status);
@@ -280,6 +294,8 @@ static void push_status(lua_State *L, bytes *copies) {
     runtime_set_number(L, "deadLettered", (double)status.tally.dead_lettered);
     runtime_set_number(L, "snoozed", (double)status.tally.snoozed);
     runtime_set_histogram(L, "handlerTime", &status.tally.handler_time);
+    if (status.server)
+        set_data_source(L, &status);
 }
 
 static int native_status(lua_State *L) {

@@ -11,6 +11,9 @@
 #include <luajit.h>
 #include <sys/random.h>
 
+// For onStart and onStop, which may conflict with other transactions on PostgreSQL.
+#define HOOK_TRIES 20
+
 // What stays on the state's stack between calls.
 enum {
     SLOT_CATCH = 1,
@@ -161,10 +164,16 @@ static const verdict *call(runner *r, instance *in, task t, int slot, delivery *
 static bool call_hook(runner *r, instance *in, task t, int slot, fault *f) {
     if (lua_isnil(in->L, slot))
         return true;
-    const verdict *v = call(r, in, t, slot, NULL, false);
     const char *prefix = t == TASK_START ? "onStart failed: " : "onStop failed: ";
+    const verdict *v;
     fault why;
-    outcome result = transaction_settle(&r->transaction, v, &why);
+    outcome result;
+    int tries = 0;
+    do {
+        v = call(r, in, t, slot, NULL, false);
+        result = transaction_settle(&r->transaction, v, &why);
+    } while (transaction_take_conflict(&r->transaction) && result == OUTCOME_RETURNED &&
+             ++tries < HOOK_TRIES);
     if (result == OUTCOME_ACKNOWLEDGED)
         return true;
     explain(in, prefix, v->reason.ptr ? v->reason : bytes_of(why.text), f);

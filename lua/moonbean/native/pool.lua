@@ -68,6 +68,14 @@
 ---@field handlerTime moonbean.Histogram
 ---@field lastError string?
 ---@field lastErrorTime number? epoch milliseconds
+---@field dataSource string? its PostgreSQL connection. The fields below come with it
+---@field dataSourceConnections integer? that the host has open to that server
+---@field dataSourceConnectionsInUse integer?
+---@field commits number? transactions that it has committed there, each for a group of messages
+---@field conflicts number? transactions that met another, and were run again
+---@field repeatsSkipped number? redeliveries that had already taken effect
+---@field dataSourceDown string? why it cannot be used
+---@field dataSourceRetryTime number? epoch milliseconds
 
 ---@class moonbean.PoolOptions
 ---@field crashFile string? notes the messages in flight, so that one that kills the host is known
