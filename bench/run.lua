@@ -23,7 +23,7 @@ local BUILD = Host.executable:match("^(.*)/")
 local PAGE = "docs/performance.md"
 
 local jobs = {}
-local FILES = { "comparisons", "features", "convoys", "runaways", "footprint", "ways", "shapes", "jetstream" }
+local FILES = { "comparisons", "features", "convoys", "runaways", "footprint", "ways", "shapes", "steps", "jetstream" }
 for _, file in ipairs(FILES) do
   local defined = require("bench.jobs." .. file)
   table.move(defined, 1, #defined, #jobs + 1, jobs)
