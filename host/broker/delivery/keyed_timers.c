@@ -1,6 +1,7 @@
 #include "broker/delivery/keyed_timers.h"
 
 #include "broker/agenda.h"
+#include "broker/delivery/batch.h"
 #include "broker/delivery/flight.h"
 #include "broker/delivery/route.h"
 #include "broker/health.h"
@@ -131,28 +132,42 @@ static void drop(flight *fl) {
     flight_finish(fl, FATE_REMOVE);
 }
 
+typedef ARRAY(flight *) flight_list;
+
+static bool find_withdrawn(broker *b, delivery *d, flight_list *found, fault *f) {
+    for (; d; d = d->companion) {
+        bool withdrawn = false;
+        if (message_has(d->message, FIELD_TIMER_KEY) &&
+            !timer_table_is_withdrawn(store_timers(b->store), keyed_timers_spot(d), &withdrawn, f))
+            return false;
+        if (withdrawn)
+            ARRAY_PUSH(*found, FLIGHT_OF(d));
+    }
+    return true;
+}
+
 bool keyed_timers_screen(flight *fl) {
     consumer *c = fl->consumer;
     broker *b = c->broker;
-    bool withdrawn = false;
+    flight_list withdrawn = {0};
     fault f;
     if (!writer_try(store_writer(b->store)))
         writer_take_share(store_writer(b->store), NULL);
-    bool read = timer_table_is_withdrawn(store_timers(b->store), keyed_timers_spot(&fl->delivery),
-                                         &withdrawn, &f);
-    bool kept = read && !withdrawn;
+    bool read = find_withdrawn(b, &fl->delivery, &withdrawn, &f);
+    bool kept = read && !withdrawn.count;
     if (!kept) {
         broker_lock(b);
         if (!read)
             health_stall(b, &f);
-        if (read && !flight_stale(fl))
-            drop(fl);
-        else
-            flight_settle(fl, &(verdict){.outcome = OUTCOME_RETURNED});
+        size_t count = read && !batch_is_stale(fl) ? withdrawn.count : 0;
+        batch_return_but(fl, withdrawn.items, count);
+        for (size_t i = 0; i < count; i++)
+            drop(withdrawn.items[i]);
         c->ready(c->user);
         broker_unlock(b);
     }
     store_release(b->store);
+    free(withdrawn.items);
     return !kept;
 }
 
