@@ -1,6 +1,5 @@
-// Rows pass from `filling`, through the spool if they have to, to `reading`. In those, a cell is
-//
-//   | type u8 | integer, real or the text's length, 8 bytes | text |
+// Rows pass from `filling`, through the spool if they have to, to `reading`. In those, a row is a
+// byte and then its cells, as in a list.
 #include "transaction/row_stream.h"
 
 #include "store/spool.h"
@@ -29,6 +28,8 @@ static row_stream *stream_of(statement *s) {
 
 static bool give_parameter(statement *s, int position, const char *name, cell *out) {
     statement *caller = stream_of(s)->caller;
+    caller->room = s->room;
+    caller->tables = s->tables;
     return caller->parameter(caller, position, name, out);
 }
 
@@ -61,15 +62,8 @@ static void take_row(statement *s, const cell *cells, int count) {
     if (r->error.code)
         return;
     buffer_put(&r->filling, '\n'); // a row may have no columns
-    for (const cell *c = cells; c < cells + count; c++) {
-        bool has_text = cell_has_text(c);
-        int64_t word = has_text ? (int64_t)c->text.len : c->type == CELL_NULL ? 0 : c->integer;
-        char *out = buffer_extend(&r->filling, 1 + sizeof word);
-        *out = (char)c->type;
-        memcpy(out + 1, &word, sizeof word);
-        if (has_text)
-            buffer_append(&r->filling, c->text);
-    }
+    for (const cell *c = cells; c < cells + count; c++)
+        cell_list_add(&r->filling, c);
 }
 
 static void close_cursor(row_stream *r) {
@@ -144,17 +138,10 @@ const cell *row_stream_next(row_stream *r, const statement_error **error) {
         *error = r->error.code ? &r->error : NULL;
         return NULL;
     }
-    const char *at = r->reading.ptr + r->read_bytes + 1;
-    for (cell *c = r->cells; c < r->cells + r->names.count; c++) {
-        c->type = (unsigned char)*at;
-        memcpy(&c->integer, at + 1, sizeof c->integer);
-        at += 1 + sizeof c->integer;
-        if (cell_has_text(c)) {
-            c->text = (bytes){at, (size_t)c->integer};
-            at += c->text.len;
-        }
-    }
-    r->read_bytes = (size_t)(at - r->reading.ptr);
+    bytes rest = bytes_after(buffer_bytes(&r->reading), r->read_bytes + 1);
+    for (cell *c = r->cells; c < r->cells + r->names.count; c++)
+        cell_list_next(&rest, c);
+    r->read_bytes = r->reading.len - rest.len;
     return r->cells;
 }
 
