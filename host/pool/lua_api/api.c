@@ -92,9 +92,9 @@ static void mark_queued(transaction *t, bool waiting) {
                waiting ? 0 : WATCH_QUEUED);
 }
 
-void api_autocommit(lua_State *L, runner *r) {
+bool api_try_autocommit(lua_State *L, runner *r) {
     if (r->call.in_transaction)
-        return;
+        return true;
     announce_wait(r);
     api_take_writer(L, r);
     watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
@@ -106,8 +106,14 @@ void api_autocommit(lua_State *L, runner *r) {
         handle_raise(L, ERROR_FOREIGN_KEY, f.text);
     if (!committed && f.code == FAULT_TOO_LARGE)
         luaL_error(L, "%s", f.text);
-    if (!committed)
+    if (!committed && !transaction_take_conflict(&r->transaction))
         api_excuse_call(L, r, &f);
+    return committed;
+}
+
+void api_autocommit(lua_State *L, runner *r) {
+    if (!api_try_autocommit(L, r))
+        api_excuse_call(L, r, &(fault){FAULT_CONFLICT, "it conflicted with another transaction"});
 }
 
 void api_await_durable(lua_State *L, runner *r) {

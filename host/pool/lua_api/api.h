@@ -32,6 +32,8 @@ int api_postpone_call(lua_State *L, runner *r, const char *reason);
 void api_take_writer(lua_State *L, runner *r);
 // Outside a transaction, makes the work so far durable.
 void api_autocommit(lua_State *L, runner *r);
+// The same, but if the work has conflicted with another transaction it returns false: do it again.
+bool api_try_autocommit(lua_State *L, runner *r);
 // Waits until the message, and the work that it follows, is on disk.
 void api_await_durable(lua_State *L, runner *r);
 // Comes before any wait for the outside world.
