@@ -68,9 +68,12 @@ bool pool_pause(pool *p, const char *name, bool paused, fault *f) {
     listener *l = pool_find(p, name, f);
     if (l) {
         l->paused = paused;
+        l->may_have_work = true;
         scheduler_review(l);
     }
     lock_drop(&p->lock);
+    if (paused)
+        consumer_pause(p->services.broker, name);
     return l;
 }
 

@@ -36,21 +36,38 @@ static void report_failure(time_slice *s, const message *m, unsigned attempt, ou
                   bytes_of(final ? "message dead-lettered" : "message failed and will be retried"),
                   s->listener->name, m, fields, COUNT_OF(fields));
     note_error(s->listener, reason);
-    *(final ? &s->tally.dead_lettered : &s->tally.failed) += 1;
+}
+
+static void note_correlation(time_slice *s, const message *m) {
+    s->runner->correlation_id.len = 0;
+    buffer_append(&s->runner->correlation_id, message_field(m, FIELD_CORRELATION_ID));
+}
+
+// Those of a batch that its handler has set aside.
+static void report_rejections(time_slice *s, const delivery *d) {
+    for (; d; d = d->companion) {
+        if (d->rejection) {
+            note_correlation(s, d->message);
+            report_failure(s, d->message, d->count, OUTCOME_REJECTED, bytes_of(d->rejection));
+            s->tally.dead_lettered++;
+        }
+    }
 }
 
 static void settle_now(time_slice *s, delivery *d, const verdict *v) {
     // Settling may free the message, so the log gets copies of its ids.
     message heading = {.id = d->message->id};
-    s->runner->correlation_id.len = 0;
-    buffer_append(&s->runner->correlation_id, message_field(d->message, FIELD_CORRELATION_ID));
+    note_correlation(s, d->message);
     unsigned attempt = d->count;
+    size_t count = delivery_count_kept(d);
     fault f;
     s->runner->transaction.delivery = d;
     outcome result = transaction_settle(&s->runner->transaction, v, &f);
-    s->tally.acknowledged += result == OUTCOME_ACKNOWLEDGED;
-    s->tally.snoozed += result == OUTCOME_SNOOZED;
-    if (result == OUTCOME_FAILED || result == OUTCOME_REJECTED)
+    s->tally.acknowledged += result == OUTCOME_ACKNOWLEDGED ? count : 0;
+    s->tally.snoozed += result == OUTCOME_SNOOZED ? count : 0;
+    s->tally.failed += result == OUTCOME_FAILED ? count : 0;
+    s->tally.dead_lettered += result == OUTCOME_REJECTED ? count : 0;
+    if (count && (result == OUTCOME_FAILED || result == OUTCOME_REJECTED))
         report_failure(s, &heading, attempt, result, v->reason.ptr ? v->reason : bytes_of(f.text));
 }
 
@@ -106,6 +123,8 @@ static int64_t run(time_slice *s, delivery *d) {
     int64_t start_ns = s->shared ? clock_monotonic_ns() : s->now_ns;
     const verdict *v = instance_handle(r, s->instance, d, s->on_trial);
     s->now_ns = clock_monotonic_ns();
+    if (v->outcome != OUTCOME_RETURNED)
+        report_rejections(s, d);
     settle(s, d, v);
     histogram_add(&s->tally.handler_time, s->now_ns - start_ns);
     int64_t apart_ns = (r->call.first_write_ns ? r->call.first_write_ns : s->now_ns) - start_ns;
@@ -117,6 +136,10 @@ static int64_t run(time_slice *s, delivery *d) {
 }
 
 int64_t dispatch(time_slice *s, delivery *d) {
+    if (crash_file_doubts_batch(d)) {
+        settle(s, d, &(verdict){OUTCOME_FAILED, .split = true});
+        return 0;
+    }
     char reason[CRASH_REASON_SIZE];
     crash_history found = crash_file_history(d, reason);
     int64_t apart_ns = 0;

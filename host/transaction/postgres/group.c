@@ -150,7 +150,7 @@ static void acknowledge(transaction *t, group *g, confirm *stored) {
     for (member *m = g->members.items + g->first; m < g->members.items + g->next; m++) {
         ARRAY_PUSH(g->settlements, (settlement){m->delivery, {.outcome = OUTCOME_ACKNOWLEDGED}});
         g->report.repeats += m->repeats;
-        g->report.acknowledged += m->messages - m->repeats;
+        g->report.acknowledged += m->repeats ? 0 : delivery_count_kept(m->delivery);
         m->delivery = NULL;
     }
     submission all = {.settlements = g->settlements.items,
