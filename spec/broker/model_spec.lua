@@ -1,5 +1,5 @@
--- Random sends, failures, reloads and restarts, checked against a model of what each listener must
--- end up having done. MOONBEAN_SEED picks another history, and MOONBEAN_ROUNDS a longer one.
+-- Random sends, failures, holds, reloads and restarts, checked against a model of what each listener
+-- must end up having done. MOONBEAN_SEED picks another history, and MOONBEAN_ROUNDS a longer one.
 local Host = require("spec.support.host")
 local recorder = require("spec.support.recorder")
 
@@ -7,6 +7,9 @@ local FIRST_SEED = tonumber(os.getenv("MOONBEAN_SEED")) or 1
 local ROUNDS = tonumber(os.getenv("MOONBEAN_ROUNDS")) or 4
 local REGIONS = { "EU", "US", "APAC" }
 local MAX_DELIVERIES = 6
+local RATES = { "500/s", "2000/s", "600000/m" }
+-- A probe costs no attempt, so these listeners' messages fail by chance, and not by their count.
+local HAS_BREAKER = { guarded = true, paced = true }
 
 local function pick(list)
   return list[math.random(#list)]
@@ -21,15 +24,20 @@ Model.__index = Model
 
 -- `strict` is paused while a round's messages are sent, so that its whole order is known.
 function Model.new()
+  local waiting, handled = {}, {}
+  for _, name in ipairs({ "strict", "grouped", "picky", "keyed", "guarded", "paced", "everything", "regional" }) do
+    waiting[name], handled[name] = {}, {}
+  end
   return setmetatable({
     serial = 0,
     picky_region = "EU",
     subscriber_region = "US",
-    waiting = { strict = {}, grouped = {}, picky = {}, everything = {}, regional = {} },
-    handled = { strict = {}, grouped = {}, picky = {}, everything = {}, regional = {} },
+    waiting = waiting,
+    handled = handled,
     dead = {},
     expired = 0,
     dedup = {},
+    regions = {},
   }, Model)
 end
 
@@ -38,12 +46,18 @@ function Model:listeners()
     strict = { destinationLookup = "strict", maxSession = 1, deliveryActive = false },
     grouped = { destinationLookup = "grouped" },
     picky = { destinationLookup = "picky", messageSelector = ("region = '%s'"):format(self.picky_region) },
+    keyed = { destinationLookup = "keyed", limitKey = "region", maxSessionPerKey = 1, rateLimit = pick(RATES) },
+    guarded = { destinationLookup = "guarded", limitKey = "region", maxSessionPerKey = math.random(3),
+      rateLimit = chance(50) and pick(RATES) or nil, circuitBreaker = { failures = 2, pause = "5ms" } },
+    paced = { destinationLookup = "paced", maxSession = 1, rateLimit = pick(RATES), rateBurst = math.random(5),
+      circuitBreaker = { failures = 2, pause = "5ms" } },
     everything = { destinationLookup = "/topic/news.#" },
     regional = { destinationLookup = "/topic/news.*",
       messageSelector = ("region = '%s'"):format(self.subscriber_region) },
   }
-  for _, activation in pairs(activations) do
+  for name, activation in pairs(activations) do
     activation.maxDeliveries, activation.deadLetterQueue, activation.redeliveryDelay = MAX_DELIVERIES, "dead", 2
+    if HAS_BREAKER[name] then activation.maxDeliveries = 1000 end
     activation.timeout = 30000 + self.serial -- so that every reload replaces it
   end
   return recorder.listeners(activations)
@@ -51,18 +65,22 @@ end
 
 function Model:random_send()
   self.serial = self.serial + 1
-  local destination = pick({ "strict", "grouped", "grouped", "picky", "/topic/news.a", "/topic/news.a.b" })
+  local destination = pick({ "strict", "grouped", "grouped", "picky", "keyed", "guarded", "paced",
+    "/topic/news.a", "/topic/news.a.b" })
   local headers = {
     region = pick(REGIONS),
     priority = destination == "strict" and math.random(3, 5) or nil,
     JMSXGroupID = destination ~= "strict" and chance(80) and "g" .. math.random(6) or nil,
     fail = chance(1) and 99 or chance(6) and math.random(2) or nil,
     undo = chance(2) and 1 or nil,
+    busy = chance(4) and 0.5 or nil,
     reject = chance(2) and "rejected" or nil,
     sleep = chance(3) and math.random(3) or nil,
     expires = destination == "grouped" and chance(3) and 1 or nil,
     ["dedup-id"] = chance(15) and "d" .. math.random(60) or nil,
   }
+  if destination == "keyed" then headers.JMSXGroupID = nil end
+  if HAS_BREAKER[destination] then headers.flaky, headers.fail, headers.undo = chance(30) and 0.5 or nil, nil, nil end
   if destination == "grouped" and not headers.JMSXGroupID and not headers.expires then
     headers.delay = math.random(0, 30)
   end
@@ -74,6 +92,7 @@ function Model:accept(destination, body, headers)
   if self.dedup[key] then return end
   if key then self.dedup[key] = true end
   local message = { n = tonumber(body), headers = headers }
+  self.regions[message.n] = headers.region
   if headers.expires then
     self.expired = self.expired + 1
   elseif self.waiting[destination] then
@@ -106,11 +125,12 @@ function Model:drain()
   end
 end
 
--- What order promises: each group's sequence, and the strict listener's. The rest is a set.
-local function sequences(name, entries)
+-- What order promises: the sequence of each group, strict key and strict listener. The rest is a set.
+function Model:sequences(name, entries)
   local by_group = { loose = {} }
   for _, entry in ipairs(entries) do
-    local group = name == "strict" and "all" or entry.group or "loose"
+    local group = (name == "strict" or name == "paced") and "all" or name == "keyed" and self.regions[entry.n]
+      or entry.group or "loose"
     by_group[group] = by_group[group] or {}
     table.insert(by_group[group], entry.n)
   end
@@ -119,7 +139,9 @@ local function sequences(name, entries)
 end
 
 function Model:check(host)
-  for _, name in ipairs({ "strict", "grouped", "/subscription/everything", "/subscription/regional" }) do
+  for _, name in ipairs({
+    "strict", "grouped", "keyed", "guarded", "paced", "/subscription/everything", "/subscription/regional",
+  }) do
     recorder.await_status(host, name, { depth = 0, retrying = 0, delayed = 0, inFlight = 0 })
   end
   recorder.await_status(host, "picky", { depth = #self.waiting.picky, unmatched = #self.waiting.picky })
@@ -127,7 +149,7 @@ function Model:check(host)
   for name, expected in pairs(self.handled) do
     local rows = host:query(
       ("SELECT body + 0 n, grp 'group' FROM seen WHERE listener = '%s' ORDER BY seen.n"):format(name))
-    assert.same(sequences(name, expected), sequences(name, rows))
+    assert.same(self:sequences(name, expected), self:sequences(name, rows))
   end
   local dead, page = {}, {}
   repeat
@@ -158,6 +180,10 @@ local function disturb(host, model)
   elseif roll <= 6 then
     model.subscriber_region = pick(REGIONS)
     reload(host, model)
+  elseif roll <= 8 then
+    for _, name in ipairs({ "strict", "grouped", "keyed", "guarded", "paced" }) do
+      recorder.api(host, "retry-now", { destination = name })
+    end
   end
 end
 

@@ -3,6 +3,7 @@
 --   gate = NAME   snoozes until the gate is open        sleep = MS     blocks first
 --   undo = N      rolls back the whole group commit on the first N deliveries
 --   forward = D   also sends the body to D              only = NAME    only that listener obeys
+--   flaky = P     raises by that chance                 busy = P       backs off for a moment, by that chance
 local pretty = require("pl.pretty")
 
 local recorder = {}
@@ -31,6 +32,8 @@ return {
       ctx.db:exec("INSERT OR ROLLBACK INTO gates VALUES ('open')")
     end
     if message.deliveryCount <= tonumber(p.fail or 0) then error("failed on request") end
+    if p.flaky and math.random() < tonumber(p.flaky) then error("failed by chance") end
+    if p.busy and math.random() < tonumber(p.busy) then return ctx:backOff(math.random(5)) end
     if p.reject and not ctx.db:value("SELECT 1 FROM gates WHERE name = ?", p.reject) then
       return ctx:reject(p.reject)
     end

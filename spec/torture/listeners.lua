@@ -1,7 +1,7 @@
 -- The listeners of a scenario. Each records every message that it commits, in a table with no unique key:
 --
 --   ways in -> (entry) -> in -> /topic/events.* -> all -> moonbean_outbox -> last (maxDepth 200) -> (an outlet)
---                          \-> DLQ.in -> dead  \-> picked, slow, blocking, writing (each with a selector)
+--                          \-> DLQ.in -> dead  \-> picked, slow, blocking, writing, limited, guarded (by selectors)
 --
 -- Every message has a group. Handlers fail and snooze at random, after doing their work.
 local pretty = require("pl.pretty")
@@ -14,6 +14,9 @@ local function sample(name, remainder, stage)
   stage.name, stage.wants = name, ("%s AND n %% 64 = %d"):format(ACCEPTED, remainder)
   stage.activation = { destinationLookup = "/topic/events.*", messageSelector = "sample = " .. remainder,
     maxSession = stage.sessions }
+  for key, value in pairs(stage.limits or {}) do
+    stage.activation[key] = value
+  end
   return stage
 end
 
@@ -25,7 +28,7 @@ listeners.STAGES = {
     activation = { destinationLookup = "in" },
     after = [[
       ctx:send("/topic/events." .. item.source, message.body,
-        { groupId = message.groupId, properties = { sample = item.n % 64 } })
+        { groupId = message.groupId, properties = { sample = item.n % 64, tenant = item.n % 5 } })
       if item.n % 101 == 0 then return ctx:reject("unwanted") end]],
   },
   { name = "dead", wants = "NOT " .. ACCEPTED, activation = { destinationLookup = "DLQ.in" } },
@@ -52,6 +55,16 @@ listeners.STAGES = {
   sample("writing", 4, {
     after = [[ctx.db:value("WITH RECURSIVE r (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM r LIMIT 5000)"
       .. " SELECT max(i) FROM r")]],
+  }),
+  sample("limited", 5, {
+    limits = { limitKey = "tenant", rateLimit = "500/s", rateBurst = 2, maxSessionPerKey = 2 },
+    after = "if math.random() < 0.05 then ctx:backOff(math.random(20)) end",
+  }),
+  sample("guarded", 6, {
+    limits = { rateLimit = "2000/s", circuitBreaker = { failures = 2, pause = "5ms" } },
+    after = [[
+      assert(math.random() < 0.8, "a failure that often comes twice")
+      if math.random() < 0.02 then ctx:backOff("0.01") end]],
   }),
 }
 

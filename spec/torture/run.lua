@@ -11,6 +11,7 @@ local PROOFS = {
   { "mixture", "second" },
   { "adapter_proofs", "second", "heavy/" },
   { "upgrade", "second", "heavy/" },
+  { "limits", "second" },
   { "soak", "second" },
 }
 
