@@ -23,7 +23,9 @@ local BUILD = Host.executable:match("^(.*)/")
 local PAGE = "docs/performance.md"
 
 local jobs = {}
-local FILES = { "comparisons", "features", "convoys", "runaways", "footprint", "ways", "shapes", "steps", "jetstream" }
+local FILES = {
+  "comparisons", "features", "convoys", "runaways", "footprint", "ways", "shapes", "batches", "steps", "jetstream",
+}
 for _, file in ipairs(FILES) do
   local defined = require("bench.jobs." .. file)
   table.move(defined, 1, #defined, #jobs + 1, jobs)
