@@ -24,7 +24,8 @@ local PAGE = "docs/performance.md"
 
 local jobs = {}
 local FILES = {
-  "comparisons", "features", "convoys", "runaways", "footprint", "ways", "shapes", "batches", "steps", "jetstream",
+  "comparisons", "features", "convoys", "runaways", "limits", "footprint", "ways", "shapes",
+  "batches", "steps", "jetstream",
 }
 for _, file in ipairs(FILES) do
   local defined = require("bench.jobs." .. file)
