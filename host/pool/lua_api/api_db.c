@@ -79,7 +79,6 @@ static int run_statement(lua_State *L, runner *r, statement s) {
 static int run_on_writer(lua_State *L, statement_shape shape) {
     runner *r = api_enter(L, HANDLE_DB);
     api_check_string(L, 2, "the SQL");
-    prepare_writer(L, r);
     statement_error error;
     statement s = {.shape = shape, .error = &error};
     // Outside a transaction its commit waits anyway, and on SQLite there is nothing to wait for.
@@ -87,11 +86,15 @@ static int run_on_writer(lua_State *L, statement_shape shape) {
         s.shape = SHAPE_CHANGES;
     s.catchable =
         on_postgres(r) && r->call.in_transaction && shape != SHAPE_NOTHING && may_be_caught(L, r);
-    int results = run_statement(L, r, s);
-    if (results < 0)
-        return raise_failed_statement(L, r, shape, &error);
-    api_autocommit(L, r);
-    return shape == SHAPE_NOTHING ? 0 : results;
+    // One that commits by itself is run again after a conflict.
+    for (int arguments = lua_gettop(L);; lua_settop(L, arguments)) {
+        prepare_writer(L, r);
+        int results = run_statement(L, r, s);
+        if (results >= 0 && api_try_autocommit(L, r))
+            return shape == SHAPE_NOTHING ? 0 : results;
+        if (results < 0 && (r->call.in_transaction || !transaction_take_conflict(&r->transaction)))
+            return raise_failed_statement(L, r, shape, &error);
+    }
 }
 
 static int db_write(lua_State *L) {
@@ -185,24 +188,24 @@ int api_forget(lua_State *L) {
     return 0;
 }
 
-int api_transaction(lua_State *L) {
-    runner *r = api_enter(L, HANDLE_CTX);
-    luaL_checktype(L, 2, LUA_TFUNCTION);
-    if (r->call.instance->script->transaction != TRANSACTION_BEAN)
-        return luaL_error(L, "ctx:transaction needs transactionManagement = \"BEAN\"");
-    if (r->call.in_transaction)
-        return luaL_error(L, "ctx:transaction cannot be nested");
-    api_refuse_in_step(L, r, "ctx:transaction");
+// Calls the function, and leaves its results. Returns false if it has met a conflict.
+static bool try_transaction(lua_State *L, runner *r, int arguments) {
     r->call.in_transaction = true;
-    int status = api_call_back(L, lua_gettop(L) - 2);
+    int status = api_call_back(L, arguments);
     bool lost = r->call.transaction_lost;
     r->call.in_transaction = r->call.transaction_lost = false;
     bool in_statement = transaction_in_statement(&r->transaction);
     bool cut_short = r->call.ended || in_statement || r->call.exhausted || r->watch.stop;
+    // Running the whole call again would repeat what it has committed.
+    if (!in_statement && !runner_is_stopped(r) && transaction_take_conflict(&r->transaction)) {
+        r->call.ended = r->call.rollback_only = false;
+        r->call.verdict = (verdict){0};
+        return false;
+    }
     if (status != 0 || lost || cut_short || r->call.rollback_only)
         roll_back(r);
-    else
-        api_autocommit(L, r);
+    else if (!api_try_autocommit(L, r))
+        return false;
     if (status != 0)
         return lua_error(L);
     api_enter(L, HANDLE_CTX);
@@ -214,5 +217,23 @@ int api_transaction(lua_State *L) {
     if (lost)
         return luaL_error(
             L, "ctx:transaction: the database rolled it back at a statement that failed");
-    return lua_gettop(L) - 1;
+    return true;
+}
+
+int api_transaction(lua_State *L) {
+    runner *r = api_enter(L, HANDLE_CTX);
+    luaL_checktype(L, 2, LUA_TFUNCTION);
+    if (r->call.instance->script->transaction != TRANSACTION_BEAN)
+        return luaL_error(L, "ctx:transaction needs transactionManagement = \"BEAN\"");
+    if (r->call.in_transaction)
+        return luaL_error(L, "ctx:transaction cannot be nested");
+    api_refuse_in_step(L, r, "ctx:transaction");
+    int top = lua_gettop(L);
+    luaL_checkstack(L, top, "too many arguments");
+    do {
+        lua_settop(L, top);
+        for (int index = 2; index <= top; index++)
+            lua_pushvalue(L, index);
+    } while (!try_transaction(L, r, top - 2));
+    return lua_gettop(L) - top;
 }
