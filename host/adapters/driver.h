@@ -9,9 +9,10 @@ typedef struct adapter_link adapter_link;
 
 // How much an inbound link can take.
 typedef struct {
-    size_t room;      // more messages; 0 while it is full or winding down
-    size_t window;    // how many it aims to hold
-    size_t set_aside; // held messages that wait for a retry, and so need no place in the window
+    size_t room;   // more messages; 0 while it is full or winding down
+    size_t window; // how many it aims to hold
+    size_t
+        set_aside; // held messages that wait for a retry or a key, and need no place in the window
 } demand;
 
 // A message to forward. It lasts for one call of `send`.

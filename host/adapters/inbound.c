@@ -4,6 +4,7 @@
 #include "adapters/intake.h"
 #include "adapters/letters.h"
 #include "adapters/outside_header.h"
+#include "adapters/restraint.h"
 #include "base/clock.h"
 #include "base/limit.h"
 #include "base/lock.h"
@@ -77,7 +78,8 @@ struct inbound {
 
     loan *loans;
     orphan *orphans;
-    attempts handed_back;
+    attempts handed_back; // each plus 1, since one that has used none is worth knowing too
+    restraint restraint;
     size_t held, held_bytes;
     bool handing_back; // the driver has asked for the messages back
     bool winding_down;
@@ -380,9 +382,9 @@ void inbound_deliver(inbound *in, const arrival *a) {
         return;
     }
     // Whatever its outside count, it may only have been waiting behind another message.
-    l->attempts = recognisable ? attempts_take(&in->handed_back, key) : 0;
-    unsigned known = a->attempts ? a->attempts : a->redelivered;
-    l->attempts = l->attempts > known ? l->attempts : known;
+    unsigned here = recognisable ? attempts_take(&in->handed_back, key) : 0;
+    l->attempts = here ? here - 1 : a->redelivered;
+    l->attempts = l->attempts > a->attempts ? l->attempts : a->attempts;
     message *m = make_message(in, l, a, identity);
     if (!a->defect && !a->selected && in->selector && !selector_matches(in->selector, m, 1)) {
         apply(in, l, in->driver->pass_over ? in->driver->pass_over : in->driver->acknowledge);
@@ -419,8 +421,8 @@ static void pass_batch(inbound *in) {
 static void conclude(void *user, void *token, bool finished) {
     inbound *in = user;
     loan *l = token;
-    if (!finished && l->attempts)
-        attempts_put(&in->handed_back, l->key, l->attempts);
+    if (!finished)
+        attempts_put(&in->handed_back, l->key, l->attempts + 1);
     if (finished && apply(in, l, in->driver->acknowledge)) {
         in->recent++;
         atomic_fetch_add_explicit(&in->link->counters.acknowledged, 1, memory_order_relaxed);
@@ -503,6 +505,11 @@ static size_t pace_window(inbound *in, int64_t now_ns) {
 }
 
 static demand measure_demand(inbound *in, int64_t now_ns) {
+    restraint_advice advice = {.most_room = SIZE_MAX};
+    if (in->driver->paced)
+        advice = restraint_review(&in->restraint, in->loan, in->held, in->lease_ns, now_ns);
+    in->recent += advice.passed_over;
+    in->winding_down |= advice.hand_back;
     demand d = {.window = in->driver->paced ? pace_window(in, now_ns) : MOST_HELD};
     d.set_aside = in->held ? least(loan_set_aside(in->loan), in->held) : 0;
     size_t active = in->held - d.set_aside;
@@ -513,7 +520,7 @@ static demand measure_demand(inbound *in, int64_t now_ns) {
     bool full = active >= d.window || in->held >= MOST_HELD || in->held_bytes >= MOST_HELD_BYTES ||
                 (in->intake && intake_full(in->intake));
     if (!full && !in->winding_down)
-        d.room = least(d.window - active, MOST_HELD - in->held);
+        d.room = least(least(d.window - active, MOST_HELD - in->held), advice.most_room);
     return d;
 }
 

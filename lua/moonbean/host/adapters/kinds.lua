@@ -1,6 +1,7 @@
 -- What each adapter accepts in the configuration, and the settings that its driver gets.
 local failure = require("moonbean.common.failure")
 local file_patterns = require("moonbean.host.file_patterns")
+local limits = require("moonbean.host.limits")
 local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.adapters")
 local postgres = require("moonbean.host.postgres")
@@ -117,8 +118,8 @@ kinds.nats = {
     return subject, {
       -- Any other byte is escaped, so that two names never become one.
       subscription = wanted.subscription:gsub("[^%w_-]", function(byte) return ("~%02X"):format(byte:byte()) end),
-      maxAckPending = connection.maxAckPending or wanted.activation.maxSession == 1 and 1 or 100000,
-      leastWindow = 2 * wanted.activation.maxSession,
+      maxAckPending = connection.maxAckPending or limits.strict(wanted.activation) and 1 or 100000,
+      leastWindow = limits.window(wanted.activation, 2 * wanted.activation.maxSession),
     }
   end,
 }
@@ -161,8 +162,8 @@ kinds.stomp = {
       topic = topic,
       transient = transient,
       clientId = topic and not transient and (activation.clientId or wanted.subscription),
-      strict = activation.maxSession == 1,
-      prefetch = connection.prefetch or (16 * activation.maxSession),
+      strict = limits.strict(activation),
+      prefetch = connection.prefetch or limits.window(activation, 16 * activation.maxSession),
     }
   end,
 }
@@ -253,8 +254,8 @@ kinds.postgres = {
     return topic and naming.PREFIX.subscription .. wanted.subscription or naming.PREFIX.queue .. name, {
       topic = topic and naming.PREFIX.topic .. name,
       transient = topic and wanted.transient,
-      strict = activation.maxSession == 1,
-      leastWindow = 2 * activation.maxSession,
+      strict = limits.strict(activation),
+      leastWindow = limits.window(activation, 2 * activation.maxSession),
     }
   end,
 }
@@ -332,7 +333,7 @@ kinds.files = {
     end
     return wanted.destination, {
       path = wanted.name == "." and connection.directory or connection.directory .. "/" .. wanted.name,
-      leastWindow = 2 * wanted.activation.maxSession,
+      leastWindow = limits.window(wanted.activation, 2 * wanted.activation.maxSession),
     }
   end,
 }
