@@ -103,7 +103,7 @@ static bool take_conflict(transaction *t) {
     outer *s = outer_of(t);
     if (s->loss.kind == PG_CONFLICT)
         outer_rollback(t);
-    bool conflicted = s->undone_by.kind == PG_CONFLICT;
+    bool conflicted = s->undone && s->undone_by.kind == PG_CONFLICT;
     if (conflicted)
         s->undone_by.kind = PG_FINE;
     return conflicted;

@@ -1,0 +1,178 @@
+local Postgres = require("spec.support.postgres")
+local listeners = require("spec.support.listeners")
+local shop = require("spec.transaction.shop")
+local system = require("spec.support.system")
+
+local INCREMENT = [[
+  local id = n %% %d + 1
+  local total = ctx.db:value("SELECT total FROM counters WHERE id = ?", id)
+  ctx.db:exec("UPDATE counters SET total = ? WHERE id = ?", total + 1, id)
+]]
+
+local MISHAPS = {
+  "error('before')", "put(); error('after')", "ctx.db:write('INSERT INTO counters VALUES (1, 0)')",
+  "ctx.db:write('INSERT INTO children VALUES (99)')", "ctx:sleep(1)", "ctx.db:peek('SELECT 1')",
+  "ctx.db:write('UPDATE counters SET total = total + 1')",
+}
+
+describe("messages that share a PostgreSQL transaction #concurrent", function()
+  local server, db
+  setup(function() server = Postgres.start() end)
+  before_each(function() db = shop.database(server) end)
+
+  local function total()
+    return db:value("SELECT sum(total) FROM counters")
+  end
+
+  it("take effect once each, with their sends, in far fewer transactions", function()
+    local host = shop.host(db)
+    shop.send_together(host, shop.messages(1, 600, "post(); ctx:send('out', tostring(n))"))
+    shop.drain(host)
+    assert.same(shop.range(1, 600), shop.seen(db))
+    assert.is_true(db:value("SELECT count(DISTINCT xact) FROM seen") < 300)
+    listeners.await(host, "out", 600)
+  end)
+
+  local FAULTS = {
+    { "an error after a statement", "put(); error('on purpose')", "on purpose" },
+    { "a rejection", "post(); ctx:send('out', 'no'); ctx:reject('unwanted')", "unwanted" },
+    { "a statement", "put(); ctx.db:exec('INSERT INTO counters VALUES (1, 0)')", "duplicate key" },
+    { "a write", "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); post()", "duplicate key" },
+    { "a write, found by a caught read",
+      "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); pcall(put)", "duplicate key" },
+    { "a write, found by ctx:once", "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); ctx:once(n)", "duplicate key" },
+    { "a deferred constraint", "put(); ctx.db:exec('INSERT INTO children VALUES (99)')", "foreign key" },
+    { "a slow query", "put(); ctx.db:exec('SELECT pg_sleep(60)')", "timeout" },
+    { "a slow write", "post(); ctx.db:write('SELECT pg_sleep(60)')", "timeout" },
+    { "a loop", "put(); while true do end", "timeout" },
+  }
+  for _, fault in ipairs(FAULTS) do
+    local name, code, reason = unpack(fault)
+    it("fail alone for " .. name, function()
+      local guilty = reason == "timeout" and { [45] = true } or { [20] = true, [45] = true, [46] = true }
+      local host = shop.host(db, { timeout = reason == "timeout" and "1s" or nil })
+      shop.send_together(host, shop.messages(1, 80, function(n)
+        return guilty[n] and code or (n % 8 == 0 and "put()" or "post()") .. "; ctx:send('out', 'yes')"
+      end))
+      shop.drain(host)
+      local innocent, letters = shop.range(1, 80, guilty), shop.letters(host)
+      assert.same(innocent, shop.seen(db))
+      for n in pairs(guilty) do
+        assert.matches(reason, letters[n])
+      end
+      listeners.await(host, "out", #innocent)
+    end)
+  end
+
+  it("go on after a failure that they catch", function()
+    local host = shop.host(db)
+    shop.send_together(host, shop.messages(1, 200, [[
+      post()
+      local ok, problem = pcall(ctx.db.exec, ctx.db, "INSERT INTO counters VALUES (1, 0)")
+      assert(not ok and problem.sqlstate == "23505")
+      ctx.db:exec("INSERT INTO children VALUES (1)")
+    ]]))
+    shop.drain(host)
+    assert.same(shop.range(1, 200), shop.seen(db))
+    assert.equal(200, db:value("SELECT count(*) FROM children"))
+  end)
+
+  it("do not see each other's SET LOCAL", function()
+    local host = shop.host(db)
+    shop.send_together(host, shop.messages(1, 100, function(n)
+      return n % 10 == 0 and "ctx.db:value([[SELECT set_config('app.tenant', 'a', true)]]); put()"
+        or "assert(ctx.db:value([[SELECT current_setting('app.tenant', true)]]) ~= 'a'); put()"
+    end))
+    shop.drain(host)
+    assert.same(shop.range(1, 100), shop.seen(db))
+  end)
+
+  it("never repeat a call that has blocked, for a neighbour's failure or conflict", function()
+    local host = shop.host(db, { maxSession = 8 })
+    local MARK = "local file = io.open('blocked', 'a'); file:write('x'); file:close(); "
+    shop.send_together(host, shop.messages(1, 150, function(n)
+      if n % 5 == 0 then return "ctx:sleep(1); " .. MARK .. INCREMENT:format(1) end
+      return n % 5 == 3 and "put(); error('no')" or INCREMENT:format(1)
+    end))
+    shop.drain(host)
+    assert.equal(120, total())
+    assert.equal(30, host:depth("DLQ.work"))
+    assert.equal(30, #system.read(host.dir .. "/blocked"))
+  end)
+
+  it("lose no update between hosts, and pay no attempt for a conflict", function()
+    local hosts = { shop.host(db), shop.host(db), shop.host(db) }
+    for _, host in ipairs(hosts) do
+      host:request("POST", "/api/pause?listener=work", "")
+      host:send_all(shop.messages(1, 400, INCREMENT:format(5)))
+    end
+    for _, host in ipairs(hosts) do
+      host:request("POST", "/api/resume?listener=work", "")
+    end
+    for _, host in ipairs(hosts) do
+      shop.drain(host)
+    end
+    assert.equal(1200, total())
+  end)
+
+  it("lose no update between listeners", function()
+    local host = shop.host(db)
+    host:write_listener("other", shop.script({ destinationLookup = "other" }))
+    host:reload()
+    local messages = {}
+    for n = 1, 600 do
+      messages[n] = { n % 2 == 0 and "work" or "other", INCREMENT:format(3), { n = n } }
+    end
+    host:send_all(messages)
+    shop.drain(host)
+    shop.drain(host, "other")
+    assert.equal(600, total())
+  end)
+
+  it("pay no attempt for a deadlock under read committed", function()
+    local host = shop.host(db, { isolation = "read committed" })
+    shop.send_together(host, shop.messages(1, 300, [[
+      for _, id in ipairs({ n % 5 + 1, (n + 2) % 5 + 1 }) do
+        ctx.db:exec("UPDATE counters SET total = total + 1 WHERE id = ?", id)
+      end
+    ]]))
+    shop.drain(host)
+    assert.equal(600, total())
+  end)
+
+  for _, mode in ipairs({ "strict", "grouped" }) do
+    it("keep " .. mode .. " order through random failures", function()
+      math.randomseed(14)
+      local host = shop.host(db, { maxSession = mode == "strict" and 1 or 4, maxDeliveries = 3, redeliveryDelay = 1 })
+      shop.send_together(host, shop.messages(1, 400, function(n)
+        return ("if message.deliveryCount == 1 then %s end; post()"):format(MISHAPS[math.random(60)] or ""),
+          mode == "grouped" and { JMSXGroupID = "g" .. n % 7 } or nil
+      end))
+      shop.drain(host)
+      assert.same(shop.range(1, 400), shop.seen(db))
+      assert.equal(0, db:value(("SELECT count(*) FROM (SELECT n < lag(n) OVER (PARTITION BY n %% %d ORDER BY position)"
+        .. " AS late FROM seen) AS s WHERE late"):format(mode == "strict" and 1 or 7)))
+    end)
+  end
+
+  it("show a peek the work of those that are ordered before it", function()
+    local host = shop.host(db, { maxSession = 1 })
+    shop.send_together(host, shop.messages(1, 60,
+      "if n % 7 == 0 then assert(#ctx.db:peek('SELECT n FROM seen') == n - 1) end; post()"))
+    shop.drain(host)
+    assert.same(shop.range(1, 60), shop.seen(db))
+  end)
+
+  it("leave SQLite's listeners to go on while they wait", function()
+    local host = shop.host(db)
+    host:write_listener("plain", listeners.probe({ destinationLookup = "plain" }))
+    host:reload()
+    local release = shop.hold_commits(db)
+    host:send_all(shop.messages(1, 20, shop.STALL .. "; put()"))
+    shop.await_wait(db, "PgSleep")
+    assert.equal(2, listeners.run(host, "plain", "return ctx.db:value('SELECT 1 + 1')"))
+    release()
+    shop.drain(host)
+    assert.same(shop.range(1, 20), shop.seen(db))
+  end)
+end)
