@@ -173,15 +173,17 @@ function config.options(...)
   return options
 end
 
+local function whole_rule(value, key)
+  local valid = rules.record(FIELDS)(value, key)
+  schedules.check(valid)
+  return valid
+end
+
 --- Checks a configuration table, and fills in the defaults.
 ---@param raw any
 ---@return moonbean.Config?, string?
 function config.validate(raw)
-  return failure.catch(function()
-    local valid = rules.record(FIELDS)(raw, "")
-    schedules.check(valid)
-    return valid
-  end)
+  return failure.catch(whole_rule, raw, "")
 end
 
 -- A syntax error quotes the nearest word, and a literal in this file may be a secret.
@@ -203,7 +205,7 @@ local function read_file(path, keys)
       raw[key] = whole[key]
     end
   end
-  local result = rules.within(script, rules.record(FIELDS), raw, "")
+  local result = rules.within(script, whole_rule, raw, "")
   local function anchor(holder, key)
     if holder[key] and not holder[key]:find("^/") and path:find("/") then
       holder[key] = sources.parent(path) .. "/" .. holder[key]
