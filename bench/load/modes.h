@@ -17,3 +17,6 @@ void redis_group(void);
 void redis_offset(void);
 void jetstream(void);
 void bare_sqlite(void);
+void postgres_consume(void);
+
+void delay_proxy(void);
