@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "broker/commit/housekeeper.h"
+#include "broker/delivery/flight.h"
 #include "broker/delivery/gates.h"
 #include "broker/delivery/route.h"
 #include "broker/delivery/unmatched.h"
@@ -10,6 +11,8 @@
 #include "store/reader.h"
 
 #define QUEUES_PER_TURN 64
+// How many snoozed messages a search for an error passes over.
+#define MOST_SNOOZES 1024
 // A longer count of unmatched messages goes on in the background.
 #define COUNTING_NS (20 * NS_PER_MS)
 
@@ -33,6 +36,35 @@ static void read_oldest(broker *b, queue_status *s) {
         if (!s->oldest_ms || row.oldest_ms < s->oldest_ms)
             s->oldest_ms = row.oldest_ms;
     }
+    reader_give_back(b->reader);
+}
+
+typedef struct {
+    char **error;
+    bool failure; // it is one, and not a snooze
+    int rows_left;
+} error_search;
+
+static bool consider_error(const retry_row *row, void *user) {
+    error_search *search = user;
+    search->failure = row->attempts && row->error.len && !flight_is_snooze(row->error);
+    if (search->failure || (!*search->error && row->error.len)) {
+        free(*search->error);
+        *search->error = memory_text(row->error);
+    }
+    return !search->failure && --search->rows_left > 0;
+}
+
+// So is this one.
+static void read_error(broker *b, queue_status *s) {
+    if (!s->counts.retrying)
+        return;
+    queue_tables *tables = reader_take(b->reader);
+    error_search search = {.error = &s->last_error, .rows_left = MOST_SNOOZES};
+    queue_tables_each_retry(tables, s->id, s->last_failed, s->last_failed + 1, consider_error,
+                            &search, &(fault){0});
+    if (!search.failure)
+        queue_tables_each_retry(tables, s->id, 0, INT64_MAX, consider_error, &search, &(fault){0});
     reader_give_back(b->reader);
 }
 
@@ -77,7 +109,7 @@ static queue_status describe(const queue *q) {
         .name = copy(q->name),
         .topic = copy(q->topic),
         .selector = copy(q->selector_text),
-        .last_error = q->saved.retrying ? copy(q->last_error) : NULL,
+        .last_failed = q->last_failed,
         .kind = q->kind,
         .durable = !q->ephemeral,
         .counts = q->saved,
@@ -119,8 +151,10 @@ static int64_t read_some(broker *b, int64_t after, size_t most, int64_t deadline
         q = catalog_next(q);
     }
     broker_unlock(b);
-    for (size_t i = first; i < out->queues.count; i++)
+    for (size_t i = first; i < out->queues.count; i++) {
         read_oldest(b, &out->queues.items[i]);
+        read_error(b, &out->queues.items[i]);
+    }
     return q ? after : 0;
 }
 

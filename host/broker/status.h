@@ -10,8 +10,10 @@
 typedef struct {
     int64_t id;
     bool has_stored; // messages that are not delayed
-    char *name, *topic, *selector, *last_error;
-    char *awaited_room; // the full queue that one of its listeners waits for, or NULL
+    char *name, *topic, *selector;
+    char *last_error;    // of a message that is still in retry: if it can be, the last that failed
+    int64_t last_failed; // where to look for it
+    char *awaited_room;  // the full queue that one of its listeners waits for, or NULL
     ARRAY(char *) consumers;
     destination_kind kind;
     bool durable;

@@ -370,8 +370,10 @@ static void commit_retry(flight *fl) {
     claim *c = fl->claim;
     queue *q = c->queue;
     claim_set_note(c, fl->slot, (retry_note){fl->attempts, fl->due_ms, fl->group, fl->holder});
-    q->tally.failed += fl->attempts == fl->delivery.count;
-    catalog_set_error(q, bytes_of(fl->error));
+    if (fl->attempts == fl->delivery.count) {
+        q->tally.failed++;
+        q->last_failed = PLACE(c->key, fl->slot);
+    }
     loan_source source;
     const lender *l = flight_lent(q, fl->delivery.message, &source);
     if (l && l->retrying)

@@ -127,10 +127,6 @@ bool catalog_bounded(const broker *b) {
     return b->catalog->bounded;
 }
 
-void catalog_set_error(queue *q, bytes error) {
-    replace_text(&q->last_error, error);
-}
-
 void catalog_touch(queue *q) {
     if (!q->dirty)
         ARRAY_PUSH(q->broker->catalog->touched, q);
@@ -159,11 +155,6 @@ void catalog_subscribe(queue *q, const char *topic, const char *selector_text, s
     }
 }
 
-static bool remember_error(const retry_row *row, void *user) {
-    catalog_set_error(user, row->error);
-    return false;
-}
-
 typedef struct {
     broker *broker;
     fault *fault;
@@ -184,9 +175,6 @@ static bool load_queue(const queue_row *row, void *user) {
     if (!q->dropped && row->selector.ptr &&
         !(q->selector = selector_compile(row->selector, &cause)))
         l->failed = !fault_set(l->fault, cause.code, "the selector of %s: %s", q->name, cause.text);
-    else if (q->saved.retrying)
-        l->failed = !queue_tables_each_retry(l->broker->tables, q->id, 0, INT64_MAX, remember_error,
-                                             q, l->fault);
     return !l->failed;
 }
 
@@ -236,7 +224,6 @@ void catalog_free(queue *q) {
     void *blocks[] = {q->name,
                       q->expiry_queue,
                       q->topic,
-                      q->last_error,
                       q->selector_text,
                       q->claims.items,
                       q->audience.plain.items,

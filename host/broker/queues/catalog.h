@@ -37,7 +37,6 @@ void catalog_declare(broker *b, const destination_policy *policies, size_t count
 bool catalog_bounded(const broker *b);
 // Sets what a subscription takes. Takes the compiled selector.
 void catalog_subscribe(queue *q, const char *topic, const char *selector_text, selector *compiled);
-void catalog_set_error(queue *q, bytes error);
 // The queue's row may have to be written.
 void catalog_touch(queue *q);
 // Those that have been touched. The commit that takes them empties the list.

@@ -89,7 +89,7 @@ struct queue {
     int64_t reserved; // room promised to handlers' sends
     int64_t unwanted; // not yet counted on disk
     queue_tally tally;
-    char *last_error;
+    int64_t last_failed; // the place of the message that did, which may have gone since
 
     struct outlet *outlet; // delivery's side of it, once it has needed one
     bool has_steps;        // some of its messages may have results of ctx:step

@@ -79,6 +79,15 @@ local SECTIONS = {
     { "IN FLIGHT", "inFlight" },
     { "LAST ERROR", "lastError", optional = true, width = 120 },
   },
+  {
+    key = "schedules",
+    { "SCHEDULE", "name" },
+    { "CRON", "cron" },
+    { "ZONE", "timezone" },
+    { "DESTINATION", "destination" },
+    { "CONNECTION", "connection", optional = true },
+    { "NEXT", function(schedule) return schedule.nextTime and moment(schedule.nextTime) end },
+  },
 }
 
 -- What an operator should look at.
@@ -102,6 +111,9 @@ local function concerns(status)
   for _, link in ipairs(status.connections) do
     add(link.lastLoss, "%s has lost %s on connection %s: %s", link.listener, terminal.count(link.lost or 0, "message"),
       link.connection, link.lastLoss)
+  end
+  for _, schedule in ipairs(status.schedules) do
+    add(schedule.lastError, "the schedule %s is held up: %s", schedule.name, schedule.lastError)
   end
   for _, queue in ipairs(status.destinations) do
     local name = queue.name

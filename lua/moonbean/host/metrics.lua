@@ -104,6 +104,13 @@ local CONNECTION = {
 
 local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
 
+---@type moonbean.Metric[]
+local SCHEDULE = {
+  { "next_time_seconds", "gauge", "When the schedule is next due.",
+    from = function(schedule) return schedule.nextTime and schedule.nextTime / 1000 end },
+  { "held", "gauge", "Whether a failure holds it up.", from = function(schedule) return schedule.lastError ~= nil end },
+}
+
 local function label(name, value)
   -- A name that comes from a file need not be UTF-8, and a label must be.
   local text = value:find("[\128-\255]") and json.decode(json.encode(value, { lossy = true })) or value
@@ -225,6 +232,10 @@ function metrics.write(request)
     connections:add(link, label("connection", link.connection) .. "," .. label("direction", link.direction) .. ","
       .. label("listener", link.listener or ""))
   end
+  local schedules = new_family("moonbean_schedule_", SCHEDULE)
+  for _, schedule in ipairs(host.schedules) do
+    schedules:add(schedule, label("schedule", schedule.name))
+  end
   local build = { { "build_info", "gauge", "The version, as a label.", from = function() return 1 end } }
   new_family("moonbean_", build):add(host, label("version", host.version)):write(request)
   new_family("moonbean_", HOST):add(host, ""):write(request)
@@ -232,6 +243,7 @@ function metrics.write(request)
   listeners:write(request)
   held:write(request)
   connections:write(request)
+  schedules:write(request)
 end
 
 return metrics

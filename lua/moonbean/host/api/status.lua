@@ -36,6 +36,7 @@ local LOSSY = { lossy = true }
 ---@field uptimeMs number
 ---@field listeners moonbean.ListenerReport[]
 ---@field connections moonbean.LinkStatus[]
+---@field schedules moonbean.ScheduleStatus[]
 
 local function by_name(list)
   table.sort(list, function(a, b) return a.name < b.name end)
@@ -106,6 +107,7 @@ function status.collect(request, visit)
   for _, wait in pairs(snapshot.waits) do
     report.ready = report.ready and wait.brief
   end
+  report.schedules = reply.list(snapshot.schedules or {})
   report.version, report.urls = snapshot.version, snapshot.urls
   report.reloading, report.errors = snapshot.reloading, reply.list(snapshot.errors)
   report.startedAt, report.time = snapshot.startedAt, process.wall_ms()
