@@ -29,6 +29,7 @@ typedef struct delivery {
     const message *message;
     unsigned count;   // which delivery this is, from 1
     int64_t queue;    // with the message's id, names this delivery across restarts
+    int64_t position; // in that queue. It is shared with neighbours, and new if the message rejoins
     bool redelivered; // an earlier attempt was made, or a consumer saw it and gave it back
     bool alone;       // it may undo its neighbours' work, so call broker_commit before handling it
     bool decoded;     // the consumer sets it if it has a use for `prepared`

@@ -101,7 +101,7 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     outlet *o = outlet_of(q);
     flight *fl = new_flight(q->broker->flights);
     const message *m = c->segment->messages[slot];
-    fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id,
+    fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id, .position = c->key,
                               .redelivered = claim_redelivered(c, slot)};
     if (by && by->copies && c->storage == CLAIM_STORED && c->segment->size > m->size) {
         fl->delivery.message = fl->copy = claim_pin_copy(c, slot);
