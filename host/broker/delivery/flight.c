@@ -17,6 +17,7 @@
 #include <sys/param.h>
 
 #define SPARE_FLIGHTS_MAX 4096
+#define REMOTE_PINNED_BYTES ((size_t)4 << 20)
 #define ERROR_BYTES 512
 #define JITTER 0.2
 #define DELAY_MAX_MS (INT64_C(1) << 60)
@@ -29,6 +30,7 @@ typedef struct flights {
     size_t careful_countdown; // takes until the one that is handled alone
     flight *spare;
     size_t spare_count;
+    size_t remote_pinned_bytes; // of the segments that remote consumers hold whole
     draft draft;
     uint64_t random;
 } flights;
@@ -96,6 +98,16 @@ static void leave_group(outlet *o, flight *fl) {
         HASH_ADD(by_group, o->busy_groups, group, sizeof first->group, first);
 }
 
+// A remote consumer may keep any number of messages, for as long as it likes. Past a bound on the
+// segments that are held so, it gets copies.
+static bool pin_for_remote(flights *all, claim *c) {
+    if (!c->remote_pins && all->remote_pinned_bytes + c->segment->size > REMOTE_PINNED_BYTES)
+        return false;
+    if (!c->remote_pins++)
+        all->remote_pinned_bytes += c->remote_bytes = c->segment->size;
+    return true;
+}
+
 flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     queue *q = c->queue;
     outlet *o = outlet_of(q);
@@ -103,7 +115,9 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by) {
     const message *m = c->segment->messages[slot];
     fl->delivery = (delivery){m, claim_attempts(c, slot) + 1, .queue = q->id, .position = c->key,
                               .redelivered = claim_redelivered(c, slot)};
-    if (by && by->copies && c->storage == CLAIM_STORED && c->segment->size > m->size) {
+    bool holds_more = by && by->copies && c->storage == CLAIM_STORED && c->segment->size > m->size;
+    fl->pins_remotely = holds_more && by->cursor->remote && pin_for_remote(q->broker->flights, c);
+    if (holds_more && !fl->pins_remotely) {
         fl->delivery.message = fl->copy = claim_pin_copy(c, slot);
     } else {
         fl->delivery.prepared = segment_prepared(c->segment, slot);
@@ -183,6 +197,8 @@ static void end(flight *fl, message_state from, message_state to) {
     claim_move(c, BIT(fl->slot), from, to);
     if (to == STATE_WAITING)
         cursor_offer(q, c->key, BIT(fl->slot));
+    if (fl->pins_remotely && !--c->remote_pins)
+        q->broker->flights->remote_pinned_bytes -= c->remote_bytes;
     if (fl->copy)
         claim_unpin_copy(c, fl->copy);
     else

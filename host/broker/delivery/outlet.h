@@ -145,10 +145,11 @@ struct flight {
     uint64_t train;      // shared by those that consumer_take_after has joined, or 0
     // Those of its group that are in flight, in order. The first is in outlet.busy_groups.
     flight *ahead, *behind;
-    bool busy;    // it is in that list
-    bool active;  // it is in outlet.active_identities
-    bool follows; // its order rests on earlier work that may not be committed
-    bool wrote;   // its handler ran SQL in the open transaction
+    bool busy;          // it is in that list
+    bool active;        // it is in outlet.active_identities
+    bool follows;       // its order rests on earlier work that may not be committed
+    bool pins_remotely; // it counts in its claim's `remote_pins`
+    bool wrote;         // its handler ran SQL in the open transaction
     ticket ticket;
     batch *batch; // or NULL
     // From the settlement on.

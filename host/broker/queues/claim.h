@@ -33,6 +33,8 @@ struct claim {
     unsigned readers; // pins that need the segment
     unsigned copies;  // pins that do not
     size_t copied_bytes;
+    unsigned remote_pins; // those of `readers` that are remote consumers',
+    size_t remote_bytes;  // and what they are charged for the segment
     int64_t oldest_ms;    // these two are what a thin claim's row needs
     int64_t *expiries_ms; // by slot, or NULL if none expires
 
