@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/decimal.h"
 #include "base/memory.h"
 #include "message/draft.h"
 
@@ -83,7 +84,27 @@ frame_writer frame_begin(buffer *out, frame_version version, bytes command);
 // An absent value writes nothing. What the version cannot carry (a NUL, or a line break that it has
 // no escape for) is written as a space, so that no text can add a header or end the frame.
 void frame_put(frame_writer w, bytes name, bytes text);
-void frame_put_number(frame_writer w, bytes name, uint64_t number);
+// Ends a header whose start the caller has appended, with the rest of its value.
+void frame_end_header(frame_writer w, bytes text);
+
+// For a name and a value that are present, and have nothing to escape.
+static inline void frame_put_plain(frame_writer w, bytes name, bytes text) {
+    char *out = mempcpy(buffer_extend(w.out, name.len + text.len + 2), name.ptr, name.len);
+    *out = ':';
+    *(char *)mempcpy(out + 1, text.ptr, text.len) = '\n';
+}
+
+// In these two, the name has nothing to escape. The value must be present.
+static inline void frame_put_value(frame_writer w, bytes name, bytes text) {
+    *(char *)mempcpy(buffer_extend(w.out, name.len + 1), name.ptr, name.len) = ':';
+    frame_end_header(w, text);
+}
+
+static inline void frame_put_number(frame_writer w, bytes name, uint64_t number) {
+    char scratch[DECIMAL_SIZE];
+    frame_put_plain(w, name, decimal_write_digits(number, scratch));
+}
+
 // The headers that a header_cursor gives. The first of a name counts, so write your own before
 // these.
 void frame_put_message(frame_writer w, const message *m, unsigned omitted);

@@ -1,7 +1,6 @@
 // Writing frames.
 #include "frame/frame.h"
 
-#include "base/decimal.h"
 #include "message/header.h"
 
 frame_writer frame_begin(buffer *out, frame_version version, bytes command) {
@@ -10,7 +9,7 @@ frame_writer frame_begin(buffer *out, frame_version version, bytes command) {
     return (frame_writer){out, frame_escapes(version, command) ? version : STOMP_1_0};
 }
 
-static char *write_text(char *out, bytes text, frame_version version, bool is_name) {
+static char *write_escaped(char *out, bytes text, frame_version version, bool is_name) {
     static const char escapes[256] = {
         ['\0'] = ' ', ['\n'] = 'n', ['\r'] = 'r', [':'] = 'c', ['\\'] = '\\'};
     for (size_t i = 0; i < text.len; i++) {
@@ -27,25 +26,54 @@ static char *write_text(char *out, bytes text, frame_version version, bool is_na
     return out;
 }
 
-void frame_put(frame_writer w, bytes name, bytes text) {
-    if (!text.ptr || name.len == 0)
-        return;
-    char *out = buffer_extend(w.out, 2 * (name.len + text.len + 1));
-    out = write_text(out, name, w.version, true);
-    *out++ = ':';
-    out = write_text(out, text, w.version, false);
+// Whether any of the eight bytes is a colon, a backslash, or CR or below.
+static bool may_need_escape(uint64_t word) {
+    const uint64_t each = UINT64_C(0x0101010101010101);
+    uint64_t colons = word ^ each * ':', backslashes = word ^ each * '\\';
+    return (((word - each * ('\r' + 1)) & ~word) | ((colons - each) & ~colons) |
+            ((backslashes - each) & ~backslashes)) &
+           each * 0x80;
+}
+
+// Nearly all text is plain, so it is checked and copied a word at a time. The last word overlaps.
+static char *write_text(char *out, bytes text, frame_version version, bool is_name) {
+    uint64_t word;
+    if (text.len < sizeof word)
+        return write_escaped(out, text, version, is_name);
+    for (size_t done = 0; done < text.len; done += sizeof word) {
+        size_t at = done + sizeof word <= text.len ? done : text.len - sizeof word;
+        memcpy(&word, text.ptr + at, sizeof word);
+        if (may_need_escape(word))
+            return write_escaped(out + done, bytes_after(text, done), version, is_name);
+        memcpy(out + at, &word, sizeof word);
+    }
+    return out + text.len;
+}
+
+void frame_end_header(frame_writer w, bytes text) {
+    char *out = write_text(buffer_extend(w.out, 2 * text.len + 1), text, w.version, false);
     *out++ = '\n';
     w.out->len = (size_t)(out - w.out->ptr);
 }
 
-void frame_put_number(frame_writer w, bytes name, uint64_t number) {
-    char scratch[DECIMAL_SIZE];
-    frame_put(w, name, decimal_write_digits(number, scratch));
+void frame_put(frame_writer w, bytes name, bytes text) {
+    if (!text.ptr || name.len == 0)
+        return;
+    char *out = write_text(buffer_extend(w.out, 2 * name.len + 1), name, w.version, true);
+    *out++ = ':';
+    w.out->len = (size_t)(out - w.out->ptr);
+    frame_end_header(w, text);
 }
 
 void frame_put_message(frame_writer w, const message *m, unsigned omitted) {
-    for (header_cursor c = {.message = m, .omitted = omitted}; header_next(&c);)
-        frame_put(w, c.name, c.text);
+    for (header_cursor c = {.message = m, .omitted = omitted}; header_next(&c);) {
+        if (c.id == HEADER_NONE)
+            frame_put(w, c.name, c.text);
+        else if (c.id < FIELD_COUNT)
+            frame_put_value(w, c.name, c.text);
+        else
+            frame_put_plain(w, c.name, c.text);
+    }
 }
 
 void frame_end(frame_writer w) {

@@ -81,6 +81,7 @@ static const struct {
     {"reply-to", FIELD_REPLY_TO},
 };
 
+_Static_assert(HEADER_EXPIRATION < 31, "header_next has a bit for each header that it gives");
 _Static_assert(DECIMAL_SIZE <= VALUE_TEXT_SIZE, "a cursor's scratch holds any number");
 
 // Unrolled, each name is a constant, and is compared with no call. Every header passes through
@@ -142,21 +143,22 @@ static bytes read_text(header_cursor *c, int id) {
         return m->expiration_ms ? decimal_write_digits((uint64_t)m->expiration_ms, c->scratch)
                                 : NO_BYTES;
     default:
-        return c->omitted >> id & 1 ? NO_BYTES : message_field(m, id);
+        return message_field(m, id);
     }
 }
 
 bool header_next(header_cursor *c) {
-    while (c->next <= HEADER_EXPIRATION) {
-        int id = c->next;
-        c->next = id + 1 == FIELD_FIRST_OF_HOST ? HEADER_PERSISTENT : id + 1;
-        if (id < FIELD_FIRST_OF_HOST && !message_has(c->message, id))
-            continue;
+    unsigned wanted = c->message->fields_present & ~c->omitted & ((1U << FIELD_FIRST_OF_HOST) - 1);
+    wanted |= 1U << HEADER_PERSISTENT | 1U << HEADER_PRIORITY | 1U << HEADER_EXPIRATION;
+    while (wanted >> c->next) {
+        int id = c->id = c->next + __builtin_ctz(wanted >> c->next);
+        c->next = id + 1;
         c->name = HEADER_TEXT(id);
         c->text = read_text(c, id);
         if (c->text.ptr)
             return true;
     }
+    c->id = HEADER_NONE;
     for (value v; message_next_property(c->message, &c->property, &c->name, &v);) {
         if (c->name.len && !is_taken(c->message, c->name)) {
             c->text = value_text(v, c->scratch);

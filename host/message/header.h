@@ -65,6 +65,7 @@ typedef struct {
     const message *message;
     unsigned omitted; // a bit for each field to leave out
     bytes name, text; // they last until the next step
+    int id;           // HEADER_NONE for a property
     // Private.
     int next;
     size_t property;

@@ -10,6 +10,7 @@
 
 // Deliveries stop at this much output, until all of it has been written.
 #define OUTPUT_BYTES ((size_t)128 << 10)
+#define SPARE_HELD_MAX 4096
 
 struct dispatch {
     const client *client;
@@ -48,6 +49,30 @@ struct held_delivery {
     uint32_t size;
     outcome result; // once decided
 };
+
+// For every session, as they all run on one thread.
+static struct {
+    held_delivery *first;
+    size_t count;
+} spare;
+
+static held_delivery *new_held(void) {
+    held_delivery *h = spare.first;
+    if (!h)
+        return memory_alloc(sizeof *h);
+    spare.first = h->next;
+    spare.count--;
+    return h;
+}
+
+static void free_held(held_delivery *h) {
+    if (spare.count == SPARE_HELD_MAX) {
+        free(h);
+        return;
+    }
+    LL_PREPEND(spare.first, h);
+    spare.count++;
+}
 
 static void wake(dispatch_target *t) {
     if (!t->retired && !t->prev)
@@ -112,7 +137,7 @@ void dispatch_release(held_delivery *decided) {
     for (held_delivery *h = decided, *next; h; h = next) {
         next = h->next;
         unreference(h->target);
-        free(h);
+        free_held(h);
     }
 }
 
@@ -189,7 +214,7 @@ static bool deliver_one(dispatch *d, dispatch_target *t) {
     if (!taken)
         return false;
     uint64_t number = write_out(d, t, taken);
-    held_delivery *h = memory_alloc(sizeof *h);
+    held_delivery *h = new_held();
     *h = (held_delivery){.target = t,
                          .delivery = taken,
                          .number = number,

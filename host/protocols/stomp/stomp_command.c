@@ -79,17 +79,14 @@ static bool run_connect(stomp_connection *c, const frame *fr, fault *f) {
     return add_receipt(c, fr);
 }
 
-// The destination stands in for the frame's own.
-static bool send_to(session *s, const frame *fr, bytes destination, bytes transaction, fault *f) {
+static bool send_one(session *s, const frame *fr, const stomp_send *send, fault *f) {
     static draft d;
     draft_begin(&d);
-    bytes reply_to = frame_get(fr, BYTES("reply-to"));
-    if (!session_address(s, &d, destination,
-                         reply_to.ptr ? reply_to : frame_get(fr, BYTES("JMSReplyTo")), f) ||
-        !frame_fill_draft(fr, &d, f) || !stomp_read_send(fr, &d, f))
+    if (!session_address(s, &d, send->destination, send->reply_to, f) ||
+        !frame_fill_draft(fr, &d, f) || (send->foreign && !stomp_apply_foreign(fr, &d, f)))
         return false;
     message *m = draft_finish(&d, fr->body, f);
-    return m && session_send(s, m, transaction, f);
+    return m && session_send(s, m, send->transaction, f);
 }
 
 static bool commit(stomp_connection *c, const frame *fr, bytes transaction, fault *f) {
@@ -100,20 +97,23 @@ static bool commit(stomp_connection *c, const frame *fr, bytes transaction, faul
 }
 
 // To all of them or to none.
-static bool send_composite(stomp_connection *c, const frame *fr, bytes list, fault *f) {
-    bool alone = !transaction_of(fr).ptr;
-    bytes transaction = alone ? COMPOSITE_TRANSACTION : transaction_of(fr);
-    bool sent = !alone || session_begin(c->session, transaction, f);
-    while (sent && list.ptr)
-        sent = send_to(c->session, fr, stomp_next_destination(&list), transaction, f);
-    return sent && (alone ? commit(c, fr, transaction, f) : add_receipt(c, fr));
+static bool send_composite(stomp_connection *c, const frame *fr, stomp_send send, fault *f) {
+    bool alone = !send.transaction.ptr;
+    if (alone)
+        send.transaction = COMPOSITE_TRANSACTION;
+    bool sent = !alone || session_begin(c->session, send.transaction, f);
+    for (bytes list = send.destination; sent && list.ptr;) {
+        send.destination = stomp_next_destination(&list);
+        sent = send_one(c->session, fr, &send, f);
+    }
+    return sent && (alone ? commit(c, fr, send.transaction, f) : add_receipt(c, fr));
 }
 
 static bool run_send(stomp_connection *c, const frame *fr, fault *f) {
-    bytes destination = frame_get(fr, BYTES("destination"));
-    if (stomp_is_composite(destination))
-        return send_composite(c, fr, destination, f);
-    return send_to(c->session, fr, destination, transaction_of(fr), f) && add_receipt(c, fr);
+    stomp_send send = stomp_read_send(fr);
+    if (stomp_is_composite(send.destination))
+        return send_composite(c, fr, send, f);
+    return send_one(c->session, fr, &send, f) && add_receipt(c, fr);
 }
 
 static bool run_subscribe(stomp_connection *c, const frame *fr, fault *f) {

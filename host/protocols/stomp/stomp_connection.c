@@ -31,13 +31,11 @@ static void put_reply_to(frame_writer w, bytes reply_to) {
 
 // NUMBER/SUBSCRIPTION, which says where to look for the delivery.
 static void put_ack(frame_writer w, const outgoing *o) {
-    static buffer ack;
     char digits[DECIMAL_SIZE];
-    ack.len = 0;
-    buffer_append(&ack, decimal_write_digits(o->number, digits));
-    buffer_put(&ack, '/');
-    buffer_append(&ack, o->subscription_id);
-    frame_put(w, HEADER_TEXT(HEADER_ACK), buffer_bytes(&ack));
+    buffer_append(w.out, BYTES("ack:"));
+    buffer_append(w.out, decimal_write_digits(o->number, digits));
+    buffer_put(w.out, '/');
+    frame_end_header(w, o->subscription_id);
 }
 
 bool stomp_connection_read_ack(bytes ack, bytes *subscription_id, uint64_t *number) {
@@ -49,35 +47,40 @@ bool stomp_connection_read_ack(bytes ack, bytes *subscription_id, uint64_t *numb
     return frame_number((bytes){ack.ptr, digits}, number);
 }
 
-static frame_writer begin_message(peer *p, const outgoing *o, bytes id) {
+// All that an id has to escape is the colon of its "ID:".
+static void put_id(frame_writer w, const message *m) {
+    char text[MESSAGE_ID_SIZE];
+    buffer_append(w.out,
+                  w.version == STOMP_1_0 ? BYTES("message-id:ID:") : BYTES("message-id:ID\\c"));
+    buffer_append(w.out, bytes_after(message_id_text(m, text), strlen("ID:")));
+    buffer_put(w.out, '\n');
+}
+
+static frame_writer begin_message(peer *p, const outgoing *o) {
     frame_writer w = frame_begin(&p->out, stomp_connection_of(p)->parser.version, BYTES("MESSAGE"));
-    frame_put(w, HEADER_TEXT(HEADER_SUBSCRIPTION), o->subscription_id);
-    frame_put(w, HEADER_TEXT(HEADER_MESSAGE_ID), id);
+    frame_put_value(w, HEADER_TEXT(HEADER_SUBSCRIPTION), o->subscription_id);
+    if (o->delivery)
+        put_id(w, o->delivery->message);
+    else
+        frame_put_number(w, HEADER_TEXT(HEADER_MESSAGE_ID), 0);
     if (o->awaits_ack && w.version == STOMP_1_2)
         put_ack(w, o);
-    frame_put(w, HEADER_TEXT(FIELD_DESTINATION), o->destination);
+    frame_put_value(w, HEADER_TEXT(FIELD_DESTINATION), o->destination);
     return w;
 }
 
-// As ActiveMQ marks it.
-static void write_end_of_browsing(peer *p, const outgoing *o) {
-    frame_writer w = begin_message(p, o, BYTES("0"));
-    frame_put(w, BYTES("browser"), BYTES("end"));
-    frame_end_with(w, BYTES(""));
-}
-
 static void write_message(peer *p, const outgoing *o) {
-    if (!o->delivery) {
-        write_end_of_browsing(p, o);
+    frame_writer w = begin_message(p, o);
+    if (!o->delivery) { // as ActiveMQ marks it
+        frame_put(w, BYTES("browser"), BYTES("end"));
+        frame_end_with(w, BYTES(""));
         return;
     }
     const message *m = o->delivery->message;
-    char id[MESSAGE_ID_SIZE];
-    frame_writer w = begin_message(p, o, message_id_text(m, id));
     if (message_has(m, FIELD_REPLY_TO))
         put_reply_to(w, message_field(m, FIELD_REPLY_TO));
-    frame_put(w, HEADER_TEXT(HEADER_REDELIVERED),
-              o->delivery->redelivered ? BYTES("true") : BYTES("false"));
+    frame_put_plain(w, HEADER_TEXT(HEADER_REDELIVERED),
+                    o->delivery->redelivered ? BYTES("true") : BYTES("false"));
     frame_put_number(w, HEADER_TEXT(HEADER_DELIVERY_COUNT), o->delivery->count);
     if (message_property(m, HEADER_TEXT(HEADER_TIMESTAMP)).type == VALUE_NULL)
         frame_put_number(w, HEADER_TEXT(HEADER_TIMESTAMP), (uint64_t)m->timestamp_ms);

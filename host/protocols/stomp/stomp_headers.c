@@ -116,13 +116,24 @@ static bool read_lifetime(const frame *fr, const char *name, draft *d, fault *f)
                                "%s:0 is not supported: a message cannot be for now or never", name);
 }
 
-bool stomp_read_send(const frame *fr, draft *d, fault *f) {
-    bool any = false;
-    for (size_t i = 0; i < fr->header_count && !any; i++)
-        any = bytes_start_with(fr->headers[i].name, BYTES("x-")) ||
-              bytes_equal(fr->headers[i].name, BYTES("expiration"));
-    if (!any)
-        return true;
+// It goes backwards, as the first of a name counts.
+stomp_send stomp_read_send(const frame *fr) {
+    stomp_send send = {0};
+    for (size_t i = fr->header_count; i-- > 0;) {
+        bytes name = fr->headers[i].name, text = fr->headers[i].value;
+        if (bytes_equal(name, BYTES("destination")))
+            send.destination = text;
+        else if (bytes_equal(name, BYTES("transaction")))
+            send.transaction = text;
+        else if (bytes_equal(name, BYTES("reply-to")) || bytes_equal(name, BYTES("JMSReplyTo")))
+            send.reply_to = text;
+        else if (bytes_start_with(name, BYTES("x-")) || bytes_equal(name, BYTES("expiration")))
+            send.foreign = true;
+    }
+    return send;
+}
+
+bool stomp_apply_foreign(const frame *fr, draft *d, fault *f) {
     uint64_t delay_ms;
     if (!draft_has_header(d, HEADER_DELAY) && frame_number(header(fr, "x-delay"), &delay_ms))
         d->delay_ms = (int64_t)delay_ms;
