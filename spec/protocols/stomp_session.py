@@ -71,6 +71,21 @@ connection.send(orders + ".done", b"committed", transaction=committed)
 settle(connection.ack, order, transaction=committed)
 connection.commit(committed)
 
+# As RabbitMQ's users write it: Python's own booleans, and settling after UNSUBSCRIBE.
+durable = {"durable": True, "auto-delete": False, "prefetch-count": 2}
+connection.subscribe("/exchange/amq.topic/px.#", id="px", ack="client-individual", headers=durable)
+connection.unsubscribe(id="px")
+for price in (b"1", b"2"):
+    connection.send("/topic/px.eu", price, persistent=True, expiration=600000)
+connection.subscribe("/topic/px.>", id="px", ack="client-individual", headers=durable)
+first, second = receive(), receive()
+connection.unsubscribe(id="px")
+settle(connection.ack, first)
+if version != "1.0":
+    settle(connection.nack, second, requeue=False)
+    connection.subscribe("/amq/queue/DLQ.px.eu", id="dead")
+    assert receive().body == b"2"
+
 connection.send("/queue/echo", b"ping", headers={"reply-to": "/temp-queue/answers"})
 assert receive().body == b"PING"
 connection.disconnect(receipt="end")
