@@ -7,6 +7,7 @@ describe("inside the executable", function()
     ["JSON"] = "spec/inside/json_spec.lua",
     ["time and its zones #concurrent"] = "spec/inside/time_spec.lua",
     ["selectors"] = "spec/inside/selector_spec.lua",
+    ["Java servers' activation keys"] = "spec/inside/vendor_keys_spec.lua",
     ["cryptography"] = "spec/inside/crypto_spec.lua",
     ["the test kit #concurrent"] = "spec/inside/testing_spec.lua",
     ["limits and holds #concurrent"] = "spec/inside/limits_spec.lua",
