@@ -197,6 +197,8 @@ static prepared *start(pipeline *p, const statement *s, pg_error *e) {
 bool pg_listener_run(pg_connection *c, statement *s, pg_error *e) {
     pipeline *p = pipeline_of(c);
     prepared *found = start(p, s, e);
+    const atomic_bool *holders_stop = c->stop;
+    c->stop = s->stop;
     bool guarded = found && s->catchable && s->shape != SHAPE_NOTHING;
     if (guarded) {
         c->savepoints++;
@@ -210,6 +212,7 @@ bool pg_listener_run(pg_connection *c, statement *s, pg_error *e) {
         e->tag = c->tag;
     if (!ran && guarded)
         undo(p, e);
+    c->stop = holders_stop;
     return finish(p, s, ran, e);
 }
 

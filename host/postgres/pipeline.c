@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "postgres/errand.h"
 
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
@@ -53,7 +55,7 @@ static void cancel(pg_errand *errand) {
     char problem[256];
     struct pollfd input = {libpq.PQsocket(self->conn), POLLIN, 0};
     self->answered = request && libpq.PQcancel(request, problem, sizeof problem) &&
-                     poll(&input, 1, CANCEL_MS) >= 0;
+                     poll(&input, 1, CANCEL_MS) > 0;
     libpq.PQfreeCancel(request);
 }
 
@@ -189,14 +191,27 @@ static bool await_socket(pipeline *p, bool sending) {
     return false;
 }
 
-// libpq would gather a row of any size. `gathered` is what has come since the last answer.
-static bool within_row_limit(pipeline *p, size_t *gathered) {
-    int waiting = 0;
+// What has come since the last row.
+typedef struct {
+    unsigned reads;
+    uint64_t first_mark, bytes;
+} gathering;
+
+// libpq would gather a row of any size, and does not say how much it holds. Only TCP counts what
+// has passed; for a local socket, what waits to be read is a lower bound.
+static bool within_row_limit(pipeline *p, gathering *g) {
     // Most rows come in one read, and are spared the system call.
-    if (*gathered && p->owed.items[p->answered].kind == OWED_ROWS)
-        ioctl(libpq.PQsocket(p->conn), FIONREAD, &waiting);
-    *gathered += (size_t)waiting + 1;
-    if (!p->most_row_bytes || *gathered <= p->most_row_bytes)
+    if (!p->most_row_bytes || !g->reads++)
+        return true;
+    struct tcp_info tcp = {0};
+    int socket = libpq.PQsocket(p->conn), waiting = 0;
+    if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) == 0) {
+        g->first_mark = g->first_mark ? g->first_mark : tcp.tcpi_bytes_received;
+        g->bytes = tcp.tcpi_bytes_received - g->first_mark;
+    } else if (ioctl(socket, FIONREAD, &waiting) == 0) {
+        g->bytes += (uint64_t)waiting;
+    }
+    if (g->bytes <= p->most_row_bytes)
         return true;
     pg_error e;
     pg_error_set(&e, PG_OWN, "a row is larger than memoryLimit allows");
@@ -207,7 +222,7 @@ static bool within_row_limit(pipeline *p, size_t *gathered) {
 
 // Sends and receives until a row has come, or all is sent and at most `owed` answers are to come.
 static void exchange(pipeline *p, size_t owed) {
-    size_t gathered = 0;
+    gathering gathered = {0};
     for (take_answers(p); p->conn && !p->row; take_answers(p)) {
         int sending = libpq.PQflush(p->conn);
         // Sending reads too, when the server is slow to take it.
