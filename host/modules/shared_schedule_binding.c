@@ -2,8 +2,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "postgres/errand.h"
-#include "postgres/schema.h"
-#include "postgres/server.h"
+#include "postgres/visit.h"
 #include "runtime/runtime.h"
 
 #define METATABLE "moonbean.shared_schedule"
@@ -25,33 +24,23 @@ typedef struct {
     ARRAY(question) questions;
 } visit;
 
-// The transaction goes out in one piece, so a host that freezes keeps no lock.
-static bool ask(pg_connection *c, question *q, pg_error *e) {
-    pg_rows *rows = NULL;
-    pg_begin(c, PG_READ_COMMITTED);
-    pg_ask(c, ADVANCE,
-           PG_VALUES(PG_TEXT(q->name), PG_TEXT(q->destination), PG_TEXT(q->times),
-                     PG_INTEGER(q->known_s), PG_INTEGER(q->due_s), PG_BYTES(bytes_of(q->body)),
-                     PG_TEXT(q->headers)),
-           &rows);
-    bool answered = pg_commit(c, e);
-    if (answered) {
-        q->reached_s = pg_integer(rows, 0, 0);
-        q->clock_ms = pg_integer(rows, 0, 1) - clock_monotonic_ns() / NS_PER_MS;
-    }
-    pg_rows_free(rows);
-    return answered;
-}
-
+// Each transaction goes out in one piece, so a host that freezes keeps no lock.
 static void run(pg_errand *errand) {
     visit *v = CONTAINER_OF(errand, visit, errand);
-    pg_error e;
-    pg_connection *c = pg_take(v->server, PG_FOR_LINKS, &v->stop, &e);
-    bool ready = c && pg_schema_ensure(c, &e);
-    for (size_t i = 0; i < v->questions.count; i++)
-        if (!ready || !ask(c, &v->questions.items[i], &e))
-            pg_error_fault(&e, &v->questions.items[i].failure);
-    pg_release(c);
+    for (size_t i = 0; i < v->questions.count && !v->stop; i++) {
+        question *q = &v->questions.items[i];
+        pg_rows *rows =
+            pg_visit(v->server, &v->stop, ADVANCE,
+                     PG_VALUES(PG_TEXT(q->name), PG_TEXT(q->destination), PG_TEXT(q->times),
+                               PG_INTEGER(q->known_s), PG_INTEGER(q->due_s),
+                               PG_BYTES(bytes_of(q->body)), PG_TEXT(q->headers)),
+                     &q->failure);
+        if (!rows)
+            continue;
+        q->reached_s = pg_integer(rows, 0, 0);
+        q->clock_ms = pg_integer(rows, 0, 1) - clock_monotonic_ns() / NS_PER_MS;
+        pg_rows_free(rows);
+    }
 }
 
 static void destroy(pg_errand *errand) {
