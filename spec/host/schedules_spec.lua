@@ -223,6 +223,20 @@ describe("schedules", function()
     assert.equal(0, host:depth("past"))
   end)
 
+  it("show in the status and the metrics, and a finished one is pointed out", function()
+    local host = Host.start({ config = { schedules = {
+      future = { cron = "0 0 9 1 7 ? 2150", timezone = "europe/paris", destination = "a" },
+      past = { cron = "0 0 0 1 1 ? 2020", destination = "a" },
+    } } })
+    host:await_log("the schedule past has no time left")
+    host:eventually(function()
+      assert.matches("future +0 0 9 1 7 %? 2150 +Europe/Paris +/queue/a +2150%-07%-01T07:00:00Z",
+        host:command({ "status" }).stdout)
+    end)
+    assert.matches('moonbean_schedule_next_time_seconds{schedule="future"} 5695945200\n',
+      select(2, host:request("GET", "/metrics")), 1, true)
+  end)
+
   it("name a zone that is none, or is not what it seems", function()
     for zone, cause in pairs({
       ["Europe/Pariss"] = "'Europe/Pariss' is not a time zone; did you mean Europe/Paris?",

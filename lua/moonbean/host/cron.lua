@@ -214,7 +214,7 @@ function cron.next(schedule, after, zone)
     local match = first_match(schedule, wall)
     if not match then return nil end
     if match - period.offset < period.till then return math.max(time, match - period.offset) end
-    time = period.till
+    time = math.max(period.till, match - 2 * DAY)
   end
 end
 

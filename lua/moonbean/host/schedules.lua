@@ -160,6 +160,23 @@ function schedules.open(handle, plan)
   return setmetatable({ members = members, groups = groups }, Timetable)
 end
 
+--- For the test kit: a timetable whose schedules are all the host's own.
+---@param handle moonbean.Broker
+---@param section any as in the configuration
+---@param stand_ins table<string, string> local queues, by the outside destinations that they stand for
+---@return moonbean.Timetable
+function schedules.simulate(handle, section, stand_ins)
+  local plan, queues = failure.must(schedules.validate(section)), {}
+  for outside, queue in pairs(stand_ins) do
+    queues[broker.destination(outside) or outside] = queue
+  end
+  for _, schedule in pairs(plan) do
+    schedule.destination = schedule.connection and queues[schedule.destination] or schedule.destination
+    schedule.connection = nil
+  end
+  return schedules.open(handle, plan)
+end
+
 --- Fires what is due.
 ---@return number milliseconds until there is more to do. Call it far more often, as the clock may be set
 function Timetable:tick()
@@ -168,6 +185,13 @@ function Timetable:tick()
     soonest_ms = math.min(soonest_ms, group:tick() + process.monotonic_ms())
   end
   return math.max(0, soonest_ms - process.monotonic_ms())
+end
+
+--- Gives a firing that is on its way to PostgreSQL a moment to end, before the process does.
+function Timetable:close()
+  for _, group in ipairs(self.groups) do
+    if group.close then group:close() end
+  end
 end
 
 ---@return moonbean.ScheduleStatus[] in the order of their names

@@ -8,7 +8,7 @@ local shared = {}
 
 -- The server's clock may be set, or another server take its place.
 local LOOK_EVERY_MS = 30000
-local POLL_MS = 30
+local POLL_MS, CLOSING_MS = 30, 1000
 
 ---@class moonbean.SharedSchedules
 ---@field private connection string
@@ -78,6 +78,13 @@ function Shared:tick()
     soonest_ms = math.min(soonest_ms, each.retry_at_ms)
   end
   return soonest_ms - process.monotonic_ms()
+end
+
+function Shared:close()
+  local until_ms = process.monotonic_ms() + CLOSING_MS
+  while self.visit and process.monotonic_ms() < until_ms do
+    self:collect()
+  end
 end
 
 return shared
