@@ -338,6 +338,7 @@ function Host:close()
     pool.close(self.pool)
     self.links:close()
   end
+  if self.timetable then self.timetable:close() end
   broker.close(self.broker)
 end
 
