@@ -11,6 +11,7 @@ local pool = require("moonbean.native.pool")
 local process = require("moonbean.native.process")
 local relay = require("moonbean.native.relay")
 local rules = require("moonbean.common.rules")
+local schedules = require("moonbean.host.schedules")
 local sources = require("moonbean.host.sources")
 local spelling = require("moonbean.common.spelling")
 local tables = require("moonbean.common.tables")
@@ -63,6 +64,7 @@ local engine = {
 ---@field dead_letter_queues table<string, boolean> those that listeners name
 ---@field throwaways table<string, moonbean.Throwaway> by connection
 ---@field data_source string? that of the first listener to be named
+---@field timetable moonbean.Timetable
 ---@field next_timer_ms number how long until one on PostgreSQL is due
 local Engine = {}
 Engine.__index = Engine
@@ -80,7 +82,7 @@ end
 
 local OPTIONS = rules.record({
   settings = { any }, activationConfig = { any }, destinations = { any }, connections = { any },
-  http = { rules.callable },
+  schedules = { any }, http = { rules.callable },
 })
 
 local function configuration_of(options)
@@ -182,6 +184,8 @@ function Engine:start(directory, names, options, loaded)
     table.insert(loaded, 1, (must(listener.load(script, {}, defaults))))
   end
   self:deploy(loaded, settings.connections)
+  self.timetable = schedules.simulate(self.broker, options.schedules, self.stand_ins)
+  self.timetable:tick()
   return must(self:settle())
 end
 
@@ -321,7 +325,9 @@ function Engine:advance(duration)
   while left > 0 do
     local step = math.min(left, math.max(10, math.floor(quiet_ms * CLOCK_SLACK)))
     step = math.min(step, math.max(1, broker.due_in(self.broker)), self.next_timer_ms)
+    step = math.min(step, math.max(1, math.ceil(self.timetable:tick())))
     broker.advance(self.broker, step)
+    self.timetable:tick()
     local ok, raised = self:settle()
     if not ok then return nil, raised end
     local calls_now = self:calls()
