@@ -66,6 +66,8 @@ bool haste_step(broker *b, haste *h, fault *f) {
 bool haste_serve_breakers(broker *b, haste *h) {
     if (!h->queue || h->finished) {
         broker_lock(b);
+        if (h->finished)
+            gates_note_wish_granted(b, h->queue);
         *h = (haste){.queue = gates_take_wish(b)};
         broker_unlock(b);
     }

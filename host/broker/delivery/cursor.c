@@ -127,6 +127,17 @@ void cursor_offer(queue *q, int64_t key, uint64_t slots) {
         offer_to(k, key, slots);
 }
 
+void cursor_end_deferrals(queue *q) {
+    for (cursor *k = outlet_cursors(q); k; k = k->sibling) {
+        while (k->deferred.count) {
+            offer last = k->deferred.items[--k->deferred.count];
+            offer_to(k, last.key, last.slots);
+            if (last.claim)
+                claim_unpin(last.claim);
+        }
+    }
+}
+
 void cursor_wake(queue *q) {
     for (cursor *k = outlet_cursors(q); k; k = k->sibling)
         wake(k);
@@ -185,11 +196,9 @@ static bool may_follow(const flight *busy, const claim *c, unsigned slot, uint64
 
 // A retry that is deferred is parked too, and so is a message that is set aside, which keeps the
 // rest of its group behind it.
-static bool group_blocked(const cursor *k, int64_t group, const claim *c, unsigned slot,
-                          uint64_t train) {
+static bool group_blocked(const cursor *k, int64_t group, const flight *busy, const claim *c,
+                          unsigned slot, uint64_t train) {
     int64_t place = PLACE(c->key, slot);
-    flight *busy;
-    HASH_FIND(by_group, k->queue->outlet->busy_groups, &group, sizeof group, busy);
     if ((busy && !may_follow(busy, c, slot, train)) || cursor_held(k->queue, group))
         return true;
     int64_t first = busy || k->deferred.count || k->siding ? first_parked(k, group) : -1;
@@ -225,8 +234,12 @@ static bool eligible(cursor *k, claim *c, unsigned slot, bool deferring, uint64_
                                                   claim_redelivered(c, slot)))
         return false;
     int64_t group = group_hash(m), place = PLACE(c->key, slot);
-    bool blocked = group && group_blocked(k, group, c, slot, train);
-    if (!blocked && !(deferring && c->noted & BIT(slot)))
+    flight *busy = NULL;
+    if (group)
+        HASH_FIND(by_group, k->queue->outlet->busy_groups, &group, sizeof group, busy);
+    bool blocked = group && group_blocked(k, group, busy, c, slot, train);
+    // One that follows a message in flight is not deferred, since that one may yet come back.
+    if (!blocked && !(deferring && !busy && c->noted & BIT(slot)))
         return true;
     if (!blocked)
         defer(k, c->key, slot);

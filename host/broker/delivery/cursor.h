@@ -32,6 +32,9 @@ int64_t cursor_first_unseen(const cursor *k);
 
 // These slots are, or may be, available: the cursors look at them, and their consumers are woken.
 void cursor_offer(queue *q, int64_t key, uint64_t slots);
+// Retries that have let new messages go first take their places in order again. Otherwise one could
+// overtake a message of its group that has been undone.
+void cursor_end_deferrals(queue *q);
 void cursor_wake(queue *q);
 void cursor_wake_consumer(consumer *c);
 // Clears `loading`, and wakes the consumers that have found it set.

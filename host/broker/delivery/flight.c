@@ -146,6 +146,11 @@ bool flight_stale(const flight *fl) {
            (fl->follows && fl->undo_count != fl->claim->queue->broker->flights->undo_count);
 }
 
+void flight_follow_afresh(flight *fl) {
+    fl->follows = fl->group || fl->holder;
+    fl->undo_count = fl->claim->queue->broker->flights->undo_count;
+}
+
 bool flight_claim_identity(flight *fl, const dedup_key *identity) {
     outlet *o = fl->claim->queue->outlet;
     const uint32_t *hash = identity->entry.hash;
@@ -176,7 +181,7 @@ static void land(flight *fl, call_result result) {
     if (fl->ticket.entered)
         gate_leave(fl, result);
     q->outlet->in_flight--;
-    if (fl->delivery.decoded && fl->claim->segment->blob)
+    if (fl->delivery.decoded && (fl->copy || fl->claim->segment->blob))
         fl->consumer->cursor->decoded++;
     else if (fl->delivery.decoded && !q->outlet->lenders)
         prepared_note_decoded(packer_gauge(q->broker));
@@ -439,6 +444,8 @@ void flight_committed(flight *fl) {
 }
 
 void flight_undo(flight *fl) {
+    if (fl->group)
+        cursor_end_deferrals(fl->claim->queue);
     if (fl->fate == FATE_RETRY && claim_resting_state(fl->claim, fl->slot) != STATE_RETRYING)
         cursor_release(fl->claim->queue, fl->group, fl->holder, place_of(fl));
     put_back(fl);
@@ -456,10 +463,16 @@ static bool lost(const flight *fl) {
     return fl && (fl->wrote || fl->follows);
 }
 
-static bool comes_before(const flight *earlier, const flight *fl) {
-    return fl && earlier->claim->queue == fl->claim->queue &&
-           ((fl->group && earlier->group == fl->group) ||
-            (fl->holder && earlier->holder == fl->holder));
+// Before any message of the call that `first` begins, which may be NULL.
+static bool comes_before(const flight *earlier, const flight *first) {
+    for (const delivery *d = first ? &first->delivery : NULL; d; d = d->companion) {
+        const flight *fl = FLIGHT_OF(d);
+        if (earlier->claim->queue == fl->claim->queue &&
+            ((fl->group && earlier->group == fl->group) ||
+             (fl->holder && earlier->holder == fl->holder)))
+            return true;
+    }
+    return false;
 }
 
 static void drop_lost_outputs(settlements *settled) {

@@ -29,6 +29,8 @@ flight *flight_begin(claim *c, unsigned slot, consumer *by);
 // Whether work on it must be thrown away: its message was refused, or what it follows was undone.
 // The writer's holder needs no lock for this, since nobody else makes a flight stale.
 bool flight_stale(const flight *fl);
+// It is not stale, and is to run again after other work, which its order then rests on.
+void flight_follow_afresh(flight *fl);
 // Notes a lent message's identity as in use. False if another flight has it.
 bool flight_claim_identity(flight *fl, const dedup_key *identity);
 // Which of the queue's present lenders the message is on loan from, or NULL.

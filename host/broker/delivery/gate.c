@@ -114,16 +114,16 @@ void gate_enter(flight *fl) {
 static void note_breaker_change(gate *g, bool probe) {
     const char *name = g->consumer->name;
     int64_t probe_ms = g->breaker.probe_ms;
-    g->sought_retries = false;
-    hold_log_erase(g->broker, g->id, LOGGED_BREAKER);
-    if (probe_ms)
-        hold_log_add(g->broker, g->id, LOGGED_BREAKER, (logged_hold){WHOLE_LISTENER, probe_ms});
-    else
+    if (!probe_ms) {
         want_retries(g);
-    if (!probe_ms)
         log_info("listener %s goes on: a call has succeeded, which closes its circuit breaker",
                  name);
-    else if (!probe)
+        return;
+    }
+    hold_log_erase(g->broker, g->id, LOGGED_BREAKER);
+    hold_log_add(g->broker, g->id, LOGGED_BREAKER, (logged_hold){WHOLE_LISTENER, probe_ms});
+    g->logged_open = true;
+    if (!probe)
         log_warn("listener %s is held: %u calls in a row have failed. Its circuit breaker tries "
                  "one message every %" PRId64 " ms",
                  name, g->breaker.failures, g->breaker.pause_ms);
@@ -144,7 +144,7 @@ void gate_leave(flight *fl, call_result result) {
     gate *g = fl->consumer->gate;
     ticket *t = &fl->ticket;
     bool was_wary = g->breaker.failures || g->breaker.probe_ms;
-    t->entered = false;
+    t->entered = g->sought_retries = false;
     read_clock(g);
     if (g->pace.interval_ns || g->most_calls)
         end_key_call(g, t);

@@ -37,8 +37,9 @@ struct gate {
     unsigned most_calls;   // for each key, or 0
     bool strict;           // a retry holds its key
     breaker breaker;
-    bool sought_retries; // for want of a message to probe with, in this pause
+    bool sought_retries; // for want of a message to probe with, since the last call ended
     bool wants_retries;
+    bool logged_open; // it stays so until its retries have come forward, in case the host dies
 
     key_state whole;
     key_table *keys;   // made on first use

@@ -94,7 +94,9 @@ void gates_end_back_offs(broker *b, int64_t fired_ms) {
 static void load_hold(void *user, int64_t id, logged_kind kind, logged_hold hold) {
     broker *b = user;
     if (kind == LOGGED_BREAKER) {
-        ensure(b, id)->breaker.probe_ms = hold.until_ms;
+        gate *g = ensure(b, id);
+        g->breaker.probe_ms = hold.until_ms;
+        g->logged_open = true;
     } else if (hold.until_ms <= agenda_horizon_ms(b)) {
         return;
     } else if (kind == LOGGED_BACK_OFF) {
@@ -137,7 +139,7 @@ static void set_breaker(gate *g, const limit_policy *limits) {
     if (b->probe_ms && !b->most_failures) {
         b->probe_ms = 0;
         g->wants_retries = true;
-        hold_log_erase(g->broker, g->id, LOGGED_BREAKER);
+        agenda_note(g->broker);
     }
 }
 
@@ -207,6 +209,10 @@ void gates_ring(broker *b) {
     }
 }
 
+static bool serves(const gate *g, int64_t queue) {
+    return g->consumer && g->consumer->cursor->queue->id == queue;
+}
+
 int64_t gates_take_wish(broker *b) {
     for (gate *g = b->gates->by_id; g; g = g->hh.next) {
         if (g->wants_retries && g->consumer) {
@@ -215,6 +221,15 @@ int64_t gates_take_wish(broker *b) {
         }
     }
     return 0;
+}
+
+void gates_note_wish_granted(broker *b, int64_t queue) {
+    for (gate *g = b->gates->by_id; g; g = g->hh.next) {
+        if (g->logged_open && !g->breaker.probe_ms && !g->wants_retries && serves(g, queue)) {
+            g->logged_open = false;
+            hold_log_erase(b, g->id, LOGGED_BREAKER);
+        }
+    }
 }
 
 static void lift(gate *g) {
@@ -229,7 +244,7 @@ static void lift(gate *g) {
 
 void gates_lift(broker *b, int64_t queue) {
     for (gate *g = b->gates->by_id; g; g = g->hh.next)
-        if (g->consumer && g->consumer->cursor->queue->id == queue)
+        if (serves(g, queue))
             lift(g);
 }
 

@@ -29,6 +29,8 @@ void gates_end_back_offs(broker *b, int64_t fired_ms);
 // The id of a queue whose failed messages a breaker wants to have now, or 0. Each wish is told
 // once.
 int64_t gates_take_wish(broker *b);
+// Those messages have been brought forward, and that is committed.
+void gates_note_wish_granted(broker *b, int64_t queue);
 // Ends the back-offs of the queue's listeners, and has their open breakers probe.
 void gates_lift(broker *b, int64_t queue);
 
