@@ -22,14 +22,18 @@ static bool listed(const walk *w, bytes id) {
     return id.ptr && bsearch(&id, w->ids, w->id_count, sizeof id, walk_compare_ids);
 }
 
-static bool wanted(const walk *w, const claim *c, unsigned slot) {
-    const message *m = c->segment->messages[slot];
-    if (!m || (w->selector && !selector_matches(w->selector, m, claim_attempts(c, slot) + 1)))
+bool walk_wants(const walk *w, const message *m, unsigned attempts) {
+    if (w->selector && !selector_matches(w->selector, m, attempts + 1))
         return false;
     if (!w->ids)
         return true;
     char text[MESSAGE_ID_SIZE];
     return listed(w, message_id_text(m, text)) || listed(w, message_letter_id_text(m, text));
+}
+
+static bool wanted(const walk *w, const claim *c, unsigned slot) {
+    const message *m = c->segment->messages[slot];
+    return m && walk_wants(w, m, claim_attempts(c, slot));
 }
 
 // Takes the successor.

@@ -33,4 +33,6 @@ typedef struct {
 
 // All but WALK_BROWSE skip messages in flight, and wait for the commit of what they change.
 bool walk_step(broker *b, walk *w, fault *f);
+// Whether its selector and its ids both admit the message.
+bool walk_wants(const walk *w, const message *m, unsigned attempts);
 int walk_compare_ids(const void *left, const void *right);
