@@ -355,6 +355,8 @@ static bool must_split(const batch *b, chain c, const verdict *v) {
 }
 
 static void split(batch *b, chain failed, bool singly) {
+    for (flight *fl = failed.first; fl; fl = next_of(fl))
+        flight_follow_afresh(fl);
     b->singly |= singly;
     b->suspects = failed.count;
     b->piece = b->singly ? 1 : (failed.count + 1) / 2;
