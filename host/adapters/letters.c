@@ -7,6 +7,8 @@
 #include "postgres/record.h"
 #include "postgres/visit.h"
 
+#define NOTE_QUEUE_SQL "INSERT INTO moonbean.letter_queues VALUES ($1::text) ON CONFLICT DO NOTHING"
+
 #define MOST_AT_ONCE 256
 #define RETRY_NS (500 * NS_PER_MS)
 
@@ -57,7 +59,10 @@ static bool commit_letters(letters *k, const entry *entries, size_t count, pg_er
         const message *letter = entries[i].letter;
         from_here = pg_queue_row_of(k->server, entries[i].identity, &rows[i]);
         keys[i] = pg_inbox_key_of(k->listener, entries[i].identity);
-        pg_batch_add(&batch, message_field(letter, FIELD_DESTINATION), letter, NO_BYTES);
+        bytes queue = message_field(letter, FIELD_DESTINATION);
+        if (!i || !bytes_equal(queue, message_field(entries[i - 1].letter, FIELD_DESTINATION)))
+            pg_send(c, NOTE_QUEUE_SQL, PG_VALUES(PG_BYTES(queue)));
+        pg_batch_add(&batch, queue, letter, NO_BYTES);
     }
     if (from_here)
         pg_queue_finish(c, rows, count);

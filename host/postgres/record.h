@@ -8,11 +8,14 @@
 // PENDING_LOCAL_PREFIX and that host's id.
 #define PENDING_PREFIX "/pending/"
 #define PENDING_LOCAL_PREFIX PENDING_PREFIX "~"
+// A relay goes by the names of its two connections, with this between them.
+#define RELAY_ARROW '>'
 
 // What pg_record_read needs of a row, in this order.
 #define PG_RECORD_COLUMNS                                                                          \
     "place, id, attempts, deaths, sent_at, due_at, expires_at, is_text, topic, headers::text,"     \
     " record, body"
+#define PG_RECORD_COLUMN_COUNT 12
 
 typedef struct {
     int64_t place;

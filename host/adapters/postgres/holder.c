@@ -186,9 +186,10 @@ static int64_t earlier(int64_t a_ns, int64_t b_ns) {
 static int64_t next_exchange_ns(const holder *h, const demand *d) {
     int64_t at_ns = h->exchanged_ns + h->heartbeat_ns;
     const report *r = &h->report;
+    size_t resting = r->ended + d->set_aside, active = h->held > resting ? h->held - resting : 0;
     if (r->count)
-        at_ns = earlier(at_ns, r->ended + d->set_aside >= h->held ? 0 : r->since_ns + REPORT_NS);
-    if (d->room && 2 * d->room >= d->window) {
+        at_ns = earlier(at_ns, active ? r->since_ns + REPORT_NS : 0);
+    if (d->room && 2 * active <= d->window) {
         int64_t wanted_ns = h->more || h->watch.stirred ? 0 : h->due_ns;
         at_ns = earlier(at_ns, wanted_ns > h->rest_until_ns ? wanted_ns : h->rest_until_ns);
     }

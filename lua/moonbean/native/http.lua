@@ -17,7 +17,7 @@
 ---@field body string
 ---@field broker moonbean.Broker
 ---@field pool moonbean.Pool
----@field allows fun(action: "consume"|"administer", destination: string?): true?, string?, moonbean.FaultCode?
+---@field allows fun(action: "send"|"consume"|"administer", name: string?): true?, string?, moonbean.FaultCode?
 ---@field stopping fun(): boolean
 ---@field write fun(...: string) adds to the body of the answer
 ---@field rest fun() comes between the steps of long work, so that together such requests use one core

@@ -1,4 +1,5 @@
 -- The links that a PostgreSQL connection has besides its listeners' and its outbound one.
+local limits = require("moonbean.host.limits")
 local naming = require("moonbean.native.naming")
 local tables = require("moonbean.common.tables")
 
@@ -60,10 +61,11 @@ end
 ---@param inbound moonbean.Inbound
 ---@return moonbean.LinkOptions
 function postgres_links.retries(name, connection, inbound)
-  local sessions = inbound.activationConfig.maxSession
-  local options = { role = "retry", listener = inbound.listener, destination = naming.PREFIX.inbound .. inbound.listener }
-  return link(name, connection, options,
-    { strict = sessions == 1 and "true" or nil, letters = name, leastWindow = tostring(2 * sessions) })
+  local activation = inbound.activationConfig
+  local window = limits.window(activation, 2 * activation.maxSession)
+  local queue = naming.PREFIX.inbound .. inbound.listener
+  return link(name, connection, { role = "retry", listener = inbound.listener, destination = queue },
+    { strict = limits.strict(activation) and "true" or nil, letters = name, leastWindow = tostring(window) })
 end
 
 return postgres_links

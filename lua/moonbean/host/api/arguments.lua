@@ -29,15 +29,25 @@ local function texts(value)
   return value
 end
 
+local function objects(value)
+  if type(value) ~= "table" or #value == 0 then return nil end
+  for _, item in ipairs(value) do
+    if type(item) ~= "table" then return nil end
+  end
+  return value
+end
+
 local TEXT = { read = text, expected = "text that is not blank" }
 local BOOLEAN = { read = boolean, expected = "true or false" }
 local KINDS = {
   all = BOOLEAN,
   dryRun = BOOLEAN,
+  ["local"] = BOOLEAN,
   purge = BOOLEAN,
   unused = BOOLEAN,
   destinations = { read = texts, expected = "a list of one or more queues or topics" },
   ids = { read = texts, expected = "a list of one or more message ids or letter ids" },
+  messages = { read = objects, expected = "a list of one or more objects" },
   limit = { read = whole_number(1), expected = "a whole number above 0" },
   bodyLimit = { read = whole_number(0), expected = "a whole number" },
 }

@@ -3,6 +3,7 @@ local broker = require("moonbean.native.broker")
 local crypto = require("moonbean.crypto")
 local json = require("moonbean.json")
 local reply = require("moonbean.host.api.reply")
+local shared = require("moonbean.host.api.shared")
 
 local walk = {}
 
@@ -11,7 +12,7 @@ local PAGE_BYTES = 4 * 1024 * 1024
 
 --- Which messages a request is about.
 ---@class moonbean.Selection
----@field queues string[] canonical, in order
+---@field places moonbean.Place[] the local store's first, and in order of connection and of queue
 ---@field selector string?
 ---@field ids string[]?
 
@@ -20,27 +21,38 @@ local PAGE_BYTES = 4 * 1024 * 1024
 ---@field limit number? the most messages to match in all
 ---@field dryRun boolean?
 ---@field bodyLimit number?
----@field start { queue: string, cursor: string? }?
+---@field start moonbean.Bookmark?
+
+--- Where a walk goes on. Keys sort as a selection's places do.
+---@alias moonbean.Bookmark { key: string, cursor: string? }
+
+---@param place moonbean.Place
+---@return string
+local function key_of(place)
+  return place.connection and ("~%s %s"):format(place.connection, place.queue) or place.queue
+end
 
 --- Calls `visit` with each step until that returns true or the limit is reached.
 --- Returns how many messages matched, and where a later walk would go on, if any are left.
 ---@param request moonbean.ApiRequest
 ---@param selection moonbean.Selection
 ---@param options moonbean.WalkOptions
----@param visit fun(messages: moonbean.StoredMessage[], queue: string): boolean?
----@return number, { queue: string, cursor: string? }?
+---@param visit fun(messages: moonbean.StoredMessage[], place: moonbean.Place): boolean?
+---@return number, moonbean.Bookmark?
 function walk.steps(request, selection, options, visit)
-  local count, enough, start = 0, false, options.start or { queue = "" }
-  for _, queue in ipairs(selection.queues) do
-    local cursor = queue == start.queue and start.cursor or nil
-    local more = queue >= start.queue
+  local count, enough, start = 0, false, options.start or { key = "" }
+  for _, place in ipairs(selection.places or { { queue = selection.queues[1] } }) do
+    local key, check = key_of(place), place.connection and shared.check or reply.check
+    local cursor = key == start.key and start.cursor or nil
+    local more = key >= start.key
     while more do
-      if enough then return count, { queue = queue, cursor = cursor } end
+      if enough then return count, { key = key, cursor = cursor } end
       if request.stopping() then
         reply.refuse("unavailable", "the host is stopping; this had reached %d messages", count)
       end
-      local step = reply.check(broker.walk(request.broker, {
-        queue = queue,
+      local step = check(broker.walk(request.broker, {
+        queue = place.queue,
+        connection = place.connection,
         action = options.action,
         selector = selection.selector,
         ids = selection.ids,
@@ -50,7 +62,7 @@ function walk.steps(request, selection, options, visit)
         cursor = cursor,
       }))
       count, cursor = count + step.count, step.cursor
-      enough = visit(step.messages or {}, queue) or count == options.limit
+      enough = visit(step.messages or {}, place) or count == options.limit
       more = cursor ~= nil
       request.rest()
     end
@@ -74,12 +86,12 @@ end
 
 --- Turns a message into its JSON form, in place. Returns about how many bytes that holds.
 ---@param message table a moonbean.StoredMessage
----@param queue string
+---@param place moonbean.Place
 ---@return number
-local function present(message, queue)
+local function present(message, place)
   local size, text = 400 + #message.body, body_text(message)
-  message.queue, message.bodyBase64 = queue, not text and crypto.base64(message.body) or nil
-  message.body = text
+  message.queue, message.connection = place.queue, place.connection
+  message.body, message.bodyBase64 = text, not text and crypto.base64(message.body) or nil
   for name, value in pairs(message.properties) do
     if type(value) == "string" then
       size = size + #name + #value
@@ -93,12 +105,12 @@ local function present(message, queue)
 end
 
 ---@param cursor string?
----@return { queue: string, cursor: string? }?
+---@return moonbean.Bookmark?
 local function read_cursor(cursor)
   if not cursor then return nil end
-  local queue, rest = (crypto.fromHex(cursor) or ""):match("^(/[^\n]+)\n(.*)$")
-  if not queue then reply.refuse("invalid", "cursor: expected one from an earlier reply") end
-  return { queue = queue, cursor = rest ~= "" and rest or nil }
+  local key, rest = (crypto.fromHex(cursor) or ""):match("^([/~][^\n]+)\n(.*)$")
+  if not key then reply.refuse("invalid", "cursor: expected one from an earlier reply") end
+  return { key = key, cursor = rest ~= "" and rest or nil }
 end
 
 --- One page of messages. It ends early when it grows large.
@@ -113,24 +125,24 @@ function walk.page(request, selection, args)
     limit = args.limit or math.max(PAGE_MESSAGES, #(selection.ids or {})),
     bodyLimit = args.bodyLimit,
     start = read_cursor(args.cursor),
-  }, function(messages, queue)
+  }, function(messages, place)
     for _, message in ipairs(messages) do
-      size = size + present(message, queue)
+      size = size + present(message, place)
       page[#page + 1] = message
     end
     return size >= PAGE_BYTES
   end)
-  return { messages = page, cursor = rest and crypto.hex(rest.queue .. "\n" .. (rest.cursor or "")) }
+  return { messages = page, cursor = rest and crypto.hex(rest.key .. "\n" .. (rest.cursor or "")) }
 end
 
 --- Calls `visit` with each selected message, less its body.
 ---@param request moonbean.ApiRequest
 ---@param selection moonbean.Selection
----@param visit fun(message: moonbean.StoredMessage, queue: string)
+---@param visit fun(message: moonbean.StoredMessage, place: moonbean.Place)
 function walk.each(request, selection, visit)
-  walk.steps(request, selection, { action = "browse", bodyLimit = 0 }, function(messages, queue)
+  walk.steps(request, selection, { action = "browse", bodyLimit = 0 }, function(messages, place)
     for _, message in ipairs(messages) do
-      visit(message, queue)
+      visit(message, place)
     end
   end)
 end
