@@ -211,7 +211,8 @@ void broker_simulate(broker *b) {
 
 int64_t broker_next_due_ms(broker *b) {
     broker_lock(b);
-    int64_t alarm_ns = gates_alarm_ns(b), due_ms = agenda_due_ms(b, TIMER_RETRY);
+    int64_t alarm_ns = gates_alarm_ns(b);
+    int64_t due_ms = MIN(agenda_due_ms(b, TIMER_RETRY), agenda_due_ms(b, TIMER_DELAY));
     broker_unlock(b);
     return alarm_ns == INT64_MAX ? due_ms : MIN(due_ms, (alarm_ns + NS_PER_MS - 1) / NS_PER_MS);
 }

@@ -98,7 +98,7 @@ bool broker_overdue(broker *b, int64_t now_ns);
 void broker_store_first(broker *b, int64_t duration_ms);
 // For users' tests, before any listener is deployed: rates then leave no margin for a network.
 void broker_simulate(broker *b);
-// When a retry is next due or a hold next ends, on the steady clock; or INT64_MAX.
+// When a retry or a delay is next due or a hold next ends, on the steady clock; or INT64_MAX.
 int64_t broker_next_due_ms(broker *b);
 // Moves the clocks forwards and acts on whatever falls due, for users' tests.
 void broker_advance(broker *b, int64_t by_ms);
