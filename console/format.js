@@ -20,3 +20,6 @@ export const duration = (ms) =>
   scaled(ms, [[0.001, "µs"], [1, "ms"], [1000, "s"], [60e3, "min"], [3600e3, "h"], [86400e3, "d"]]);
 export const size = (bytes) => scaled(bytes, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
 export const ago = (epochMs, nowMs) => (nowMs - epochMs < 1000 ? "just now" : `${duration(nowMs - epochMs)} ago`);
+
+// A destination's name, after that of its connection if it is in PostgreSQL.
+export const fullName = ({ name, connection }) => (connection ? `${connection}:${name}` : name);

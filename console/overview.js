@@ -2,7 +2,7 @@
 import { call } from "./api.js";
 import { chart, linear, logarithmic } from "./chart.js";
 import { button, card, h, link, notice, pill, table, toast, update } from "./dom.js";
-import { ago, compact, count, duration, moment, plural } from "./format.js";
+import { ago, compact, count, duration, fullName, moment, plural } from "./format.js";
 import { samples } from "./history.js";
 
 const DESTINATIONS_SHOWN = 100;
@@ -58,9 +58,10 @@ function listenerTable(status, refresh) {
 
 function destinationTable(destinations) {
   const name = (queue) => {
-    const text = h("code", {}, queue.name);
+    const text = h("code", {}, fullName(queue));
     return [
-      queue.kind === "topic" ? text : link("messages", queue.name, text),
+      queue.kind === "topic" ? text : link("messages", fullName(queue), text),
+      queue.estimated && pill("depth estimated"),
       queue.orphan && pill("orphan", "warn"),
       queue.damaged > 0 && pill(`${count(queue.damaged)} damaged`, "bad"),
       queue.depth >= queue.maxDepth && pill("full", "bad"),
@@ -88,7 +89,7 @@ function connectionTable(links) {
     ["Connection", (each) => h("b", {}, each.connection)],
     ["State", state],
     ["Adapter", (each) => each.adapter],
-    ["Direction", (each) => (each.listener ? `to ${each.listener}` : each.direction)],
+    ["Direction", (each) => (each.direction === "inbound" ? `to ${each.listener}` : `${each.direction} ${each.listener ?? ""}`)],
     ["In flight", (each) => figure(each.inFlight), "number"],
     ["Received", (each) => figure(each.received), "number"],
     ["Forwarded", (each) => figure(each.forwarded), "number"],
@@ -138,7 +139,7 @@ export function overview({ refresh }) {
       ? listenerTable(status, refresh)
       : notice("No listeners yet. Make one with “moonbean new NAME”, then reload."));
     const wanted = filter.value.toLowerCase();
-    const matching = status.destinations.filter((queue) => queue.name.toLowerCase().includes(wanted));
+    const matching = status.destinations.filter((queue) => fullName(queue).toLowerCase().includes(wanted));
     const hidden = matching.length - DESTINATIONS_SHOWN;
     if (hidden > 0) matching.sort((a, b) => b.depth - a.depth);
     update(destinations,

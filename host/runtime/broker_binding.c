@@ -8,6 +8,7 @@
 #include "message/header.h"
 #include "runtime/message_value.h"
 #include "runtime/runtime.h"
+#include "shared/shared_walk.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -376,7 +377,9 @@ static int walk_queue(lua_State *L) {
     holdings *h = push_holdings(L);
     walk s;
     fault f;
-    if (!read_walk(L, h, &s, &f) || !walk_step(b, &s, &f))
+    const char *connection = runtime_field_string(L, 2, "connection", NULL);
+    if (!read_walk(L, h, &s, &f) ||
+        !(connection ? shared_walk_step(connection, &s, &f) : walk_step(b, &s, &f)))
         return runtime_push_fault(L, &f);
     lua_newtable(L);
     runtime_set_number(L, "count", (double)s.matched);

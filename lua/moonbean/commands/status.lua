@@ -57,6 +57,7 @@ local SECTIONS = {
   {
     key = "destinations",
     { "DESTINATION", "name" },
+    { "CONNECTION", "connection", optional = true },
     { "DEPTH", "depth" },
     { "IN FLIGHT", "inFlight" },
     { "DELAYED", "delayed", optional = true },
@@ -108,9 +109,12 @@ local function concerns(status)
     add(each.loadError, "%s failed to load: %s", each.name, each.loadError)
     add(each.longHoldAdvice, "%s", each.longHoldAdvice)
   end
+  for _, each in ipairs(status.unreachable or {}) do
+    add(true, "the queues of connection %s are not shown: %s", each.connection, each.error)
+  end
   for _, link in ipairs(status.connections) do
-    add(link.lastLoss, "%s has lost %s on connection %s: %s", link.listener, terminal.count(link.lost or 0, "message"),
-      link.connection, link.lastLoss)
+    add(link.lastLoss, "%s has lost %s on connection %s: %s", link.listener or "the relay",
+      terminal.count(link.lost or 0, "message"), link.connection, link.lastLoss)
   end
   for _, schedule in ipairs(status.schedules) do
     add(schedule.lastError, "the schedule %s is held up: %s", schedule.name, schedule.lastError)
@@ -118,7 +122,8 @@ local function concerns(status)
   for _, queue in ipairs(status.destinations) do
     local name = queue.name
     add(queue.retrying > 0, "%s has %s in retry: %s", name, terminal.count(queue.retrying, "message"),
-      queue.lastError or "the error is not known")
+      queue.lastError or queue.connection and "the hosts that hold them have the errors" or "the error is not known")
+    add(queue.estimated, "the depth of %s is an estimate", name)
     add(queue.unmatched > 0, "%s has %s that no selector wants", name, terminal.count(queue.unmatched, "message"))
     add(name == naming.DAMAGED_QUEUE and queue.depth > 0,
       "%s found damaged on disk; moonbean dlq list --queue %s says where",

@@ -10,6 +10,7 @@ local json = require("moonbean.json")
 local metrics = require("moonbean.host.metrics")
 local queues = require("moonbean.host.api.queues")
 local reply = require("moonbean.host.api.reply")
+local shared = require("moonbean.host.api.shared")
 local status = require("moonbean.host.api.status")
 
 local api = {}
@@ -83,7 +84,7 @@ local function report(request)
   status.write(request)
 end
 
-local SELECTION = { "queue", "selector", "ids", "all", "limit", "dryRun" }
+local SELECTION = { "queue", "selector", "ids", "all", "limit", "dryRun", "connection", "local" }
 
 ---@type table<string, moonbean.Route>
 local ROUTES = {
@@ -91,20 +92,25 @@ local ROUTES = {
   ["/api/status"] = { run = report, reads = true },
   ["/api/browse"] = {
     run = queues.browse,
-    takes = { "destination", "selector", "ids", "limit", "bodyLimit", "cursor" },
+    takes = { "destination", "selector", "ids", "limit", "bodyLimit", "cursor", "connection", "local" },
     needs = "destination",
     reads = true,
   },
   ["/api/purge"] = {
     run = queues.purge,
-    takes = { "destination", "selector", "ids", "limit", "dryRun" },
+    takes = { "destination", "selector", "ids", "limit", "dryRun", "connection", "local" },
     needs = "destination",
   },
+  ["/api/send"] = { run = shared.send, takes = { "destination", "connection", "messages" }, needs = "destination" },
   ["/api/retry-now"] = { run = queues.retry_now, takes = { "destination" }, needs = "destination" },
-  ["/api/dlq/list"] = { run = dead_letters.list, takes = { "queue", "selector", "ids", "limit" }, reads = true },
+  ["/api/dlq/list"] = {
+    run = dead_letters.list,
+    takes = { "queue", "selector", "ids", "limit", "connection", "local" },
+    reads = true,
+  },
   ["/api/dlq/show"] = {
     run = dead_letters.show,
-    takes = { "queue", "selector", "ids", "limit", "bodyLimit", "cursor" },
+    takes = { "queue", "selector", "ids", "limit", "bodyLimit", "cursor", "connection", "local" },
     reads = true,
   },
   ["/api/dlq/retry"] = { run = dead_letters.retry, takes = SELECTION },
@@ -114,7 +120,7 @@ local ROUTES = {
   ["/api/restart"] = { run = restart, takes = { "listener" }, needs = "listener" },
   ["/api/forget"] = { run = forget, takes = { "listener" }, needs = "listener" },
   ["/api/reload"] = { run = reload },
-  ["/api/unsubscribe"] = { run = queues.unsubscribe, takes = { "name" }, needs = "name" },
+  ["/api/unsubscribe"] = { run = queues.unsubscribe, takes = { "name", "connection", "local" }, needs = "name" },
   ["/api/delete"] = { run = deletion.run, takes = { "destinations", "unused", "purge", "dryRun" } },
   ["/api/compact"] = { run = compact },
   ["/api/backup"] = { run = backup, takes = { "path" }, needs = "path" },

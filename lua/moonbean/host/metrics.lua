@@ -219,6 +219,7 @@ function metrics.write(request)
     if destination.kind == "temporary" then return end
     -- One that is deleted and made again meanwhile comes twice.
     local labels = label("destination", destination.name)
+      .. (destination.connection and "," .. label("connection", destination.connection) or "")
     if not seen[labels] then destinations:add(destination, labels) end
     seen[labels] = true
   end)

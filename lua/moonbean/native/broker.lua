@@ -22,7 +22,7 @@
 
 ---@class moonbean.QueueStatus
 ---@field name string canonical; also /subscription/, /inbound/ and /outbound/ names
----@field kind "queue"|"topic"|"temporary"|"subscription"|"inbound"|"outbound"
+---@field kind "queue"|"topic"|"temporary"|"subscription"|"inbound"|"outbound"|"pending"
 ---@field depth number every message that is not finished, the next three included
 ---@field inFlight number
 ---@field delayed number
@@ -99,6 +99,7 @@
 ---@field state "waiting"|"delayed"|"retrying"|"in flight"
 
 ---@class moonbean.Walk
+---@field connection string? the PostgreSQL connection that has the queue
 ---@field queue string a canonical name, as in the status
 ---@field action "browse"|"remove"|"retry"|"move" `retry` sends dead letters back and skips other messages
 ---@field target string? where `move` sends them; canonical

@@ -2,12 +2,13 @@
 local broker = require("moonbean.native.broker")
 local naming = require("moonbean.native.naming")
 local reply = require("moonbean.host.api.reply")
+local shared = require("moonbean.host.api.shared")
 local status = require("moonbean.host.api.status")
 local walk = require("moonbean.host.api.walk")
 
 local queues = {}
 
-local HOSTS_OWN = { subscription = true, inbound = true, outbound = true }
+local HOSTS_OWN = { subscription = true, inbound = true, outbound = true, pending = true }
 
 --- The canonical name of a queue that the request may use. Temporary queues and the host's own
 --- belong to other users, so they are for an admin of the whole host.
@@ -29,7 +30,9 @@ end
 
 ---@return moonbean.Selection
 local function selection(request, args, action)
-  return { queues = { queues.resolve(request, args.destination, action) }, selector = args.selector, ids = args.ids }
+  local places = shared.places(request, queues.resolve(request, args.destination, action), args)
+  if action == "administer" then places = { shared.only(places) } end
+  return { places = places, selector = args.selector, ids = args.ids }
 end
 
 ---@param request moonbean.ApiRequest
@@ -69,7 +72,9 @@ end
 function queues.unsubscribe(request, args)
   reply.check(request.allows("administer"))
   local name = args.name:gsub("^/subscription/", "")
-  local count = reply.check(broker.delete(request.broker, naming.PREFIX.subscription .. name))
+  local place = shared.only(shared.places(request, naming.PREFIX.subscription .. name, args))
+  if place.connection then return { name = name, count = shared.unsubscribe(place) } end
+  local count = reply.check(broker.delete(request.broker, place.queue))
   reply.check(broker.commit(request.broker, {}))
   return { name = name, count = count }
 end

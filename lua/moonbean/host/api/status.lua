@@ -8,6 +8,7 @@ local json = require("moonbean.json")
 local pool = require("moonbean.native.pool")
 local process = require("moonbean.native.process")
 local reply = require("moonbean.host.api.reply")
+local shared = require("moonbean.host.api.shared")
 
 local status = {}
 
@@ -24,6 +25,8 @@ local LOSSY = { lossy = true }
 
 ---@class moonbean.DestinationReport: moonbean.QueueStatus
 ---@field deadLetterQueue boolean
+---@field connection string? the PostgreSQL connection that has it. It then has no counters
+---@field estimated boolean? its depth is too great to count
 
 ---@class moonbean.HostStatus: moonbean.BrokerStatus
 ---@field version string
@@ -37,6 +40,7 @@ local LOSSY = { lossy = true }
 ---@field listeners moonbean.ListenerReport[]
 ---@field connections moonbean.LinkStatus[]
 ---@field schedules moonbean.ScheduleStatus[]
+---@field unreachable { connection: string, error: string }[] those whose queues are missing from this report
 
 local function by_name(list)
   table.sort(list, function(a, b) return a.name < b.name end)
@@ -94,6 +98,7 @@ end
 ---@return moonbean.HostStatus
 function status.collect(request, visit)
   local report = status.each_destination(request, visit) --[[@as moonbean.HostStatus]]
+  report.unreachable = shared.each_destination(visit)
   local snapshot = control.snapshot()
   report.listeners = listeners(request, snapshot)
   holds.assign(report.listeners, report.holds)
@@ -121,8 +126,9 @@ function status.write(request)
   local names, texts = {}, {}
   local report = status.collect(request, function(destination)
     -- One that is deleted and made again meanwhile comes twice.
-    if not texts[destination.name] then names[#names + 1] = destination.name end
-    texts[destination.name] = json.encode(destination, LOSSY)
+    local name = destination.connection and destination.name .. "\0" .. destination.connection or destination.name
+    if not texts[name] then names[#names + 1] = name end
+    texts[name] = json.encode(destination, LOSSY)
   end)
   table.sort(names)
   request.write(json.encode(report, LOSSY):sub(1, -2), ',"destinations":[')
