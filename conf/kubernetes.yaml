@@ -65,7 +65,7 @@ metadata:
   name: moonbean
 spec:
   serviceName: moonbean
-  # Each host has its own database. kubernetes-cluster.yaml has several that share one.
+  # Each host has its own database. cluster/kubernetes.yaml has several that share one.
   replicas: 1
   selector:
     matchLabels:
