@@ -3,15 +3,15 @@
 
 #include "base/memory.h"
 
-#include <strings.h>
-
 #define VIRTUAL_TOPIC "VirtualTopic"
 
 typedef enum { WILDCARDS_NOWHERE, WILDCARDS_IN_TOPICS, WILDCARDS_ANYWHERE } wildcard_rule;
 
-static bool skip(bytes *text, const char *prefix) {
+// In any letter case. Most prefixes fail at their first letter, with no call.
+static inline bool skip(bytes *text, const char *prefix) {
     size_t length = strlen(prefix);
-    if (text->len < length || strncasecmp(text->ptr, prefix, length) != 0)
+    if (text->len < length || (text->ptr[0] | 0x20) != (prefix[0] | 0x20) ||
+        !bytes_is_word((bytes){text->ptr, length}, prefix))
         return false;
     *text = bytes_after(*text, length);
     return true;
@@ -215,18 +215,17 @@ static bool finish_local(bytes text, destination_spelling s, wildcard_rule rule,
     return true;
 }
 
-// Whether no rule above can be about the name, as is nearly always so. Those that need no other
-// punctuation than a dot begin with a word of three letters (jms) or eight (ActiveMQ, Consumer).
+// Whether no rule above can be about the name, as is nearly always so.
 static bool is_plain(bytes name) {
     if (name.len == 0 || name.len > DESTINATION_NAME_MAX)
         return false;
     for (size_t i = 0; i < name.len; i++) {
         unsigned char byte = (unsigned char)name.ptr[i];
         if ((unsigned)(byte | 0x20) - 'a' >= 26 && (unsigned)byte - '0' >= 10 && byte != '_' &&
-            byte != '-' && (byte != '.' || i == strlen("jms") || i == strlen("ActiveMQ")))
+            byte != '-' && byte != '.')
             return false;
     }
-    return true;
+    return !skip(&name, "jms.") && !skip(&name, "Consumer.") && !skip(&name, "ActiveMQ.");
 }
 
 bool destination_parse(bytes text, bool pattern, char scratch[DESTINATION_SIZE], bytes *canonical,

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "broker/queues/segment.h"
 #include "message/dead_letter.h"
+#include "message/destination.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -115,14 +116,70 @@ static void one_flipped_bit_costs_one_message(void) {
     segment_release(s);
 }
 
+static void canonical_names_are_stable(void) {
+    static const char *const parts[] = {"/queue/",
+                                        "/topic/",
+                                        "queue://",
+                                        "java:",
+                                        "comp/",
+                                        "jms/",
+                                        "jboss/exported/",
+                                        "jms.topic.",
+                                        "topic/",
+                                        "/amq/queue/",
+                                        "temp-queue/",
+                                        "Consumer.",
+                                        "VirtualTopic.",
+                                        "a",
+                                        "a",
+                                        "a",
+                                        ".",
+                                        ".",
+                                        "/",
+                                        "::",
+                                        ">",
+                                        "#",
+                                        "**",
+                                        "?",
+                                        "=",
+                                        " ",
+                                        "\u00e9"};
+    for (int attempt = 0; attempt < 50; attempt++) {
+        buffer text = {0};
+        for (size_t n = below(7); n > 0; n--)
+            buffer_append(&text, bytes_of(parts[below(COUNT_OF(parts))]));
+        for (size_t n = below(10) ? 0 : DESTINATION_NAME_MAX - below(12); n > 0; n--)
+            buffer_put(&text, 'x');
+        char first[DESTINATION_SIZE], second[DESTINATION_SIZE];
+        bytes name, again;
+        destination_source source;
+        fault f;
+        bool sends = destination_parse(buffer_bytes(&text), false, first, &name, &f);
+        assert(!sends ||
+               (destination_parse(name, false, second, &again, &f) && bytes_equal(name, again)));
+        if (destination_parse_source(buffer_bytes(&text), DESTINATION_QUEUE, &source, &f)) {
+            bytes canonical = bytes_of(source.canonical);
+            assert(!sends || bytes_equal(name, canonical));
+            assert(destination_parse(canonical, true, second, &again, &f) &&
+                   bytes_equal(canonical, again));
+        } else {
+            assert(!sends);
+        }
+        buffer_free(&text);
+    }
+}
+
 int main(int count, char **arguments) {
     assert(count == 3);
     srandom((unsigned)strtoul(arguments[2], NULL, 10));
     for (size_t i = 0; i < sizeof noise; i++)
         noise[i] = (char)random();
-    bool copies = strcmp(arguments[1], "copies") == 0;
+    void (*property)(void) = strcmp(arguments[1], "copies") == 0 ? copies_keep_everything
+                             : strcmp(arguments[1], "names") == 0
+                                 ? canonical_names_are_stable
+                                 : one_flipped_bit_costs_one_message;
     for (int round = 0; round < ROUNDS; round++)
-        (copies ? copies_keep_everything : one_flipped_bit_costs_one_message)();
+        property();
     puts("ok");
     return 0;
 }
