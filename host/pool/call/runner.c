@@ -189,6 +189,8 @@ void runner_trace(lua_State *L, runner *r, int level) {
 static void judge_stopped(runner *r, overrun cause) {
     call_state *call = &r->call;
     call->instance->spoiled = true;
+    if (call->outwaited)
+        return;
     call->verdict = (verdict){.outcome = OUTCOME_FAILED};
     r->reason.len = 0;
     if (call->too_deep)

@@ -38,6 +38,7 @@ typedef struct {
     bool transaction_lost; // inside ctx:transaction, and SQLite has rolled it back
     bool durable;          // the message, and the work before it, is known to be on disk
     bool blocked;
+    bool outwaited; // its time ran out on a server that had stopped answering, and it was postponed
     bool in_step;
     struct row_loop *loops; // see row_loop.h
     unsigned cached; // a bit for each of the instance's cache slots that this call has filled
