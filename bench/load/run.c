@@ -26,10 +26,11 @@ static const struct {
     int64_t *number;
     const char **text;
 } known[] = {
-    {NUMBER(port)},        {NUMBER(first)}, {NUMBER(count)},  {NUMBER(window)},    {NUMBER(batch)},
-    {NUMBER(connections)}, {NUMBER(bytes)}, {NUMBER(depth)},  {NUMBER(groups)},    {NUMBER(keys)},
-    {NUMBER(priorities)},  {NUMBER(dedup)}, {NUMBER(due_ms)}, {TEXT(destination)}, {TEXT(region)},
-    {TEXT(header)},        {TEXT(ca)},      {TEXT(path)},     {TEXT(phase)},       {TEXT(acks)},
+    {NUMBER(port)},  {NUMBER(target)},      {NUMBER(first)}, {NUMBER(count)},  {NUMBER(window)},
+    {NUMBER(batch)}, {NUMBER(connections)}, {NUMBER(bytes)}, {NUMBER(depth)},  {NUMBER(groups)},
+    {NUMBER(keys)},  {NUMBER(priorities)},  {NUMBER(dedup)}, {NUMBER(due_ms)}, {TEXT(destination)},
+    {TEXT(region)},  {TEXT(header)},        {TEXT(ca)},      {TEXT(path)},     {TEXT(phase)},
+    {TEXT(acks)},
 };
 
 static int64_t started_ns, finished_ns;

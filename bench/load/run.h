@@ -7,6 +7,7 @@
 // Each is set by a NAME=VALUE argument.
 typedef struct {
     int64_t port;         // on 127.0.0.1
+    int64_t target;       // the port that a proxy passes connections to
     int64_t first, count; // the orders' ids
     int64_t window;       // the most unconfirmed messages, over all connections
     int64_t batch;        // messages in one request, MULTI or transaction
@@ -21,7 +22,7 @@ typedef struct {
     const char *region; // a property
     const char *header; // one more, as "name:value"
     const char *ca;     // connect with TLS, trusting this file
-    const char *path;   // a database, or a file to write
+    const char *path;   // a database's file or URL, or a file to write
     const char *phase;  // of a peer: "both", "store" or "drain"
     const char *acks;   // of the JetStream consumer: "last" of a batch, or "each"
 } run_options;

@@ -23,6 +23,12 @@ bool pg_inbox_look(pg_connection *c, int64_t listener, const inbox_key *keys, si
 // Queues their insertion. It waits for any other transaction that has inserted one, and fails if
 // that commits: see pg_inbox_repeated.
 void pg_inbox_record(pg_connection *c, int64_t listener, const inbox_key *keys, size_t count);
+// The same two for messages that a batch has set aside, whose dead letters commit later. Give them
+// keys of their own. A reason that is found is the caller's to free; the others are left alone.
+bool pg_inbox_look_for_rejections(pg_connection *c, int64_t listener, const inbox_key *keys,
+                                  size_t count, char **reasons, pg_error *e);
+void pg_inbox_record_rejections(pg_connection *c, int64_t listener, const inbox_key *keys,
+                                size_t count, char *const *reasons);
 bool pg_inbox_repeated(const pg_error *e);
 // Queues the deletion of up to `most` keys that are older than the window. Time in which no host
 // has called this hardly counts, since the outside broker has not been heard from then.

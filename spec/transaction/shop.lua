@@ -5,6 +5,7 @@
 local Host = require("spec.support.host")
 local common = require("spec.brokers.common")
 local listeners = require("spec.support.listeners")
+local pretty = require("pl.pretty")
 local system = require("spec.support.system")
 local tables = require("lua.moonbean.common.tables")
 
@@ -22,6 +23,8 @@ CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON stalls INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall();
 ]]
+
+local ACTIVATION = { destinationLookup = "work", dataSourceLookup = "shop", maxDeliveries = 1 }
 
 local HANDLER = [[
 local n = tonumber(message.properties.n)
@@ -41,15 +44,22 @@ function shop.database(server)
 end
 
 function shop.script(activation, members)
-  return listeners.script(tables.merged({ destinationLookup = "work", dataSourceLookup = "shop", maxDeliveries = 1 },
-    activation), HANDLER, members)
+  return listeners.script(tables.merged(ACTIVATION, activation), HANDLER, members)
 end
 
---- Starts a host with that listener, called `work`. `config` is more of its configuration.
-function shop.host(db, activation, config)
+--- The same for onMessages, in batches of up to `size`.
+function shop.batch_script(size, activation)
+  return ("return { activationConfig = %s, onMessages = function(messages, ctx)\n%s\nend }"):format(
+    pretty.write(tables.merged(tables.merged(ACTIVATION, { batchSize = size }), activation)),
+    "for _, message in ipairs(messages) do\n" .. HANDLER .. "end")
+end
+
+--- Starts a host with that listener, called `work`. `config` is more of its configuration, and
+--- `options` are more of Host.new's.
+function shop.host(db, activation, config, options)
   config = tables.merged({}, config)
   config.connections = tables.merged({ shop = db.connection }, config.connections)
-  local host = Host.new({ listeners = { work = shop.script(activation) }, config = config })
+  local host = Host.new(tables.merged({ listeners = { work = shop.script(activation) }, config = config }, options))
   host:write("calls", "")
   return shop.restart(host)
 end

@@ -308,8 +308,16 @@ delivery *group_failure(transaction *t, const verdict **v) {
     group *g = group_of(t);
     if (!g->failed)
         return NULL;
-    delivery *d = g->members.items[g->end].delivery;
-    g->members.items[g->end].delivery = NULL;
+    member *m = &g->members.items[g->end];
+    // It may have failed on its own effects, as another host committed them.
+    bool blamed = g->verdict.outcome == OUTCOME_FAILED || g->verdict.outcome == OUTCOME_REJECTED;
+    if (blamed && identity_overtaken(t->source, m)) {
+        g->next++;
+        acknowledge(t, g, NULL);
+        return NULL;
+    }
+    delivery *d = m->delivery;
+    m->delivery = NULL;
     *v = &g->verdict;
     return d;
 }

@@ -15,7 +15,7 @@ static bool is_lent(const delivery *d) {
     return message_has(d->message, FIELD_SOURCE);
 }
 
-// A message that its handler has rejected is recorded with its dead letter.
+// One that its batch has set aside is finished by its dead letter.
 static identities sort_out(const data_source *source, member *members, size_t count) {
     identities all = {0};
     for (member *m = members; m < members + count; m++) {
@@ -55,9 +55,50 @@ static bool look_on_server(data_source *source, member *members, size_t count, p
                   (!queued || pg_queue_look(c, all.queued.items, queued, found + lent, e));
     for (size_t i = 0; looked && i < lent + queued; i++)
         (i < lent ? all.lent_by.items[i] : all.queued_by.items[i - lent])->repeats += found[i];
+    source->inbox_rows += (int64_t)lent; // with their effects or their dead letters
     free(found);
     free_identities(&all);
     return looked;
+}
+
+static inbox_key rejection_key(const data_source *source, const delivery *d) {
+    if (is_lent(d))
+        return pg_inbox_key(~source->listener, d->message);
+    ledger_key own = ledger_key_of(d);
+    return pg_inbox_key_of(~source->listener, (bytes){(const char *)&own, sizeof own});
+}
+
+// What the handler did about such a message has committed, so it only needs its dead letter.
+static bool look_for_rejections(data_source *source, member *batch, pg_connection *c, pg_error *e) {
+    ARRAY(inbox_key) keys = {0};
+    for (const delivery *d = batch->delivery; d; d = d->companion)
+        ARRAY_PUSH(keys, rejection_key(source, d));
+    char **reasons = memory_zeroed(keys.count * sizeof *reasons), **reason = reasons;
+    bool looked =
+        pg_inbox_look_for_rejections(c, source->listener, keys.items, keys.count, reasons, e);
+    for (delivery *d = batch->delivery; d; d = d->companion) {
+        d->rejection = *reason++;
+        batch->repeats += d->rejection != NULL;
+    }
+    free(reasons);
+    free(keys.items);
+    return looked;
+}
+
+static void record_rejections(data_source *source, const member *batch, pg_connection *c) {
+    ARRAY(inbox_key) keys = {0};
+    ARRAY(char *) reasons = {0};
+    for (const delivery *d = batch->delivery; d && !batch->repeats; d = d->companion) {
+        if (d->rejection) {
+            ARRAY_PUSH(keys, rejection_key(source, d));
+            ARRAY_PUSH(reasons, d->rejection);
+        }
+    }
+    if (keys.count)
+        pg_inbox_record_rejections(c, source->listener, keys.items, keys.count, reasons.items);
+    source->inbox_rows += (int64_t)keys.count;
+    free(keys.items);
+    free(reasons.items);
 }
 
 bool identity_is_shared(const member *members, size_t count) {
@@ -68,24 +109,41 @@ bool identity_is_shared(const member *members, size_t count) {
     return false;
 }
 
+static bool ask_server(data_source *source, member *members, size_t count, pg_error *e) {
+    const data_source_options *o = &source->options;
+    bool doubtful = ledger_in_doubt(source->ledger);
+    bool shared = !o->own_commits && identity_is_shared(members, count);
+    bool batched = !o->own_commits && o->batches;
+    if (!doubtful && !shared && !batched)
+        return true;
+    pg_connection *c = outer_connect(source, e);
+    bool answered = c && (!doubtful || ledger_resolve(source->ledger, source->broker, c, e)) &&
+                    (!shared || look_on_server(source, members, count, c, e)) &&
+                    (!batched || members->repeats || look_for_rejections(source, members, c, e));
+    pg_release(c);
+    return answered;
+}
+
 bool identity_look(data_source *source, member *members, size_t count, pg_error *e) {
-    for (member *m = members; m < members + count; m++)
-        m->messages = m->repeats = 0;
-    bool doubtful = ledger_in_doubt(source->ledger), looked = true;
-    bool shared = !source->options.own_commits && identity_is_shared(members, count);
-    if (doubtful || shared) {
-        pg_connection *c = outer_connect(source, e);
-        looked = c && (!doubtful || ledger_resolve(source->ledger, source->broker, c, e)) &&
-                 (!shared || look_on_server(source, members, count, c, e));
-        pg_release(c);
-    }
+    if (!ask_server(source, members, count, e))
+        return false;
     for (member *m = members; m < members + count; m++) {
         for (const delivery *d = m->delivery; d; d = d->companion) {
             m->messages++;
             m->repeats += !is_lent(d) && ledger_holds(source->ledger, d);
         }
     }
-    return looked;
+    return true;
+}
+
+bool identity_overtaken(data_source *source, member *m) {
+    if (source->options.own_commits || !identity_is_shared(m, 1))
+        return false;
+    pg_error e;
+    pg_connection *c = outer_connect(source, &e);
+    bool looked = c && look_on_server(source, m, 1, c, &e);
+    pg_release(c);
+    return looked && m->repeats == m->messages;
 }
 
 bool identity_record(transaction *t, member *members, size_t count) {
@@ -100,7 +158,8 @@ bool identity_record(transaction *t, member *members, size_t count) {
     if (all.own.count)
         ledger_record(source->ledger, c, t->session->entry, members->delivery->queue,
                       (bytes){(const char *)all.own.items, all.own.count * sizeof(ledger_key)});
-    source->inbox_rows += (int64_t)all.lent.count;
+    if (source->options.batches)
+        record_rejections(source, members, c);
     source->ledger_keys += (int64_t)all.own.count;
     free_identities(&all);
     return all.own.count > 0;

@@ -12,6 +12,8 @@ typedef struct {
 
 // Counts each member's messages and repeats. Call it with no transaction open.
 bool identity_look(data_source *source, member *members, size_t count, pg_error *e);
+// Looks again for a member that was no repeat, and says whether another host has finished it since.
+bool identity_overtaken(data_source *source, member *m);
 // Whether they must be recorded even though their calls did nothing on the server.
 bool identity_is_shared(const member *members, size_t count);
 // Queues the record of those that are no repeats. Returns whether that is an entry in the ledger.

@@ -50,12 +50,14 @@ ledger *ledger_of(pg_server *server) {
     return l;
 }
 
-// Several subscriptions' dead letters can share a queue and a message id.
+// Several subscriptions' dead letters can share a queue and a message id, and a retried one has
+// been in its queue before.
 ledger_key ledger_key_of(const delivery *d) {
     bytes id = message_has(d->message, FIELD_LETTER_ID)
                    ? message_field(d->message, FIELD_LETTER_ID)
                    : (bytes){(const char *)&d->message->id, sizeof d->message->id};
-    XXH128_hash_t hash = XXH3_128bits_withSeed(id.ptr, id.len, (uint64_t)d->queue);
+    int64_t stay[] = {d->queue, d->position};
+    XXH128_hash_t hash = XXH3_128bits_withSeed(id.ptr, id.len, XXH3_64bits(stay, sizeof stay));
     return (ledger_key){{hash.high64, hash.low64}};
 }
 

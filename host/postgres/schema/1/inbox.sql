@@ -2,7 +2,8 @@
 CREATE TABLE moonbean.inbox (
   key bytea PRIMARY KEY,
   listener bigint NOT NULL,
-  at timestamptz NOT NULL DEFAULT now()
+  at timestamptz NOT NULL DEFAULT now(),
+  rejection bytea -- why its batch set it aside. Such a key is not the one that finishes it
 );
 CREATE INDEX ON moonbean.inbox (listener, at);
 
