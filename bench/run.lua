@@ -25,7 +25,7 @@ local PAGE = "docs/performance.md"
 local jobs = {}
 local FILES = {
   "comparisons", "features", "convoys", "runaways", "limits", "footprint", "ways", "shapes",
-  "batches", "steps", "jetstream",
+  "batches", "steps", "jetstream", "postgres",
 }
 for _, file in ipairs(FILES) do
   local defined = require("bench.jobs." .. file)

@@ -11,7 +11,7 @@ static const struct {
     {"consume", stomp_consume}, {"idle", stomp_idle},           {"http", http_produce},
     {"nng", nng_produce},       {"outbox", outbox_produce},     {"lines", lines_write},
     {"redis", redis_group},     {"redis-offset", redis_offset}, {"nats", jetstream},
-    {"sqlite", bare_sqlite},
+    {"sqlite", bare_sqlite},    {"postgres", postgres_consume}, {"delay", delay_proxy},
 };
 
 int main(int argc, char **argv) {
