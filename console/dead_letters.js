@@ -6,12 +6,15 @@ import { messageList } from "./message_list.js";
 
 const quoted = (text) => `'${String(text).replaceAll("'", "''")}'`;
 
+const place = ({ queue, connection }) => ({ queue, connection, local: !connection });
+
 // What was counted in the group, and nothing that has died since.
-function selection({ queue, listener, reason, lastTime, count: limit, letterIds }) {
+function selection(group) {
+  const { listener, reason, lastTime, count: limit, letterIds } = group;
   // No selector can spell what was not text, so such a group goes a few letters at a time.
-  if (/[\0\uFFFD]/.test(reason + listener)) return { queue, ids: letterIds };
+  if (/[\0\uFFFD]/.test(reason + listener)) return { ...place(group), ids: letterIds };
   const tests = [`deadLetterReason = ${quoted(reason)}`, `deadLetterListener = ${quoted(listener)}`];
-  return { queue, selector: [...tests, `deadLetterTime <= ${lastTime}`].join(" AND "), limit };
+  return { ...place(group), selector: [...tests, `deadLetterTime <= ${lastTime}`].join(" AND "), limit };
 }
 
 export function deadLetters({ refresh }) {
@@ -31,8 +34,8 @@ export function deadLetters({ refresh }) {
   }, "danger");
 
   // A message's id would take the letters that its other subscriptions left, too.
-  function single({ queue, id, letterId }) {
-    const args = { queue, ids: [letterId ?? id], limit: 1 };
+  function single(letter) {
+    const args = { ...place(letter), ids: [letter.letterId ?? letter.id], limit: 1 };
     return [retry("Retry this one", args), drop("Drop this one", args, 1)];
   }
 
@@ -43,7 +46,8 @@ export function deadLetters({ refresh }) {
       letters.replaceChildren(...(open ? [] : [messageList("dlq/show", args, single)]));
       toggle.textContent = open ? "Show" : "Hide";
     });
-    const origin = [each.listener, each.queue, `last ${ago(each.lastTime, Date.now())}`].filter(Boolean).join("  ·  ");
+    const origin = [each.listener, each.queue, each.connection, `last ${ago(each.lastTime, Date.now())}`]
+      .filter(Boolean).join("  ·  ");
     return h("div", { class: "group" },
       h("div", { class: "group-head" },
         h("b", { class: "bad" }, count(each.count)),

@@ -7,7 +7,11 @@ let previous;
 const sum = (list, read) => list.reduce((total, item) => total + (read(item) ?? 0), 0);
 const holdsWork = (queue) => queue.kind !== "topic" && !queue.deadLetterQueue;
 
-export const backlog = (status) => sum(status.destinations.filter(holdsWork), (queue) => queue.depth);
+// What a host has taken from a shared queue is in one of its own too.
+const untaken = (queue) => queue.depth - (queue.connection ? queue.inFlight + queue.retrying : 0);
+const counted = (status) => status.destinations.filter((queue) => holdsWork(queue) && !queue.connection);
+
+export const backlog = (status) => sum(status.destinations.filter(holdsWork), untaken);
 export const deadLetters = (status) => sum(status.destinations, (queue) => queue.deadLetterQueue && queue.depth);
 
 // How much an item's counter has grown. One that is new, or has started again, counts from 0.
@@ -37,7 +41,7 @@ function p99Ms({ counts, bounds, total }) {
 
 function measure(now, before) {
   const seconds = (now.time - before.time) / 1000;
-  const rate = (name) => sum(now.destinations.filter(holdsWork), growth(before.destinations, name)) / seconds;
+  const rate = (name) => sum(counted(now), growth(counted(before), name)) / seconds;
   const handled = growth(before.listeners, "acknowledged");
   const times = (status) => status.listeners.map((listener) => listener.handlerTime).filter(Boolean);
   const handler = added(times(now), times(before));

@@ -58,6 +58,11 @@ end
 messages.SELECTOR = { name = "selector", value = "SELECTOR", rule = rules.text, help = "only messages that match" }
 ---@type moonbean.Option
 messages.DRY_RUN = { name = "dry-run", help = "count the messages, and change nothing" }
+---@type moonbean.Option
+messages.CONNECTION = { name = "connection", value = "NAME", rule = rules.text,
+  help = "only in this PostgreSQL connection" }
+---@type moonbean.Option
+messages.LOCAL = { name = "local", help = "only in the host's own store" }
 
 ---@param help string
 ---@return moonbean.Option
@@ -71,7 +76,8 @@ end
 ---@param more table?
 ---@return table
 function messages.choice(options, ids, more)
-  local chosen = { selector = options.selector, limit = options.limit, dryRun = options["dry-run"] }
+  local chosen = { selector = options.selector, limit = options.limit, dryRun = options["dry-run"],
+    connection = options.connection, ["local"] = options["local"] }
   return tables.merged(chosen, { ids = ids[1] and ids }, more)
 end
 

@@ -22,6 +22,7 @@ local function show(reply)
   terminal.table({
     { "ID", "id" },
     { "LETTER", "letterId", optional = true },
+    { "CONNECTION", "connection", optional = true },
     { "AGE", function(message) return units.show_duration(math.max(0, now_ms - message.timestamp)) end },
     { "STATE", "state" },
     { "PRIORITY", "priority" },
@@ -38,7 +39,9 @@ return {
   summary = "List the messages in a queue, without taking them.",
   description = "They come in the order of delivery. --json gives whole bodies and every header.",
   arguments = { "DESTINATION", "[ID...]" },
-  options = remote.options({ messages.SELECTOR, messages.limit("at most this many (100)") }),
+  options = remote.options({
+    messages.SELECTOR, messages.limit("at most this many (100)"), messages.CONNECTION, messages.LOCAL,
+  }),
   run = function(options, arguments)
     local host, destination = remote.open(options), table.remove(arguments, 1)
     local wanted = { destination = destination, bodyLimit = not options.json and PREVIEW_BYTES or nil }

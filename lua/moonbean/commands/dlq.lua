@@ -10,6 +10,7 @@ local function list(reply)
   terminal.table({
     { "COUNT", "count" },
     { "QUEUE", "queue" },
+    { "CONNECTION", "connection", optional = true },
     { "LISTENER", "listener" },
     { "LAST", function(group) return group.lastTime and terminal.time(group.lastTime) end },
     { "EXAMPLE", function(group) return group.ids[1] end },
@@ -37,6 +38,7 @@ local function show(reply)
     terminal.print(index > 1 and "\n%s" or "%s", message.id)
     field("letterId", message.letterId)
     field("queue", message.queue)
+    field("connection", message.connection)
     field("timestamp", terminal.time(message.timestamp))
     for _, name in ipairs({ "priority", "correlationId", "replyTo", "type", "contentType", "groupId" }) do
       field(name, message[name])
@@ -84,6 +86,8 @@ originalDestination.]],
     { name = "queue", value = "QUEUE", help = "only this dead-letter queue" },
     messages.limit("at most this many messages or, for list, groups"),
     messages.DRY_RUN,
+    messages.CONNECTION,
+    messages.LOCAL,
   }),
   run = function(options, ids)
     local name = table.remove(ids, 1)

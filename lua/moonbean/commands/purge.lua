@@ -7,7 +7,9 @@ return {
   summary = "Delete the messages in a queue, or some of them.",
   description = "Messages that are being handled stay.",
   arguments = { "DESTINATION", "[ID...]" },
-  options = remote.options({ messages.SELECTOR, messages.limit("at most this many"), messages.DRY_RUN }),
+  options = remote.options({
+    messages.SELECTOR, messages.limit("at most this many"), messages.DRY_RUN, messages.CONNECTION, messages.LOCAL,
+  }),
   run = function(options, arguments)
     local host, destination = remote.open(options), table.remove(arguments, 1)
     local reply = host:call("purge", messages.choice(options, arguments, { destination = destination }))

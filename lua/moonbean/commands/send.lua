@@ -4,6 +4,7 @@ local messages = require("moonbean.cli.messages")
 local naming = require("moonbean.native.naming")
 local process = require("moonbean.native.process")
 local remote = require("moonbean.cli.remote")
+local shared_sender = require("moonbean.cli.shared_sender")
 local tables = require("moonbean.common.tables")
 local terminal = require("moonbean.cli.terminal")
 
@@ -48,13 +49,14 @@ to make the file safe to send again: each line's id is then ID:NUMBER.]],
   options = remote.options(tables.joined({
     { name = "lines", value = "FILE", help = "send each line of a JSON Lines or text file; - is standard input" },
     { name = "reply-to", value = "DESTINATION", help = "where a reply should go" },
+    { name = "connection", value = "NAME", help = "send to a queue or topic in this PostgreSQL connection" },
   }, messages.HEADER_OPTIONS)),
   run = function(options, arguments)
     local destination, body = unpack(arguments)
     if body and options.lines then failure.usage("give a BODY or --lines, not both") end
     local headers = messages.headers(destination, options)
     local host = remote.open(options)
-    local sender = host:sender()
+    local sender = options.connection and shared_sender(host, options.connection) or host:sender()
     sender:headers(headers)
     local _, problem = failure.catch(function()
       if options.lines then return send_lines(sender, options.lines, host.body_limit, headers) end

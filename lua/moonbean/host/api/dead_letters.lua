@@ -4,6 +4,7 @@ local queues = require("moonbean.host.api.queues")
 local reply = require("moonbean.host.api.reply")
 local walk = require("moonbean.host.api.walk")
 local selector = require("moonbean.native.selector")
+local shared = require("moonbean.host.api.shared")
 local status = require("moonbean.host.api.status")
 
 local dead_letters = {}
@@ -15,26 +16,36 @@ local GROUPS_KEPT = 10000
 local IDS_SHOWN = 5
 
 ---@param request moonbean.ApiRequest
----@return string[]
-local function every_queue(request)
+---@param scope moonbean.Scope
+---@return moonbean.Place[]
+local function every_queue(request, scope)
   reply.check(request.allows("administer"))
-  local names = {}
-  status.each_destination(request, function(destination)
-    if destination.deadLetterQueue and destination.depth > 0 then names[#names + 1] = destination.name end
-  end)
-  table.sort(names)
-  return names
+  local places = {}
+  local function consider(destination)
+    if destination.deadLetterQueue and destination.depth > 0 then
+      places[#places + 1] = { queue = destination.name, connection = destination.connection }
+    end
+  end
+  if not scope.connection then status.each_destination(request, consider) end
+  table.sort(places, function(a, b) return a.queue < b.queue end)
+  for _, connection in ipairs(shared.connections(scope)) do
+    for _, destination in ipairs(shared.check(shared.census(connection))) do
+      consider(destination)
+    end
+  end
+  return places
 end
 
 --- A dead-letter queue is an ordinary queue, so it may hold other messages. They are left alone.
 ---@param request moonbean.ApiRequest
 ---@return moonbean.Selection
 local function selection(request, args)
-  local names = args.queue and { queues.resolve(request, args.queue, "administer") } or every_queue(request)
-  if not args.selector then return { queues = names, selector = IS_DEAD, ids = args.ids } end
+  local places = args.queue and shared.places(request, queues.resolve(request, args.queue, "administer"), args)
+    or every_queue(request, args)
+  if not args.selector then return { places = places, selector = IS_DEAD, ids = args.ids } end
   -- Checked alone first, so that an error names the user's own column.
   reply.check(selector.check(args.selector))
-  return { queues = names, selector = ("(%s) AND %s"):format(args.selector, IS_DEAD), ids = args.ids }
+  return { places = places, selector = ("(%s) AND %s"):format(args.selector, IS_DEAD), ids = args.ids }
 end
 
 local function tally(group, message)
@@ -52,12 +63,13 @@ end
 ---@param request moonbean.ApiRequest
 function dead_letters.list(request, args)
   local groups, by_key, count = {}, {}, 0
-  walk.each(request, selection(request, args), function(message, queue)
+  walk.each(request, selection(request, args), function(message, place)
     local listener = tostring(message.properties.deadLetterListener or "")
     local reason = tostring(message.properties.deadLetterReason)
-    local key = queue .. "\n" .. listener .. "\n" .. reason
+    local key = table.concat({ place.connection or "", place.queue, listener, reason }, "\n")
     if not by_key[key] and #groups < GROUPS_KEPT then
-      by_key[key] = { queue = queue, listener = listener, reason = reason, count = 0, ids = {}, letterIds = {} }
+      by_key[key] = { queue = place.queue, connection = place.connection, listener = listener, reason = reason,
+        count = 0, ids = {}, letterIds = {} }
       groups[#groups + 1] = by_key[key]
     end
     if by_key[key] then tally(by_key[key], message) end

@@ -41,7 +41,7 @@ end
 ---@return number, moonbean.Bookmark?
 function walk.steps(request, selection, options, visit)
   local count, enough, start = 0, false, options.start or { key = "" }
-  for _, place in ipairs(selection.places or { { queue = selection.queues[1] } }) do
+  for _, place in ipairs(selection.places) do
     local key, check = key_of(place), place.connection and shared.check or reply.check
     local cursor = key == start.key and start.cursor or nil
     local more = key >= start.key
