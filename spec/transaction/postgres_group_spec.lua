@@ -44,6 +44,7 @@ describe("messages that share a PostgreSQL transaction #concurrent", function()
     { "a deferred constraint", "put(); ctx.db:exec('INSERT INTO children VALUES (99)')", "foreign key" },
     { "a slow query", "put(); ctx.db:exec('SELECT pg_sleep(60)')", "timeout" },
     { "a slow write", "post(); ctx.db:write('SELECT pg_sleep(60)')", "timeout" },
+    { "a call that is stuck in C", "put(); os.execute('exec sleep 3')", "timeout" },
     { "a loop", "put(); while true do end", "timeout" },
   }
   for _, fault in ipairs(FAULTS) do
@@ -87,6 +88,16 @@ describe("messages that share a PostgreSQL transaction #concurrent", function()
     assert.same(shop.range(1, 100), shop.seen(db))
   end)
 
+  it("pay no attempt for sharing now()", function()
+    db:query("CREATE TABLE moments (at timestamptz PRIMARY KEY DEFAULT now())")
+    local host = shop.host(db, { maxSession = 1 })
+    shop.send_together(host, shop.messages(1, 40, function(n)
+      return ("ctx.db:%s('INSERT INTO moments DEFAULT VALUES'); post()"):format(n % 3 == 0 and "exec" or "write")
+    end))
+    shop.drain(host)
+    assert.same(shop.range(1, 40), shop.seen(db))
+  end)
+
   it("never repeat a call that has blocked, for a neighbour's failure or conflict", function()
     local host = shop.host(db, { maxSession = 8 })
     local MARK = "local file = io.open('blocked', 'a'); file:write('x'); file:close(); "
@@ -127,6 +138,30 @@ describe("messages that share a PostgreSQL transaction #concurrent", function()
     shop.drain(host)
     shop.drain(host, "other")
     assert.equal(600, total())
+  end)
+
+  it("get at a row that another program is always updating", function()
+    local host = shop.host(db)
+    db:query([[CREATE PROCEDURE hog() LANGUAGE plpgsql AS $$ BEGIN
+      WHILE (SELECT count(*) FROM seen) < 20 LOOP
+        UPDATE counters SET total = total WHERE id = 1;
+        PERFORM pg_sleep(0.005);
+        COMMIT;
+      END LOOP;
+    END $$]])
+    local hogs = {}
+    for index = 1, 2 do
+      hogs[index] = system.spawn({ Postgres.programs .. "psql", db.url, "-c", "CALL hog()" })
+    end
+    shop.await_wait(db, "transactionid")
+    host:send_all(shop.messages(1, 20, function(n)
+      return (n % 2 == 0 and INCREMENT:format(1)
+        or "ctx.db:write('UPDATE counters SET total = total + 1 WHERE id = 1')") .. " post()"
+    end))
+    shop.drain(host)
+    assert.equal(20, total())
+    assert.same({ 0, 0 }, { hogs[1]:wait(), hogs[2]:wait() })
+    assert.is_true(host:listener("work").conflicts > 0)
   end)
 
   it("pay no attempt for a deadlock under read committed", function()

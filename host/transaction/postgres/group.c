@@ -15,6 +15,7 @@
 #define USUAL_ROUND_TRIPS 16
 // Past 64, the server's other sessions slow down.
 #define MOST_SAVEPOINTS 48
+#define QUERY_CANCELED "57014"
 
 // The members, by position:
 //
@@ -108,6 +109,19 @@ static void note_trouble(group *g, const pg_error *e) {
     give_up(g);
 }
 
+// A statement's error may be due to what earlier calls have left in the transaction, if only its
+// now(). So it counts only for a call that has had the transaction from the start.
+static void blame(const outer *s, group *g, size_t position, const verdict *failure) {
+    bool follows_calls = false;
+    for (size_t i = g->first; i < position; i++)
+        follows_calls |= !g->members.items[i].repeats;
+    const pg_error *e = &s->undone_by;
+    if (follows_calls && *e->sqlstate && strcmp(e->sqlstate, QUERY_CANCELED) != 0)
+        end_at(g, position);
+    else
+        fail_at(g, position, failure);
+}
+
 // The error came with the commit, as that of a deferred constraint does, and names no culprit.
 static void narrow_down(group *g, const verdict *failure) {
     size_t suspects = 0, last = g->first;
@@ -140,7 +154,7 @@ static void recover(transaction *t, group *g) {
         // A later call ran out of time while waiting for this one's write. Neither need be slow.
         end_at(g, e->tag);
     } else {
-        fail_at(g, e->tag - 1, &failure);
+        blame(t->session, g, e->tag - 1, &failure);
     }
     g->next = g->first;
 }
@@ -252,9 +266,9 @@ static void settle_failure(transaction *t, group *g, const verdict *v) {
     else if (!outer_blames_call(s, e))
         recover(t, g);
     else if (v->outcome == OUTCOME_RETURNED)
-        fail_at(g, g->next, &(verdict){OUTCOME_FAILED, .reason = bytes_of(e->text)});
+        blame(s, g, g->next, &(verdict){OUTCOME_FAILED, .reason = bytes_of(e->text)});
     else
-        fail_at(g, g->next, v);
+        blame(s, g, g->next, v);
     if (s->undone)
         g->next = g->first;
 }

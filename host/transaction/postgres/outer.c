@@ -91,6 +91,7 @@ bool outer_open(transaction *t, bool repeatable) {
         return true;
     turn least = repeatable || !is_serial(t) ? TURN_NONE : TURN_IN_LISTENER;
     s->turn = turns_enter(t->source->turns, least);
+    s->starved = s->turn && turns_starved(t->source->turns);
     for (int tries = 0; tries < TRIES_TO_OPEN; tries++) {
         pg_connection *c = outer_connect(t->source, &s->loss);
         if (!c)
@@ -101,6 +102,8 @@ bool outer_open(transaction *t, bool repeatable) {
             return true;
         }
         pg_release(c);
+        if (strcmp(s->loss.sqlstate, LOCK_NOT_AVAILABLE) == 0)
+            s->turn = turns_narrow(t->source->turns, s->turn);
     }
     if (s->loss.kind != PG_DENIED)
         s->loss.kind = PG_LOST;
@@ -178,7 +181,8 @@ void outer_rollback(transaction *t) {
     s->undone_by = s->loss;
     s->loss.kind = PG_FINE;
     if (s->undone_by.kind == PG_CONFLICT) {
-        turns_note_conflict(t->source->turns, s->turn);
+        turns_note_conflict(t->source->turns, s->turn,
+                            s->blocked && !t->source->options.own_commits);
         s->conflicts++;
     }
     // No handler runs again until the server has been heard from.
@@ -186,7 +190,11 @@ void outer_rollback(transaction *t) {
         ledger_doubt(t->source->ledger, 0);
     if (s->connection) {
         pg_rollback(s->connection);
+        if (s->starving_statement.len && s->undone_by.kind == PG_CONFLICT)
+            turns_note_tables(t->source->turns, s->connection,
+                              buffer_bytes(&s->starving_statement));
         release(t);
     }
+    buffer_free(&s->starving_statement);
     drop_sends(s);
 }

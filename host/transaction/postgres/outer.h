@@ -12,8 +12,10 @@ typedef struct database_session {
     pg_connection *connection; // while the transaction is open
     pg_connection *reader;     // of the peek in progress
     turn turn;
-    int64_t entry;    // the transaction's number: see ledger.h
-    int64_t began_ns; // when it had been opened
+    bool starved;              // see turns_starved
+    buffer starving_statement; // the one that has conflicted since
+    int64_t entry;             // the transaction's number: see ledger.h
+    int64_t began_ns;          // when it had been opened
     // The sends of the calls that have ended.
     ARRAY(message *) sends;
     size_t send_bytes;

@@ -25,12 +25,16 @@ static bool begin(transaction *t, fault *f) {
 static bool run(transaction *t, statement *st) {
     outer *s = t->session;
     pg_error e;
-    if (!s->reader)
-        return pg_listener_run(s->connection, st, &e) || outer_fail(t, &e, &(fault){0});
-    if (pg_listener_peek(s->reader, st, &e))
+    if (s->reader)
+        return pg_listener_peek(s->reader, st, &e);
+    // Only a statement that is waited for is known to be the one that conflicts.
+    if (s->starved && st->shape == SHAPE_NOTHING)
+        st->shape = SHAPE_CHANGES;
+    if (pg_listener_run(s->connection, st, &e))
         return true;
-    st->error->shortage = e.kind != PG_OWN && e.kind != PG_STOPPED;
-    return false;
+    if (s->starved && e.kind == PG_CONFLICT)
+        buffer_append(&s->starving_statement, st->text);
+    return outer_fail(t, &e, &(fault){0});
 }
 
 static bool open_peek(transaction *t, bytes text, fault *f) {
