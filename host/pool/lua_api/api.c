@@ -161,6 +161,7 @@ int api_raise_sql_error(lua_State *L, const statement_error *error, const char *
 }
 
 int api_raise_read_error(lua_State *L, runner *r, const statement_error *error) {
+    r->call.outwaited = error->shortage && r->watch.stop;
     return error->shortage ? api_postpone_call(L, r, error->text)
                            : api_raise_sql_error(L, error, error->text);
 }
