@@ -26,6 +26,7 @@ typedef struct {
     token current;
     size_t depth;
     bool failed;
+    bool lenient; // it lets pass what is well formed, and only sure to be a mistake
     fault *f;
 } parser;
 
@@ -148,6 +149,14 @@ static bytes parse_string(parser *p) {
 }
 
 static node *new_identifier(parser *p, bytes name) {
+    static const char *const of_artemis[][2] = {
+        {"AMQAddress", "write JMSDestination, as in '/topic/a', in place of AMQAddress"},
+        {"AMQDurable", "write JMSDeliveryMode = 'PERSISTENT' in place of AMQDurable"},
+        {"AMQSize", "AMQSize is not supported: send the size as a property"},
+    };
+    for (size_t i = 0; i < COUNT_OF(of_artemis) && !p->lenient; i++)
+        if (bytes_equal(name, bytes_of(of_artemis[i][0])))
+            fail(p, name.ptr, of_artemis[i][1]);
     int id = header_find_in_selector(name);
     if (id != HEADER_NONE) {
         node *n = new_node(p, id < FIELD_COUNT ? NODE_FIELD : NODE_HEADER, name.ptr, NULL);
@@ -262,7 +271,7 @@ static node *parse_sum(parser *p) {
 }
 
 static void refuse_hyphenated(parser *p, const node *n) {
-    if (n->hyphenated)
+    if (n->hyphenated && !p->lenient)
         fail(p, n->place, "a name with a hyphen takes double quotes, or it is a subtraction");
 }
 
@@ -369,7 +378,7 @@ static node *parse_or(parser *p) {
     return parse_chain(p, NODE_OR, TOKEN_OR, TOKEN_OR, parse_and);
 }
 
-selector *selector_compile(bytes text, fault *f) {
+static selector *compile(bytes text, bool lenient, fault *f) {
     if (text.len > limits.selector_bytes) {
         fault_set(f, FAULT_TOO_LARGE, "the selector has %zu bytes, over the limit of %zu", text.len,
                   limits.selector_bytes);
@@ -378,7 +387,7 @@ selector *selector_compile(bytes text, fault *f) {
     text = position_skip_bom(text.ptr ? text : BYTES(""));
     selector *s = memory_zeroed(sizeof *s + text.len + 1);
     memcpy(s->text, text.ptr, text.len);
-    parser p = {s, text, {s->text, text.len}, .f = f};
+    parser p = {s, text, {s->text, text.len}, .lenient = lenient, .f = f};
     advance(&p);
     if (p.current.kind != TOKEN_END) {
         s->root = parse_or(&p);
@@ -390,6 +399,14 @@ selector *selector_compile(bytes text, fault *f) {
         return s;
     selector_free(s);
     return NULL;
+}
+
+selector *selector_compile(bytes text, fault *f) {
+    return compile(text, false, f);
+}
+
+selector *selector_compile_stored(bytes text, fault *f) {
+    return compile(text, true, f);
 }
 
 void selector_free(selector *s) {

@@ -79,7 +79,7 @@ static bool is_keyword(bytes word, const char *keyword) {
     return i == word.len && !keyword[i];
 }
 
-// ActiveMQ's and Artemis's additions to the language. Most are ordinary names unless a certain
+// ActiveMQ's and Artemis's additions to the language. Each is an ordinary name unless a certain
 // character follows.
 static const char *advice_on_foreign(bytes word, const char *after) {
     static const struct {
@@ -93,14 +93,10 @@ static const char *advice_on_foreign(bytes word, const char *after) {
         {"XPATH", '\'', "XPATH is not supported, as a selector cannot see the body"},
         {"XQUERY", '\'', "XQUERY is not supported, as a selector cannot see the body"},
         {"REGEX", '(', "REGEX is not supported: use LIKE"},
-        {"AMQAddress", 0, "write JMSDestination, as in '/topic/a', in place of AMQAddress"},
-        {"AMQDurable", 0, "write JMSDeliveryMode = 'PERSISTENT' in place of AMQDurable"},
-        {"AMQSize", 0, "AMQSize is not supported: send the size as a property"},
     };
     char next = after[strspn(after, " ")];
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (words[i].next ? next == words[i].next && bytes_is_word(word, words[i].word)
-                          : bytes_equal(word, bytes_of(words[i].word)))
+        if (next == words[i].next && bytes_is_word(word, words[i].word))
             return words[i].advice;
     return NULL;
 }

@@ -8,6 +8,9 @@ typedef struct selector selector;
 
 // NULL on an error, whose text names the column. Blank text selects every message.
 selector *selector_compile(bytes text, fault *f);
+// For a subscription that is on disk. It takes the slips that the other refuses, such as
+// x-event = 'push', as they must not keep the host from starting.
+selector *selector_compile_stored(bytes text, fault *f);
 // `delivery_count` is what JMSXDeliveryCount reads.
 bool selector_matches(const selector *s, const message *m, unsigned delivery_count);
 // The same, for a message that may have been delivered before at no cost in attempts.

@@ -86,6 +86,14 @@ describe("a STOMP consumer that leaves #concurrent", function()
     assert.matches("was given back", rivalled:try("ACK", { id = lost[1].headers.ack }).body)
   end)
 
+  it("leaves the rest untouched, if it is `moonbean receive --limit`", function()
+    for body = 1, 3 do
+      client:send(queue, tostring(body))
+    end
+    assert.equal("1\n", host:command({ "receive", queue, "--limit", "1" }).stdout)
+    assert.equal("false", client:subscribe(queue):message().headers.redelivered)
+  end)
+
   it("leaves messages that selectors and listeners see as redelivered, through a restart", function()
     local own = Host.start()
     own:send("jobs", "return { message.redelivered, message.deliveryCount }")

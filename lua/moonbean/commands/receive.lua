@@ -41,6 +41,8 @@ local function consume(session, options)
     if frame then
       messages.print_frame(frame, options.json)
       count, unacknowledged = count + 1, frame.headers.ack
+      -- The last acknowledgement would otherwise bring more messages, and leave them marked as redelivered.
+      if count == options.limit then session:write("UNSUBSCRIBE", { id = "0" }) end
     end
     if not frame or count % ACK_EVERY == 0 then
       if not acknowledge() then return end

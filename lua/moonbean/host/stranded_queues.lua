@@ -42,7 +42,8 @@ local function move(handle, name, target)
   until not cursor
   broker.delete(handle, name, true)
   if count > 0 then
-    process.log("warn", ("moved %d messages to %s from %s, which no longer names that queue"):format(count, target, name))
+    local text = "moved %d messages to %s from %s, which no longer names that queue"
+    process.log("warn", text:format(count, target, name))
   end
   return nil
 end
