@@ -9,7 +9,10 @@ local REGIONS = { "EU", "US", "APAC" }
 local MAX_DELIVERIES = 6
 local RATES = { "500/s", "2000/s", "600000/m" }
 -- A probe costs no attempt, so these listeners' messages fail by chance, and not by their count.
-local HAS_BREAKER = { guarded = true, paced = true }
+local HAS_BREAKER = { guarded = true, paced = true, metered = true }
+-- Each has a listener of its name, which takes all its messages.
+local QUEUES = { "strict", "grouped", "keyed", "guarded", "paced", "batched", "sorted", "metered" }
+local IS_STRICT, HAS_STRICT_KEYS = { strict = true, paced = true }, { keyed = true, metered = true }
 
 local function pick(list)
   return list[math.random(#list)]
@@ -25,7 +28,7 @@ Model.__index = Model
 -- `strict` is paused while a round's messages are sent, so that its whole order is known.
 function Model.new()
   local waiting, handled = {}, {}
-  for _, name in ipairs({ "strict", "grouped", "picky", "keyed", "guarded", "paced", "everything", "regional" }) do
+  for _, name in ipairs({ "picky", "everything", "regional", unpack(QUEUES) }) do
     waiting[name], handled[name] = {}, {}
   end
   return setmetatable({
@@ -51,6 +54,10 @@ function Model:listeners()
       rateLimit = chance(50) and pick(RATES) or nil, circuitBreaker = { failures = 2, pause = "5ms" } },
     paced = { destinationLookup = "paced", maxSession = 1, rateLimit = pick(RATES), rateBurst = math.random(5),
       circuitBreaker = { failures = 2, pause = "5ms" } },
+    batched = { destinationLookup = "batched", batchSize = 16, batchWait = 2 },
+    sorted = { destinationLookup = "sorted", batchSize = 16, batchWait = 2, batchKey = "region" },
+    metered = { destinationLookup = "metered", batchSize = 4, limitKey = "region", maxSessionPerKey = 1,
+      rateLimit = pick(RATES), circuitBreaker = { failures = 3, pause = "5ms" } },
     everything = { destinationLookup = "/topic/news.#" },
     regional = { destinationLookup = "/topic/news.*",
       messageSelector = ("region = '%s'"):format(self.subscriber_region) },
@@ -65,8 +72,7 @@ end
 
 function Model:random_send()
   self.serial = self.serial + 1
-  local destination = pick({ "strict", "grouped", "grouped", "picky", "keyed", "guarded", "paced",
-    "/topic/news.a", "/topic/news.a.b" })
+  local destination = pick({ "grouped", "picky", "/topic/news.a", "/topic/news.a.b", unpack(QUEUES) })
   local headers = {
     region = pick(REGIONS),
     priority = destination == "strict" and math.random(3, 5) or nil,
@@ -79,7 +85,7 @@ function Model:random_send()
     expires = destination == "grouped" and chance(3) and 1 or nil,
     ["dedup-id"] = chance(15) and "d" .. math.random(60) or nil,
   }
-  if destination == "keyed" then headers.JMSXGroupID = nil end
+  if HAS_STRICT_KEYS[destination] then headers.JMSXGroupID = nil end
   if HAS_BREAKER[destination] then headers.flaky, headers.fail, headers.undo = chance(30) and 0.5 or nil, nil, nil end
   if destination == "grouped" and not headers.JMSXGroupID and not headers.expires then
     headers.delay = math.random(0, 30)
@@ -129,8 +135,7 @@ end
 function Model:sequences(name, entries)
   local by_group = { loose = {} }
   for _, entry in ipairs(entries) do
-    local group = (name == "strict" or name == "paced") and "all" or name == "keyed" and self.regions[entry.n]
-      or entry.group or "loose"
+    local group = IS_STRICT[name] and "all" or HAS_STRICT_KEYS[name] and self.regions[entry.n] or entry.group or "loose"
     by_group[group] = by_group[group] or {}
     table.insert(by_group[group], entry.n)
   end
@@ -139,9 +144,7 @@ function Model:sequences(name, entries)
 end
 
 function Model:check(host)
-  for _, name in ipairs({
-    "strict", "grouped", "keyed", "guarded", "paced", "/subscription/everything", "/subscription/regional",
-  }) do
+  for _, name in ipairs({ "/subscription/everything", "/subscription/regional", unpack(QUEUES) }) do
     recorder.await_status(host, name, { depth = 0, retrying = 0, delayed = 0, inFlight = 0 })
   end
   recorder.await_status(host, "picky", { depth = #self.waiting.picky, unmatched = #self.waiting.picky })
@@ -149,7 +152,7 @@ function Model:check(host)
   for name, expected in pairs(self.handled) do
     local rows = host:query(
       ("SELECT body + 0 n, grp 'group' FROM seen WHERE listener = '%s' ORDER BY seen.n"):format(name))
-    assert.same(self:sequences(name, expected), self:sequences(name, rows))
+    assert.same(self:sequences(name, expected), self:sequences(name, rows), name)
   end
   local dead, page = {}, {}
   repeat
@@ -181,7 +184,7 @@ local function disturb(host, model)
     model.subscriber_region = pick(REGIONS)
     reload(host, model)
   elseif roll <= 8 then
-    for _, name in ipairs({ "strict", "grouped", "keyed", "guarded", "paced" }) do
+    for _, name in ipairs(QUEUES) do
       recorder.api(host, "retry-now", { destination = name })
     end
   end
@@ -196,7 +199,7 @@ describe("a random history #concurrent", function()
       for _ = 1, ROUNDS do
         for _ = 1, 4 do
           local sends = {}
-          for index = 1, math.random(300) do
+          for index = 1, math.random(500) do
             sends[index] = model:random_send()
             model:accept(unpack(sends[index]))
           end

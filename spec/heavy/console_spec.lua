@@ -115,6 +115,14 @@ describe("the console", function()
     assert.equal(0, host:depth("DLQ.orders"))
   end)
 
+  it("says what holds a listener, and for how long", function()
+    local source = require("spec.support.caller").source({ rateLimit = "1/d" })
+    start({ listeners = { caller = source }, files = { ["wait."] = "7200" } })
+    host:send("q", "x")
+    browser:await("backing off, 2 h left")
+    browser:await("rate limited, 1 d left")
+  end)
+
   it("drops one subscription's dead letter, and not the others of that message", function()
     local function subscriber(why)
       return ([[return {

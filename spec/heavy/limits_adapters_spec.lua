@@ -2,41 +2,41 @@
 local Host = require("spec.support.host")
 local Kafka = require("spec.brokers.kafka")
 local Nats = require("spec.brokers.nats")
+local Postgres = require("spec.brokers.postgres")
 local caller = require("spec.support.caller")
 local common = require("spec.brokers.common")
 local system = require("spec.support.system")
 
 local await_count, await_holds, switch = common.await_count, caller.await_holds, caller.switch
 
--- Each returns a connection, and a function that publishes `{ body, headers }` entries to `name`.
-local function served_by(new)
-  return function(name)
-    local broker = new():start()
-    broker:create(name)
-    return broker.connection, function(messages) broker:publish(name, messages) end
-  end
+-- Another host and a directory, with as much as these specs need of a broker in common.lua.
+local function stomp()
+  local host = Host.new()
+  return {
+    connection = { adapter = "stomp", url = host.stomp_url },
+    start = function() host:restart() end,
+    create = function() end,
+    publish = function(_, name, messages)
+      for index, message in ipairs(messages) do
+        messages[index] = { name, unpack(message) }
+      end
+      host:send_all(messages)
+    end,
+  }
 end
 
-local function stomp(name)
-  local broker = Host.start()
-  return { adapter = "stomp", url = broker.stomp_url }, function(messages)
-    for index, message in ipairs(messages) do
-      messages[index] = { name, unpack(message) }
-    end
-    broker:send_all(messages)
-  end
-end
-
-local function files(name)
-  local path, serial = system.temporary_directory(), 0
-  return { adapter = "files", directory = path }, function(messages)
-    for _, message in ipairs(messages) do
-      serial = serial + 1
-      system.write(path .. "/new", message[1])
-      system.make_directory(path .. "/" .. name)
-      assert(os.rename(path .. "/new", ("%s/%s/%06d"):format(path, name, serial)))
-    end
-  end
+local function files()
+  local path = system.temporary_directory()
+  return {
+    connection = { adapter = "files", directory = path },
+    start = function() end,
+    create = function(_, name) system.make_directory(path .. "/" .. name) end,
+    publish = function(_, name, messages)
+      for _, message in ipairs(messages) do
+        assert(os.rename(system.write(path .. "/new", message[1]), ("%s/%s/%s"):format(path, name, message[1])))
+      end
+    end,
+  }
 end
 
 local function tenant(key)
@@ -44,26 +44,36 @@ local function tenant(key)
 end
 
 for _, source in ipairs({
-  { name = "nats", open = served_by(Nats.new), keys = true, paced = true },
-  { name = "stomp", open = stomp, keys = true },
-  { name = "files", open = files, paced = true },
-  { name = "kafka", open = served_by(Kafka.new) },
+  { name = "nats", new = Nats.new, keys = true, paced = true },
+  { name = "postgres", new = Postgres.new, keys = true, paced = true },
+  { name = "stomp", new = stomp, keys = true },
+  { name = "files", new = files, paced = true },
+  { name = "kafka", new = Kafka.new },
 }) do
   describe("limits on #" .. source.name .. (source.name == "kafka" and "" or " #concurrent"), function()
-    local name, connection, publish
+    local broker, name
+
+    setup(function()
+      broker = source.new()
+      broker:start()
+      if source.paced and source.keys then broker.connection.lease = "1s" end
+    end)
 
     before_each(function()
       name = common.name()
-      connection, publish = source.open(name)
-      connection.lease = connection.lease and source.paced and "1s" or connection.lease
+      broker:create(name)
     end)
+
+    local function publish(messages)
+      broker:publish(name, messages)
+    end
 
     local function start(activation, switches)
       activation.destinationLookup, activation.connectionFactoryLookup = name, "outside"
       return Host.start({
         listeners = { caller = caller.source(activation) },
         files = switches,
-        config = { connections = { outside = connection } },
+        config = { connections = { outside = broker.connection } },
       })
     end
 
@@ -99,7 +109,7 @@ for _, source in ipairs({
       await_holds(host, "backOff")
       host:eventually(function() return host:listener("caller").busy == 0 end)
       switch(host, "wait.")
-      host:json({ "retry-now", host:listener("caller").destination })
+      host:json({ "retry-now", name })
       assert_first_attempts(host, 100)
     end)
 

@@ -1,7 +1,8 @@
 -- The listeners of a scenario. Each records every message that it commits, in a table with no unique key:
 --
 --   ways in -> (entry) -> in -> /topic/events.* -> all -> moonbean_outbox -> last (maxDepth 200) -> (an outlet)
---                          \-> DLQ.in -> dead  \-> picked, slow, blocking, writing, limited, guarded (by selectors)
+--                          \-> DLQ.in -> dead  \-> picked, slow, blocking, writing, limited, guarded, batched, sorted
+--                                            \-> relaying -> relayed (all these by selectors)
 --
 -- Every message has a group. Handlers fail and snooze at random, after doing their work.
 local pretty = require("pl.pretty")
@@ -14,7 +15,7 @@ local function sample(name, remainder, stage)
   stage.name, stage.wants = name, ("%s AND n %% 64 = %d"):format(ACCEPTED, remainder)
   stage.activation = { destinationLookup = "/topic/events.*", messageSelector = "sample = " .. remainder,
     maxSession = stage.sessions }
-  for key, value in pairs(stage.limits or {}) do
+  for key, value in pairs(stage.settings or {}) do
     stage.activation[key] = value
   end
   return stage
@@ -57,15 +58,22 @@ listeners.STAGES = {
       .. " SELECT max(i) FROM r")]],
   }),
   sample("limited", 5, {
-    limits = { limitKey = "tenant", rateLimit = "500/s", rateBurst = 2, maxSessionPerKey = 2 },
+    settings = { limitKey = "tenant", rateLimit = "500/s", rateBurst = 2, maxSessionPerKey = 2 },
     after = "if math.random() < 0.05 then ctx:backOff(math.random(20)) end",
   }),
   sample("guarded", 6, {
-    limits = { rateLimit = "2000/s", circuitBreaker = { failures = 2, pause = "5ms" } },
+    settings = { rateLimit = "2000/s", circuitBreaker = { failures = 2, pause = "5ms" } },
     after = [[
       assert(math.random() < 0.8, "a failure that often comes twice")
       if math.random() < 0.02 then ctx:backOff("0.01") end]],
   }),
+  sample("batched", 7, { settings = { batchSize = 16, batchWait = 2 } }),
+  sample("sorted", 8, {
+    settings = { batchSize = 16, batchWait = 2, batchKey = "tenant", limitKey = "tenant", rateLimit = "500/s" },
+    after = "if math.random() < 0.01 then ctx:backOff(math.random(20)) end",
+  }),
+  sample("relaying", 9, { settings = { outgoing = "relayed" } }),
+  { name = "relayed", wants = ACCEPTED .. " AND n % 64 = 9", activation = { destinationLookup = "relayed" } },
 }
 
 --- The messages that must leave by an outlet.
@@ -92,18 +100,31 @@ local migrations = {
 for version = 1, %d do migrations["v" .. version] = "INSERT INTO migrated VALUES (" .. version .. ")" end
 local activation = %s
 activation.maxDeliveries, activation.redeliveryDelay, activation.maxRedeliveryDelay = 10000, 1, 5
+
+local function handle(message, ctx, first)
+  local item = message:json()
+  if first and math.random() < 0.002 then ctx:sleep(1) end
+  %s
+  ctx.db:exec("INSERT INTO hops VALUES (?, ?, ?, ?)", %q, item.source, item.n, item.group)
+  %s
+  if math.random() < 0.01 then error("a passing failure") end
+  if math.random() < 0.005 then ctx:snooze(1) end
+end
+
+local function onMessage(message, ctx)
+  handle(message, ctx, true)
+  if activation.outgoing then return message.body, { groupId = message.groupId } end
+end
+
+local function onMessages(messages, ctx)
+  for index, message in ipairs(messages) do handle(message, ctx, index == 1) end
+end
+
 return {
   migrations = migrations,
   activationConfig = activation,
-  onMessage = function(message, ctx)
-    local item = message:json()
-    if math.random() < 0.002 then ctx:sleep(1) end
-    %s
-    ctx.db:exec("INSERT INTO hops VALUES (?, ?, ?, ?)", %q, item.source, item.n, item.group)
-    %s
-    if math.random() < 0.01 then error("a passing failure") end
-    if math.random() < 0.005 then ctx:snooze(1) end
-  end,
+  onMessage = not activation.batchSize and onMessage or nil,
+  onMessages = activation.batchSize and onMessages,
 }]]
 
 --- Writes a stage's listener. It is renamed into place, so that a reload never reads half of it.

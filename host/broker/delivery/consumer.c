@@ -309,6 +309,8 @@ delivery *consumer_take_after(consumer *c, delivery *last) {
                                        : take_batch(c, &fl);
     if (fl && c->gate)
         gate_enter(fl);
+    if (result == CURSOR_EMPTY && c->gate)
+        gate_end_search(c);
     k->armed -= c->armed;
     c->armed = result == CURSOR_EMPTY;
     k->armed += c->armed;
@@ -320,7 +322,7 @@ delivery *consumer_take_after(consumer *c, delivery *last) {
     }
     bool has_timer = false;
     for (const delivery *d = fl && !k->remote ? &fl->delivery : NULL; d; d = d->companion) {
-        fl->delivery.alone |= flight_next_is_alone(b);
+        fl->delivery.alone |= flight_next_is_alone(b) || d->alone;
         has_timer |= message_has(d->message, FIELD_TIMER_KEY);
     }
     broker_unlock(b);

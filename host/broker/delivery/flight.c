@@ -508,6 +508,9 @@ void flight_undo_lost(broker *b, flight *culprit) {
             link = &fl->next;
         }
     }
+    // The pieces of a batch that is split must not undo each other for ever.
+    for (delivery *d = culprit ? &culprit->delivery : NULL; d; d = d->companion)
+        d->alone = true;
     if (culprit && !preceded)
         culprit->undo_count = all->undo_count;
 }

@@ -25,6 +25,10 @@ void gate_begin_search(consumer *c) {
         gate_keys_open(g);
 }
 
+void gate_end_search(consumer *c) {
+    gate_keys_set_alarm(c->gate, ranking_lowest(&c->gate->openings));
+}
+
 static bool admits_listener(gate *g) {
     if (g->whole.back_offs)
         return false;

@@ -7,6 +7,8 @@
 #include "broker/delivery/cursor.h"
 
 void gate_begin_search(consumer *c);
+// As the consumer is armed. An alarm may have rung unheard while its search had let go of the lock.
+void gate_end_search(consumer *c);
 // Before each step of the search: whether the listener as a whole may start a call. If not, the
 // consumer is woken when that changes. gate_keys.h has the step for a listener with keys.
 bool gate_opens(consumer *c);

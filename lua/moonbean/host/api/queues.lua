@@ -1,4 +1,5 @@
 -- The routes that act on one queue or subscription.
+local adapters = require("moonbean.native.adapters")
 local broker = require("moonbean.native.broker")
 local naming = require("moonbean.native.naming")
 local reply = require("moonbean.host.api.reply")
@@ -45,27 +46,40 @@ function queues.purge(request, args)
   return walk.apply(request, selection(request, args, "administer"), "remove", args)
 end
 
--- The queue of that name, or a topic's subscriptions.
+-- The host's own queues that stand for a name: the subscriptions to a topic, and the queues of the
+-- listeners that consume it from an outside system.
 ---@return string[]
-local function queues_of(request, name)
-  local topic = broker.destination(name, true)
-  if not topic or naming.split(topic) ~= "topic" then return { queues.resolve(request, name, "administer") } end
-  reply.check(request.allows("administer"))
-  local subscriptions = {}
-  status.each_destination(request, function(destination)
-    if destination.topic == topic then subscriptions[#subscriptions + 1] = destination.name end
-  end)
-  if not subscriptions[1] then reply.refuse("not_found", "there is no subscription to %s", topic) end
-  return subscriptions
+local function stand_ins(request, name)
+  local found, canonical = {}, broker.destination(name, true)
+  for _, link in ipairs(adapters.status()) do
+    if link.direction == "inbound" and (link.destination == name or link.destination == canonical) then
+      found[#found + 1] = naming.PREFIX.inbound .. link.listener
+    end
+  end
+  if canonical and naming.split(canonical) == "topic" then
+    status.each_destination(request, function(destination)
+      if destination.topic == canonical then found[#found + 1] = destination.name end
+    end)
+    if not found[1] then reply.refuse("not_found", "there is no subscription to %s", canonical) end
+  end
+  return found
 end
 
 ---@param request moonbean.ApiRequest
 function queues.retry_now(request, args)
-  local count = 0
-  for _, queue in ipairs(queues_of(request, args.destination)) do
+  local name, count = args.destination, 0
+  local canonical = broker.destination(name, true)
+  local is_topic = canonical and naming.split(canonical) == "topic"
+  if is_topic then reply.check(request.allows("administer")) end
+  local others = request.allows("administer") and stand_ins(request, name) or {}
+  for _, queue in ipairs(others) do
     count = count + reply.check(broker.retry_now(request.broker, queue))
   end
-  return { destination = args.destination, count = count }
+  if not is_topic and (canonical or not others[1]) then
+    local own, problem, code = broker.retry_now(request.broker, queues.resolve(request, name, "administer"))
+    count = count + (others[1] and code == "not_found" and 0 or reply.check(own, problem, code))
+  end
+  return { destination = name, count = count }
 end
 
 ---@param request moonbean.ApiRequest
