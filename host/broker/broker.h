@@ -57,6 +57,7 @@ typedef struct {
     // Optional. The most that the messages of these ones' FIELD_QUOTA may take up, dead letters
     // included. Past it they are refused with FAULT_OVER_QUOTA.
     uint64_t quota_bytes;
+    bool overfills; // no maxDepth refuses it, since its sender has asked broker_admits
 } submission;
 
 // Sends and settles, all in one commit, without waiting for that commit. On success the broker owns
@@ -74,6 +75,8 @@ void broker_stall(broker *b, const fault *f);
 
 // Whether the message would fit under every maxDepth now.
 bool broker_has_room(broker *b, message *m);
+// Whether a producer could submit these now.
+bool broker_admits(broker *b, message **messages, size_t count);
 // Whether the disk has room for `file_bytes` more, and for messages of this size too. `taken_bytes`
 // is what the same work has written already. On a disk that is full anyway, it leaves the commit to
 // find that out. It fails with FAULT_NO_SPACE.

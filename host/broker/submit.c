@@ -50,7 +50,7 @@ static bool needs_no_commit(const submission *s) {
 static bool admit(broker *b, const submission *s, const consignment *c, fault *f) {
     return health_works(b, f) && (s->value_count || health_has_room(b, f)) &&
            (!s->quota_bytes || quota_admits(b, s->messages, s->message_count, s->quota_bytes, f)) &&
-           route_admit(b, c, ROOM_CHECK, f);
+           (s->overfills || route_admit(b, c, ROOM_CHECK, f));
 }
 
 static bool send_all(broker *b, const submission *s, consignment *c, prepared_bodies *bodies,
@@ -167,6 +167,16 @@ bool broker_has_room(broker *b, message *m) {
     broker_unlock(b);
     free(c.keys);
     return fits;
+}
+
+bool broker_admits(broker *b, message **messages, size_t count) {
+    fault f;
+    consignment c = {messages, count, NULL};
+    broker_lock(b);
+    bool admitted = route_look_up(b, &c, NO_BYTES, &f) && admit(b, &(submission){0}, &c, &f);
+    broker_unlock(b);
+    free(c.keys);
+    return admitted;
 }
 
 bool broker_congested(broker *b) {
