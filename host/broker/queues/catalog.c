@@ -173,7 +173,7 @@ static bool load_queue(const queue_row *row, void *user) {
     q->selector_text = memory_text(row->selector);
     fault cause;
     if (!q->dropped && row->selector.ptr &&
-        !(q->selector = selector_compile(row->selector, &cause)))
+        !(q->selector = selector_compile_stored(row->selector, &cause)))
         l->failed = !fault_set(l->fault, cause.code, "the selector of %s: %s", q->name, cause.text);
     return !l->failed;
 }
