@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/limit.h"
 #include "broker/delivery/steps.h"
-#include "transaction/transaction.h"
 
 bool flow_set_timer(transaction *t, bytes key, message *m, int64_t delay_ms, fault *f) {
     size_t size = sizeof(timer_change) + key.len + (m ? m->size : 0);
@@ -24,18 +23,23 @@ bool flow_forget_once(transaction *t, bytes identity, bytes key, fault *f) {
     return flow_store_of(t)->forget_once(t, identity, key, f);
 }
 
-bool flow_read_steps(transaction *t, bytes identity, flow_step_visitor *visit, void *user,
-                     fault *f) {
-    (void)identity;
+bool flow_read_steps(transaction *t, flow_step_visitor *visit, void *user, fault *f) {
+    return flow_store_of(t)->read_steps(t, visit, user, f);
+}
+
+bool flow_store_step(transaction *t, bytes name, bytes result, fault *f) {
+    return flow_store_of(t)->store_step(t, name, result, f);
+}
+
+bool flow_read_own_steps(transaction *t, flow_step_visitor *visit, void *user, fault *f) {
     return steps_read(t->broker, t->delivery, visit, user, f);
 }
 
-bool flow_store_step(transaction *t, bytes identity, bytes name, bytes result, fault *f) {
-    (void)identity;
+bool flow_store_own_step(transaction *t, bytes name, bytes result, fault *f) {
     return steps_store(t->broker, t->delivery, name, result, f);
 }
 
-bool flow_handles_timer(const transaction *t) {
+static bool handles_timer(const transaction *t) {
     for (const delivery *d = t->delivery; d; d = d->companion)
         if (message_has(d->message, FIELD_TIMER_KEY))
             return true;
@@ -43,9 +47,9 @@ bool flow_handles_timer(const transaction *t) {
 }
 
 bool flow_write(transaction *t, fault *f) {
-    if ((!t->timers.count && !flow_handles_timer(t)) || t->in_statement || t->ruin.code)
+    if ((!t->timers.count && !handles_timer(t)) || t->in_statement || t->ruin.code)
         return true;
-    return transaction_write(t, f) && flow_store_of(t)->write_timers(t, f);
+    return flow_store_of(t)->write_timers(t, f);
 }
 
 void flow_discard(transaction *t) {

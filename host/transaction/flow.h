@@ -17,22 +17,19 @@ bool flow_forget_once(transaction *t, bytes identity, bytes key, fault *f);
 
 // Visits the results that have been stored for the delivery. `visit` must not jump out.
 typedef void flow_step_visitor(bytes name, bytes result, void *user);
-bool flow_read_steps(transaction *t, bytes identity, flow_step_visitor *visit, void *user,
-                     fault *f);
+bool flow_read_steps(transaction *t, flow_step_visitor *visit, void *user, fault *f);
 // Returns once the result is durable.
-bool flow_store_step(transaction *t, bytes identity, bytes name, bytes result, fault *f);
+bool flow_store_step(transaction *t, bytes name, bytes result, fault *f);
 
 // The rest is for transaction.c and the databases.
 
-// Whether the delivery, or one of its batch, is a timer's message.
-bool flow_handles_timer(const transaction *t);
-// Comes before the work is kept. It writes the changes to timers, and makes sure that a timer whose
-// message is being handled has been claimed.
+// Comes before the work is kept. It sees to the changes to timers, and to the claim of a timer
+// whose message is being handled. The delivery is not to blame if that has been withdrawn.
 bool flow_write(transaction *t, fault *f);
 void flow_discard(transaction *t);
-
-// What the failure of a claim says. The delivery is returned, and its message then dropped.
-#define TIMER_WITHDRAWN_REASON "its timer has been cancelled or replaced"
+// Steps in the host's own store, whatever the data source.
+bool flow_read_own_steps(transaction *t, flow_step_visitor *visit, void *user, fault *f);
+bool flow_store_own_step(transaction *t, bytes name, bytes result, fault *f);
 
 // A statement that has been begun on a connection of its own.
 typedef struct row_cursor {
@@ -43,11 +40,12 @@ typedef struct row_cursor {
     void (*close)(struct row_cursor *self);
 } row_cursor;
 
-// A database's side of all this. Its `begin` claims the timers of the deliveries.
+// A database's side of all this.
 typedef struct flow_store {
-    // Needs `writing`.
     bool (*write_timers)(transaction *t, fault *f);
     bool (*forget_once)(transaction *t, bytes identity, bytes key, fault *f);
+    bool (*read_steps)(transaction *t, flow_step_visitor *visit, void *user, fault *f);
+    bool (*store_step)(transaction *t, bytes name, bytes result, fault *f);
     // Optional. Takes over the connection of open_peek. NULL with the statement's error set.
     row_cursor *(*open_cursor)(transaction *t, statement *s);
 } flow_store;

@@ -75,6 +75,14 @@ static step_owner owner_of(const flight *fl) {
     return owner_in(fl->claim->queue, fl->delivery.message);
 }
 
+bool steps_letter_would_leave(broker *b, const delivery *d) {
+    broker_lock(b);
+    const lender *l = flight_lent(FLIGHT_OF(d)->claim->queue, d->message, &(loan_source){0});
+    bool leaves = l && l->dead;
+    broker_unlock(b);
+    return leaves;
+}
+
 bool steps_read(broker *b, const delivery *d, step_visitor *visit, void *user, fault *f) {
     if (reader_each_step(b->reader, owner_of(FLIGHT_OF(d)), visit, user, f))
         return true;

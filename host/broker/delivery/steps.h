@@ -10,6 +10,8 @@ struct steps *steps_open(broker *b, fault *f);
 // Accepts NULL.
 void steps_close(struct steps *s);
 
+// Whether the dead letter of a lent message would go to its lender. Call it without the lock.
+bool steps_letter_would_leave(broker *b, const delivery *d);
 // These two are for a handler whose message is on disk. Call them without the lock or the writer.
 bool steps_read(broker *b, const delivery *d, step_visitor *visit, void *user, fault *f);
 // Returns once the result is committed.

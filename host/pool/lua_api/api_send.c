@@ -193,13 +193,13 @@ int api_reply(lua_State *L) {
     return send_draft(L, r, message_field(request, FIELD_REPLY_TO), "ctx:reply");
 }
 
-static int set_timer(lua_State *L, runner *r, bytes key, message *m, int64_t delay_ms,
-                     const char *method) {
+// Returns false if it was to commit by itself, and has met a conflict.
+static bool set_timer(lua_State *L, runner *r, bytes key, message *m, int64_t delay_ms,
+                      const char *method) {
     fault f;
     if (!flow_set_timer(&r->transaction, key, m, delay_ms, &f))
-        return luaL_error(L, "%s: %s", method, f.text);
-    api_autocommit(L, r);
-    return 0;
+        luaL_error(L, "%s: %s", method, f.text);
+    return api_try_autocommit(L, r);
 }
 
 int api_schedule(lua_State *L) {
@@ -215,8 +215,10 @@ int api_schedule(lua_State *L) {
     if (r->draft.delay_ms)
         return luaL_error(L, "ctx:schedule takes no deliveryDelay: the delay comes after the key");
     draft_field(&r->draft, FIELD_TIMER_KEY, key);
-    message *m = finish_draft(L, r, destination, "ctx:schedule");
-    return set_timer(L, r, key, m, delay_ms, "ctx:schedule");
+    const char *method = "ctx:schedule";
+    while (!set_timer(L, r, key, finish_draft(L, r, destination, method), delay_ms, method))
+        api_enter(L, HANDLE_CTX);
+    return 0;
 }
 
 int api_cancel(lua_State *L) {
@@ -224,5 +226,7 @@ int api_cancel(lua_State *L) {
     lua_settop(L, 2);
     bytes key = api_check_name(L, 2, "ctx:cancel's key");
     check_may_send(L, r, "ctx:cancel");
-    return set_timer(L, r, key, NULL, 0, "ctx:cancel");
+    while (!set_timer(L, r, key, NULL, 0, "ctx:cancel"))
+        api_enter(L, HANDLE_CTX);
+    return 0;
 }

@@ -13,10 +13,6 @@
 
 enum { NAME = 2, FUNCTION, RESULTS };
 
-static bytes identity_of(const runner *r) {
-    return bytes_of(r->call.instance->script->identity);
-}
-
 static void append_counted(buffer *out, bytes text) {
     buffer_append(out, (bytes){(const char *)&text.len, sizeof text.len});
     buffer_append(out, text);
@@ -41,7 +37,7 @@ static void push_results(lua_State *L, runner *r) {
     fault f;
     r->scratch.len = 0;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
-    bool read = flow_read_steps(&r->transaction, identity_of(r), gather, &r->scratch, &f);
+    bool read = flow_read_steps(&r->transaction, gather, &r->scratch, &f);
     watch_mark(&r->watch, 0, WATCH_QUEUED);
     if (!read)
         api_postpone_call(L, r, f.text);
@@ -59,7 +55,7 @@ static void store_result(lua_State *L, runner *r, bytes name, bytes result) {
     for (int tries = 0; !stored && tries < STORE_TRIES; tries++) {
         if (tries)
             clock_sleep_ns(STORE_PAUSE_NS);
-        stored = flow_store_step(&r->transaction, identity_of(r), name, result, &f);
+        stored = flow_store_step(&r->transaction, name, result, &f);
     }
     watch_mark(&r->watch, 0, WATCH_QUEUED);
     if (!stored)

@@ -70,7 +70,7 @@ static bool begin(transaction *t, fault *f) {
     if (store_in_transaction(s))
         undo(t);
     if (withdrawn)
-        fault_set(f, FAULT_UNAVAILABLE, TIMER_WITHDRAWN_REASON);
+        fault_set(f, FAULT_UNAVAILABLE, "its timer has been cancelled or replaced");
     else
         broker_stall(t->broker, f);
     leave(t);
@@ -227,5 +227,6 @@ const database sqlite_database = {
     .migrations_pending = migrations_pending,
     .migrate = migrate,
     .close = close_session,
-    .flow = &(const flow_store){timers_write, forget_once, peek_open_cursor},
+    .flow = &(const flow_store){timers_write, forget_once, flow_read_own_steps, flow_store_own_step,
+                                peek_open_cursor},
 };

@@ -22,6 +22,8 @@ static bool explain_failure(transaction *t, fault *f) {
 }
 
 bool timers_write(transaction *t, fault *f) {
+    if (!transaction_write(t, f))
+        return false;
     database_session *d = t->session;
     d->withdrawals.count = 0;
     if (store_lost(store_of(t)))

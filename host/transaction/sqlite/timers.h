@@ -1,4 +1,4 @@
-// A transaction's timers in the host's own file. These need `writing`.
+// A transaction's timers in the host's own file.
 #pragma once
 
 #include "transaction/sqlite/session.h"
