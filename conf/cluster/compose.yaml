@@ -31,6 +31,9 @@ services:
       start_period: 60s
     environment:
       MOONBEAN_CONF: /config/moonbean.lua
+      # The image's variables would otherwise beat the file.
+      MOONBEAN_NNG: "off"
+      MOONBEAN_STOMP: "off"
       SHOP_URL: postgresql://shop@postgres/shop
       SHOP_PASSWORD: ${SHOP_PASSWORD}
     volumes:

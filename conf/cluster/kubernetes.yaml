@@ -42,6 +42,9 @@ spec:
           env:
             - name: MOONBEAN_CONF
               value: /config/moonbean.lua
+            # The image's variables would otherwise beat the file.
+            - { name: MOONBEAN_NNG, value: "off" }
+            - { name: MOONBEAN_STOMP, value: "off" }
             - name: MOONBEAN_LOG_FORMAT
               value: json
             - name: MOONBEAN_TOKEN
