@@ -1,0 +1,15 @@
+local Cluster = require("spec.torture.cluster")
+local scale = require("spec.torture.scale")
+
+describe("a cluster on a PostgreSQL queue #concurrent", function()
+  it("does everything once and in group order, while hosts are destroyed and commits cut", function()
+    Cluster.prove("a PostgreSQL queue", {})
+  end)
+
+  it("counts exactly with handlers that read and then write", function()
+    local cluster = Cluster.start({ counts = true })
+    cluster:feed(function() return cluster.sent >= scale.pick(600, 20000) end)
+    cluster:endure({ destroy = scale.pick(0, 20), cut = scale.pick(1, 10) })
+    cluster:verify("a counter that three hosts read and then write")
+  end)
+end)
