@@ -10,6 +10,8 @@ local PROOFS = {
   { "dedup_store", "second", "store/" },
   { "mixture", "second" },
   { "adapter_proofs", "second", "heavy/" },
+  { "cluster", "first" },
+  { "cluster_brokers", "second", "heavy/" },
   { "upgrade", "second", "heavy/" },
   { "limits", "second" },
   { "soak", "second" },
