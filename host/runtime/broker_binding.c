@@ -6,6 +6,7 @@
 #include "broker/walk.h"
 #include "message/draft.h"
 #include "message/header.h"
+#include "postgres/timers.h"
 #include "runtime/message_value.h"
 #include "runtime/runtime.h"
 #include "shared/shared_walk.h"
@@ -249,14 +250,15 @@ static size_t read_size(lua_State *L, const char *key) {
 }
 
 static void set_tally(lua_State *L, const int64_t *tally) {
+    pg_flow_counts pg = pg_timers_read_counts();
     lua_newtable(L);
-    runtime_set_number(L, "waiting", (double)tally[TALLY_TIMERS]);
-    runtime_set_number(L, "fired", (double)tally[TALLY_TIMERS_FIRED]);
+    runtime_set_number(L, "waiting", (double)(tally[TALLY_TIMERS] + pg.waiting));
+    runtime_set_number(L, "fired", (double)(tally[TALLY_TIMERS_FIRED] + pg.fired));
     runtime_set_number(L, "withdrawn", (double)tally[TALLY_TIMERS_WITHDRAWN]);
     lua_setfield(L, -2, "timers");
     lua_newtable(L);
-    runtime_set_number(L, "kept", (double)tally[TALLY_STEPS]);
-    runtime_set_number(L, "stored", (double)tally[TALLY_STEPS_STORED]);
+    runtime_set_number(L, "kept", (double)(tally[TALLY_STEPS] + pg.steps_kept));
+    runtime_set_number(L, "stored", (double)(tally[TALLY_STEPS_STORED] + pg.steps_stored));
     lua_setfield(L, -2, "steps");
 }
 
