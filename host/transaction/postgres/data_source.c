@@ -10,6 +10,7 @@ data_source *data_source_open(broker *b, const data_source_options *options) {
     source->listener = pg_inbox_listener(bytes_of(options->identity));
     source->ledger = ledger_of(options->server);
     source->turns = turns_open(source->listener);
+    source->steps = pg_steps_open(options->server, source->listener);
     source->group_size = 1;
     return source;
 }
@@ -19,5 +20,6 @@ void data_source_close(data_source *source) {
         return;
     upkeep_finish(source);
     turns_close(source->turns);
+    pg_steps_close(source->steps);
     free(source);
 }

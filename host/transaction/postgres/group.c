@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "broker/work.h"
+#include "transaction/postgres/flow.h"
 #include "transaction/postgres/identity.h"
 #include "transaction/postgres/upkeep.h"
 #include "transaction/transaction.h"
@@ -180,11 +181,14 @@ static bool commit(transaction *t, group *g) {
     member *members = g->members.items + g->first;
     size_t count = g->next - g->first;
     if (t->source->options.own_commits ||
-        (!s->connection && !s->sends.count && !identity_is_shared(members, count))) {
+        (!s->connection && !s->sends.count && !pg_timers_any(&s->timers) &&
+         !identity_is_shared(members, count))) {
         acknowledge(t, g, NULL);
         return true;
     }
     bool open = outer_open(t, true), in_ledger = open && identity_record(t, members, count);
+    if (open)
+        flow_finish(t, members, count);
     if (!open || !outer_commit(t)) {
         recover(t, g);
         return false;
@@ -209,7 +213,8 @@ static void look(transaction *t, group *g) {
     g->looked = true;
     if (!await_durable(t, g))
         give_up(g);
-    else if (!identity_look(t->source, g->members.items, g->end, &e))
+    else if (!identity_look(t->source, g->members.items, g->end, &e) ||
+             !flow_look(t->source, g->members.items, g->end, &e))
         note_trouble(g, &e);
     for (size_t i = 0; i < g->end; i++) {
         const member *m = &g->members.items[i];
@@ -227,6 +232,8 @@ delivery *group_next(transaction *t) {
     for (;;) {
         while (g->next < g->end && g->members.items[g->next].repeats)
             g->next++;
+        if (g->next < g->end && flow_awaits_withdrawal(t, g->members.items[g->next].delivery))
+            end_at(g, g->next);
         if (g->next < g->end)
             break;
         if (g->first == g->next)

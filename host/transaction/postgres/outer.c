@@ -138,6 +138,7 @@ static void drop_sends(outer *s) {
     while (s->sends.count)
         free(s->sends.items[--s->sends.count]);
     s->send_bytes = 0;
+    pg_timers_clear(&s->timers);
 }
 
 void outer_take_back(transaction *t) {
@@ -150,8 +151,9 @@ void outer_take_back(transaction *t) {
 bool outer_commit(transaction *t) {
     outer *s = t->session;
     pg_connection *c = s->connection;
-    if (s->sends.count)
+    if (s->sends.count || pg_timers_any(&s->timers))
         outer_take_back(t);
+    pg_timers_send(&s->timers, c);
     c->tag = TAG_COMMIT;
     if (s->sends.count)
         pg_sends_store(c, s->sends.items, s->sends.count);
@@ -166,6 +168,7 @@ bool outer_commit(transaction *t) {
     release(t);
     if (s->sends.count && (committed || e.kind == PG_LOST))
         pg_sends_committed(t->source->options.server);
+    pg_timers_committed(&s->timers, t->source->options.server);
     drop_sends(s);
     if (!committed)
         outer_rollback(t);

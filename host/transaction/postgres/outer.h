@@ -2,6 +2,7 @@
 // have no savepoints between them, so a failure that is not caught loses the work of all.
 #pragma once
 
+#include "postgres/timers.h"
 #include "transaction/postgres/parts.h"
 
 // A call's statements are tagged with its position in the group, from 1. These are the other tags.
@@ -18,8 +19,9 @@ typedef struct database_session {
     int64_t began_ns;          // when it had been opened
     // The sends of the calls that have ended.
     ARRAY(message *) sends;
-    size_t send_bytes;
-    pg_error loss; // what has lost the open transaction
+    pg_timer_work timers;
+    size_t send_bytes; // of both
+    pg_error loss;     // what has lost the open transaction
 
     // For the group to read and clear.
     bool undone;        // a transaction has been rolled back

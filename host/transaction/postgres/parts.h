@@ -5,9 +5,11 @@
 //   identity.c   finds and records the messages that have taken effect
 //   ledger.c     the same for those of the host's own store, and commits whose outcome is unknown
 //   turns.c      lets transactions that keep conflicting take turns
+//   flow.c       timers and steps
 //   upkeep.c     prunes our tables
 #pragma once
 
+#include "postgres/steps.h"
 #include "transaction/postgres/data_source.h"
 #include "transaction/postgres/ledger.h"
 #include "transaction/postgres/turns.h"
@@ -18,6 +20,7 @@ struct data_source {
     int64_t listener; // see postgres/inbox.h
     ledger *ledger;
     turns *turns;
+    pg_steps *steps;
     _Atomic size_t group_size;     // how many messages the next group may take
     _Atomic int64_t round_trip_ns; // about the least that opening a transaction takes
     // Since the last upkeep.

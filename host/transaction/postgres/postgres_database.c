@@ -3,6 +3,7 @@
 #include "postgres/listener_sql.h"
 #include "postgres/sends.h"
 #include "transaction/database.h"
+#include "transaction/postgres/flow.h"
 #include "transaction/postgres/group.h"
 #include "transaction/postgres/outer.h"
 
@@ -95,12 +96,18 @@ static bool keep(transaction *t, fault *f) {
     for (size_t i = 0; i < t->sends.count; i++)
         ARRAY_PUSH(s->sends, t->sends.items[i]);
     s->send_bytes += t->send_bytes;
+    flow_keep(t);
     return true;
 }
 
 static bool commit(transaction *t, bool has_sends, fault *f) {
     (void)has_sends;
-    return outer_commit(t) || pg_error_fault(&t->session->undone_by, f);
+    if (outer_commit(t))
+        return true;
+    const pg_error *e = &t->session->undone_by;
+    // The message is a withdrawn timer's.
+    return identity_taken(e) ? fault_set(f, FAULT_UNAVAILABLE, "%s", e->text)
+                             : pg_error_fault(e, f);
 }
 
 static bool take_conflict(transaction *t) {
@@ -140,4 +147,5 @@ const database postgres_database = {
     .await_durable = group_await_earlier,
     .take_conflict = take_conflict,
     .close = close_session,
+    .flow = &postgres_flow,
 };
