@@ -38,9 +38,11 @@ static bool is_gzip(bytes coding) {
 
 // Takes the last item off a list, less the spaces and quotes around it.
 static bytes take_last(bytes *list, char separator) {
-    const char *found = memrchr(list->ptr, separator, list->len);
-    bytes item = bytes_after(*list, found ? (size_t)(found - list->ptr) + 1 : 0);
-    list->len -= item.len + (found != NULL);
+    size_t start = list->len;
+    while (start && list->ptr[start - 1] != separator)
+        start--;
+    bytes item = bytes_after(*list, start);
+    list->len = start ? start - 1 : 0;
     while (item.len && strchr(" \t\"", item.ptr[0]))
         item = bytes_after(item, 1);
     while (item.len && strchr(" \t\"", item.ptr[item.len - 1]))

@@ -117,7 +117,8 @@ function time.format(milliseconds, zone, pattern)
   local seconds = floor(milliseconds / 1000)
   -- The C library knows no zone but the process's.
   local zoned = pattern:gsub("%%(.)", { z = offset:gsub(":", ""), Z = at.abbreviation, s = tostring(seconds) })
-  return os.date("! " .. zoned, seconds + at.offset):sub(2) --[[@as string]]
+  -- The space keeps a pattern of "*t" from making a table.
+  return tostring(os.date("! " .. zoned, seconds + at.offset)):sub(2)
 end
 
 --- The date and the time of day that the zone's clocks show.

@@ -75,7 +75,8 @@ describe("a schedule with a PostgreSQL connection", function()
 
   it("catches up once for a time that every host missed, and reaches a listener whole #concurrent", function()
     local function yearly()
-      return { cron = "@yearly", timezone = "Asia/Tokyo", body = { job = "é" }, headers = { region = "EU", priority = 7 } }
+      return { cron = "@yearly", timezone = "Asia/Tokyo", body = { job = "é" },
+        headers = { region = "EU", priority = 7 } }
     end
     local first = start(yearly())
     local new_year = await_next(first)
@@ -84,8 +85,9 @@ describe("a schedule with a PostgreSQL connection", function()
     local options = { listeners = { ticks = listeners.script(
       { connectionFactoryLookup = "shop", dataSourceLookup = "shop", destinationLookup = "ticks" }, [[
         local properties = message.properties
-        ctx.db:exec("INSERT INTO ticks VALUES (?)", table.concat({ properties.schedule, properties.region, message.priority,
-          require("moonbean.time").format(properties.scheduledTime), message:json().job, message.contentType }, " "))]],
+        local due = require("moonbean.time").format(properties.scheduledTime)
+        ctx.db:exec("INSERT INTO ticks VALUES (?)", table.concat({ properties.schedule, properties.region,
+          message.priority, due, message:json().job, message.contentType }, " "))]],
       'migrations = { ticks = "CREATE TABLE ticks (seen text)" }') } }
     for _, host in ipairs({ start(yearly(), options), start(yearly(), options), first:restart() }) do
       await_next(host, new_year)

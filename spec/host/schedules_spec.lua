@@ -243,7 +243,8 @@ describe("schedules", function()
       est = "est has no summer time: write America/New_York",
       CEST = "'CEST' is not a time zone; an abbreviation is ambiguous",
     }) do
-      local host = Host.new({ config = { schedules = { a = { cron = "@daily", timezone = zone, destination = "a" } } } })
+      local plan = { a = { cron = "@daily", timezone = zone, destination = "a" } }
+      local host = Host.new({ config = { schedules = plan } })
       local result = host:command({ "check", "--conf", "moonbean.lua" })
       assert.matches("schedules.a.timezone: " .. cause, result.stdout .. result.stderr, 1, true)
     end

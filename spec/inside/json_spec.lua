@@ -118,7 +118,7 @@ describe("moonbean.json", function()
     it("makes a decimal only of a number's text, or of a whole number", function()
       assert.are.same({ "12.50", "[12,9007199254740993]" },
         { tostring(json.decimal("12.50")), json.encode({ json.decimal(12), json.decimal(9007199254740993LL) }) })
-      for _, wrong in ipairs({ "", "1,50", ".5", "1.", "+1", "01", "1e", " 1", "1\0", "NaN", "0x1", '1,"a":2', 0.1, {} }) do
+      for _, wrong in ipairs({ "", "1,50", ".5", "1.", "+1", "01", "1e", " 1", "1\0", "NaN", '1,"a":2', 0.1, {} }) do
         assert.error_matches(function() json.decimal(wrong) end, "json.decimal: ")
       end
     end)

@@ -196,8 +196,7 @@ describe("moonbean.time", function()
     for _, zone in ipairs(ODD_ZONES) do
       host:send("q", zone, { deliveryDelay = "400d" })
     end
-    host:advance("400d")
-    host:advance("1m")
+    host:advance("401d")
     assert.is_true(time.now() > later)
     assert.are.equal(#ODD_ZONES, #host:messages("out"))
     for _, message in ipairs(host:messages("out")) do
@@ -225,6 +224,33 @@ describe("a schedule in a time zone", function()
     assert.are.equal("26 02:30+0200, 27 02:30+0100", firings("30 2 * * *", "Europe/Paris", "2031-10-25T12:00Z", 2))
     assert.are.equal("27 02:30+0100", firings("30 2 * * *", "Europe/Paris", "2031-10-26T02:10+01:00", 1))
     assert.are.equal("31 00:00+1400, 31 09:00+1400", firings("0 9 * * *", "Pacific/Apia", "2011-12-29T12:00-10:00", 2))
+  end)
+
+  it("fires under the test kit's clock, through a change, and with a connection too", function()
+    local path = system.temporary_directory() .. "/nightly"
+    system.write(path .. ".lua", [[return {
+      activationConfig = { connectionFactoryLookup = "shop", destinationLookup = "nights" },
+      onMessage = function(message, ctx)
+        ctx:send("seen", { due = tonumber(message.properties.scheduledTime), now = require("moonbean.time").now() })
+      end,
+    }]])
+    -- The Friday before the last Sunday of next year's March.
+    local last = time.fields(time.fromFields({ year = time.fields(time.now()).year + 1, month = 3, day = 31 }))
+    last.day = last.day - last.weekday % 7 - 2
+    local options = { connections = { shop = { adapter = "postgres", url = "postgresql://127.0.0.1:1" } } }
+    testing.start(path, options):advance(time.fromFields(last) - time.now())
+    options.schedules = {
+      nightly = { cron = "30 2 * * *", timezone = "Europe/Paris", destination = "nights", connection = "shop" },
+    }
+    local host = testing.start(path, options)
+    host:advance("4d")
+    local clocks = {}
+    for index, message in ipairs(host:messages("seen")) do
+      local seen = message:json()
+      assert.near(seen.due + 30e3, seen.now, 30e3)
+      clocks[index] = time.format(seen.due, "Europe/Paris", "%a %H:%M")
+    end
+    assert.are.same({ "Fri 02:30", "Sat 02:30", "Sun 03:00", "Mon 02:30" }, clocks)
   end)
 
   it("keeps its pace through a change if it fires in every hour", function()

@@ -52,7 +52,7 @@ local function read_clock(text, fraction)
   for _, form in ipairs(CLOCKS) do
     local hour, minute, second = text:match(form[1])
     if hour then
-      hour, minute, second = tonumber(hour), tonumber(minute or 0), tonumber(second or 0)
+      hour, minute, second = tonumber(hour), tonumber(minute) or 0, tonumber(second) or 0
       local part = math.floor(tonumber((fraction .. "000000000"):sub(1, 9)) * form[2] / 1e9)
       local whole = (hour * 3600 + minute * 60 + math.min(second, 59)) * 1000 + part
       return minute < 60 and second <= 60 and whole <= calendar.DAY * 1000 and whole, "there is no such time of day"

@@ -53,7 +53,7 @@ end
 local function day_rule(text)
   local month, week, weekday = text:match("^M(%d+)%.(%d)%.(%d)$")
   local julian, number = text:match("^(J?)(%d+)$")
-  month, number = tonumber(month), assert(tonumber(number or week))
+  month, number = tonumber(month) or 0, assert(tonumber(number or week))
   return function(year)
     if julian == "" then return calendar.days(year, 1, number + 1) end
     if julian then return number < 60 and calendar.days(year, 1, number) or calendar.days(year, 3, number - 59) end

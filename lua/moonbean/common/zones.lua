@@ -128,7 +128,7 @@ function zones.load(name)
   if offset then
     name = offset == 0 and "UTC" or zones.show_offset(offset)
     local only = { at = -math.huge, setting = { offset = offset, abbreviation = name, dst = false } }
-    return setmetatable({ name = name, history = { changes = { only } } }, Zone)
+    return (setmetatable({ name = name, history = { changes = { only } } }, Zone))
   end
   local data, problem = name:find("^%w[%w_/+-]*$") and read_file(name), nil
   if not data or not tzif.is_zone(data) then
@@ -141,7 +141,7 @@ function zones.load(name)
   local history
   if data then history, problem = tzif.parse(data) end
   if not history then return nil, ("cannot use the time zone %s: %s"):format(name, problem) end
-  return setmetatable({ name = name, history = history }, Zone)
+  return (setmetatable({ name = name, history = history }, Zone))
 end
 
 return zones

@@ -255,7 +255,7 @@ function cron.parse(text)
   for index, word in ipairs(words) do
     local field = aws and index == WEEKDAY_AT and QUARTZ_WEEKDAY or FIELDS[index]
     local values, problem = read_field(field, word, like_quartz)
-    problem = problem or like_quartz and field == UNIX_WEEKDAY and weekday_doubt(word, values)
+    if values and like_quartz and field == UNIX_WEEKDAY then problem = weekday_doubt(word, values) end
     if problem then return nil, problem end
     schedule[field.key] = (index ~= YEAR_AT or word ~= "*") and values or nil
   end
