@@ -65,13 +65,18 @@ local function start(distance, method, config)
   return host, db
 end
 
+local function finish(host, db, count, started)
+  local figures = trial.figures(host, count, trial.await_handled(host, count) - started)
+  local listener = host:listener("orders")
+  verify(db, count)
+  return trial.merged(figures, { commits = listener.commits, conflicts = listener.conflicts })
+end
+
 local function from_local_queue(distance, method, count)
   count = trial.size(count)
   local host, db = start(distance, method)
   local started = trial.send(host, "stomp", { count = count }).started
-  local figures = trial.figures(host, count, trial.await_handled(host, count) - started)
-  verify(db, count)
-  return figures
+  return finish(host, db, count, started)
 end
 
 local function from_postgres_queue(distance, count)
@@ -81,10 +86,7 @@ local function from_postgres_queue(distance, count)
     db:query(FILL, first, math.min(first + FILL_AT_ONCE - 1, count))
   end
   db:query("CHECKPOINT")
-  local started = trial.resume(host, "orders")
-  local figures = trial.figures(host, count, trial.await_handled(host, count) - started)
-  verify(db, count)
-  return figures
+  return finish(host, db, count, trial.resume(host, "orders"))
 end
 
 local near = { "C", trial.define("postgres-c", by_hand, "near") }

@@ -16,7 +16,7 @@
 #define USUAL_ROUND_TRIPS 16
 // Past 64, the server's other sessions slow down.
 #define MOST_SAVEPOINTS 48
-#define QUERY_CANCELED "57014"
+#define SHRINKING 4
 
 // The members, by position:
 //
@@ -145,7 +145,7 @@ static void recover(transaction *t, group *g) {
     if (e->kind == PG_CONFLICT || identity_taken(e)) {
         // A long transaction may never win against a program that takes no turns.
         if (t->session->turn)
-            t->source->group_size = MAX((g->next - g->first) / 2, 1);
+            t->source->group_size = MAX((g->end - g->first) / SHRINKING, 1);
         give_up(g);
     } else if (e->kind == PG_LOST || e->kind == PG_DENIED || e->tag == TAG_OWN) {
         note_trouble(g, e);

@@ -10,9 +10,9 @@
 #define STATEMENT_GRACE_MS 100
 // A host that has vanished holds its locks for this long past the timeout.
 #define IDLE_GRACE_MS 5000
-// Finding a deadlock takes the server a second, so a transaction that can take a turn gives up.
+// Finding a deadlock takes the server a second, so a transaction that can take a turn, or shrink,
+// gives up first.
 #define LOCK_WAIT_MS 100
-#define LOCK_NOT_AVAILABLE "55P03"
 // A connection may have died while it was idle in the pool.
 #define TRIES_TO_OPEN 3
 #define ROUND_TRIP_DRIFT 16
@@ -47,7 +47,7 @@ static bool is_serial(const transaction *t) {
 
 // Whether it would rather conflict than wait long for a lock.
 static bool is_impatient(const transaction *t) {
-    return !t->session->turn && (is_serial(t) || t->session->several);
+    return t->session->several || (!t->session->turn && is_serial(t));
 }
 
 static void note_round_trip(data_source *source, int64_t took_ns) {

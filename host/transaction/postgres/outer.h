@@ -9,6 +9,9 @@
 #define TAG_COMMIT 0       // also of the sends, and of calls outside a group
 #define TAG_OWN UINT64_MAX // the host's own records
 
+#define LOCK_NOT_AVAILABLE "55P03"
+#define QUERY_CANCELED "57014"
+
 typedef struct database_session {
     pg_connection *connection; // while the transaction is open
     pg_connection *reader;     // of the peek in progress
