@@ -20,10 +20,11 @@ static const char *const statements[] = {
         " UNION ALL SELECT 'value', key, value, NULL FROM moonbean_values"
         "  WHERE key = 'listeners' OR key GLOB 'paused/*' OR key GLOB 'marks/*'"
         " UNION ALL SELECT 'queue', name, topic, depth FROM moonbean_queues WHERE name NOT NULL"
+        // The hash of a strict consumer is odd, and that of a strict key even.
         " UNION ALL SELECT 'hold', name, holder_hash, NULL"
         "  FROM moonbean_retries INDEXED BY moonbean_retries_holding"
         "  JOIN moonbean_queues ON id = queue"
-        "  WHERE (group_hash OR holder_hash) AND holder_hash AND name NOT NULL",
+        "  WHERE (group_hash OR holder_hash) AND holder_hash & 1 AND name NOT NULL",
 };
 
 bool listener_state_read(sqlite3 *db, bool (*row)(sqlite3_stmt *, void *user), void *user,
