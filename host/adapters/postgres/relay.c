@@ -1,8 +1,9 @@
 // The link that every PostgreSQL connection has for itself. It moves the sends that wait there for
 // this host into the local store, takes over those of dead hosts, and prunes our tables.
+#include "adapters/postgres/handover.h"
 #include "adapters/postgres/holder.h"
 #include "base/clock.h"
-#include "message/whole_copy.h"
+#include "broker/walk.h"
 #include "postgres/libpq.h"
 #include "postgres/sends.h"
 #include "postgres/visit.h"
@@ -13,11 +14,13 @@
 #define BATCH 2048
 #define MOST_WAITING 32768
 #define MOST_WAITING_BYTES (64 << 20)
-#define FULL_NS (50 * NS_PER_MS)
+#define FULL_NS (20 * NS_PER_MS)
 
 typedef struct {
     int64_t place;
+    char id[16];
     message *message;
+    bool chosen;
 } parcel;
 
 typedef struct {
@@ -35,7 +38,7 @@ static int64_t lease_ns(const relay *r) {
 }
 
 static void *open_relay(adapter_link *l, fault *f) {
-    holder *h = holder_open(l, pg_sends_local_queue(), f);
+    holder *h = handover_resume(l, f) ? holder_open(l, pg_sends_local_queue(), f) : NULL;
     if (!h)
         return NULL;
     relay *r = NEW(relay);
@@ -64,71 +67,84 @@ static void receive(relay *r, const pg_rows *rows, int row) {
         free(record.message);
         return;
     }
-    ARRAY_PUSH(r->waiting, (parcel){record.place, record.message});
+    parcel p = {record.place, .message = record.message};
+    memcpy(p.id, record.id.ptr, sizeof p.id);
+    ARRAY_PUSH(r->waiting, p);
     r->waiting_bytes += record.message->size;
     r->link->counters.received++;
 }
 
-// The dedup id makes it harmless to store one again, after a crash before its row was deleted.
-static bool submit(relay *r, parcel *parcels, size_t count, fault *f) {
-    message **copies = memory_alloc(count * sizeof *copies);
-    for (size_t i = 0; i < count; i++) {
-        char id[MESSAGE_ID_SIZE];
-        draft_begin_whole(&r->reader.draft, parcels[i].message, 0);
-        draft_field(&r->reader.draft, FIELD_DEDUP_ID, message_id_text(parcels[i].message, id));
-        copies[i] = draft_finish_whole(&r->reader.draft, message_body(parcels[i].message));
-    }
-    bool stored =
-        broker_submit_and_wait(r->link->broker, &(submission){copies, .message_count = count}, f);
-    free(copies);
-    for (size_t i = 0; stored && i < count; i++) {
-        holder_finish(r->holder, parcels[i].place);
-        r->waiting_bytes -= parcels[i].message->size;
-        free(parcels[i].message);
-    }
-    r->link->counters.forwarded += stored ? count : 0;
-    return stored;
+static bytes destination_of(const parcel *p) {
+    return message_field(p->message, FIELD_DESTINATION);
 }
 
-// Whether the refusal is of this destination alone.
-static bool lacks_room(const fault *f) {
-    return f->code == FAULT_FULL || f->code == FAULT_TOO_LARGE;
+static int by_destination(const void *left, const void *right) {
+    const parcel *a = *(parcel *const *)left, *b = *(parcel *const *)right;
+    bytes first = destination_of(a), second = destination_of(b);
+    int order = walk_compare_ids(&first, &second);
+    return order ? order : (a > b) - (a < b);
+}
+
+// Chooses some of the first, and at least half as many as there is room for.
+static void choose_first(relay *r, parcel **parcels, size_t count, message **scratch) {
+    size_t chosen = 0;
+    for (size_t tried = 1; chosen < count; tried = 2 * tried < count ? 2 * tried : count) {
+        for (size_t i = chosen; i < tried; i++)
+            scratch[i] = parcels[i]->message;
+        if (!broker_admits(r->link->broker, scratch, tried))
+            return;
+        while (chosen < tried)
+            parcels[chosen++]->chosen = true;
+    }
 }
 
 // A full destination keeps its own later messages back, and no others.
-static bool submit_singly(relay *r, fault *f) {
-    ARRAY(bytes) full = {0};
-    size_t kept = 0;
-    bool ok = true;
-    for (size_t i = 0; i < r->waiting.count; i++) {
-        parcel p = r->waiting.items[i];
-        bytes destination = message_field(p.message, FIELD_DESTINATION);
-        bool barred = !ok || r->link->stopping;
-        for (size_t j = 0; j < full.count && !barred; j++)
-            barred = bytes_equal(full.items[j], destination);
-        if (!barred && submit(r, &p, 1, f))
-            continue;
-        if (!barred) {
-            ok = lacks_room(f);
-            ARRAY_PUSH(full, destination);
-        }
-        r->waiting.items[kept++] = p;
+static void choose(relay *r) {
+    size_t count = r->waiting.count;
+    message **messages = memory_alloc(count * sizeof(message *));
+    parcel **sorted = memory_alloc(count * sizeof(parcel *));
+    for (size_t i = 0; i < count; i++)
+        messages[i] = (sorted[i] = &r->waiting.items[i])->message;
+    bool all = !r->offer_ns && broker_admits(r->link->broker, messages, count);
+    for (size_t i = 0; i < count; i++)
+        sorted[i]->chosen = all;
+    if (!all)
+        qsort(sorted, count, sizeof(parcel *), by_destination);
+    for (size_t first = 0, end = 0; !all && first < count; first = end) {
+        while (end < count &&
+               bytes_equal(destination_of(sorted[first]), destination_of(sorted[end])))
+            end++;
+        choose_first(r, sorted + first, end - first, messages);
     }
-    r->waiting.count = kept;
-    free(full.items);
-    return ok;
+    free(sorted);
+    free(messages);
 }
 
+// After a failure, the next session reads again whatever this host still holds.
 static bool offer(relay *r, bool news, fault *f) {
     if (!r->waiting.count || (!news && clock_monotonic_ns() < r->offer_ns))
         return true;
-    if (!r->offer_ns && submit(r, r->waiting.items, r->waiting.count, f))
-        r->waiting.count = 0;
-    else if ((!r->offer_ns && !lacks_room(f)) || !submit_singly(r, f))
-        return false;
-    r->offer_ns = r->waiting.count ? clock_monotonic_ns() + FULL_NS : 0;
-    r->link->counters.in_flight = r->waiting.count;
-    return true;
+    choose(r);
+    buffer copy = {0};
+    for (const parcel *p = r->waiting.items; p < r->waiting.items + r->waiting.count; p++)
+        if (p->chosen)
+            handover_add(&copy, p->place, (bytes){p->id, sizeof p->id}, p->message);
+    bool moved = copy.len > 0, ok = !moved || handover_make(r->link, &copy, f);
+    buffer_free(&copy);
+    size_t kept = 0;
+    for (size_t i = 0; i < r->waiting.count; i++) {
+        parcel p = r->waiting.items[i];
+        if (ok && p.chosen) {
+            holder_finish(r->holder, p.place);
+            r->waiting_bytes -= p.message->size;
+            free(p.message);
+        } else {
+            r->waiting.items[kept++] = p;
+        }
+    }
+    r->link->counters.in_flight = r->waiting.count = kept;
+    r->offer_ns = kept ? clock_monotonic_ns() + (moved ? 0 : FULL_NS) : 0;
+    return ok;
 }
 
 // Runs a chore if it is due. One that says that there is more to do is due again at once.
@@ -159,7 +175,9 @@ static bool pump(void *self, const demand *unused, int timeout_ms, fault *f) {
     bool full = r->waiting.count >= MOST_WAITING || r->waiting_bytes >= MOST_WAITING_BYTES;
     demand d = {.room = full ? 0 : BATCH, .window = BATCH, .set_aside = r->waiting.count};
     pg_rows *rows;
-    if (!holder_pump(r->holder, &d, r->waiting.count ? FULL_NS / NS_PER_MS : timeout_ms, &rows, f))
+    if (r->waiting.count)
+        timeout_ms = clock_monotonic_ns() < r->offer_ns ? FULL_NS / NS_PER_MS : 0;
+    if (!holder_pump(r->holder, &d, timeout_ms, &rows, f))
         return false;
     for (int row = 0; rows && row < pg_row_count(rows); row++)
         receive(r, rows, row);

@@ -80,6 +80,13 @@ CREATE TABLE moonbean.hosts (
   until bigint NOT NULL
 );
 
+-- The latest sends that a host's store has taken, by the first one's id, until it has said so.
+CREATE TABLE moonbean.receipts (
+  queue text COLLATE "C" PRIMARY KEY,
+  first_id bytea NOT NULL,
+  given_at bigint NOT NULL
+);
+
 CREATE TABLE moonbean.dedup (
   key bytea PRIMARY KEY, -- a digest of the destination and the dedup id
   sent_at bigint NOT NULL

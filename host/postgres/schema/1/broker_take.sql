@@ -304,8 +304,24 @@ LANGUAGE sql STABLE BEGIN ATOMIC
     LATERAL (SELECT * FROM moonbean.messages WHERE queue = queue_name AND place = wanted.place OFFSET 0) m;
 END;
 
+-- Gives sends to a host's store, unless some have gone elsewhere. Asked again, it answers the same.
+CREATE FUNCTION moonbean.hand_over(queue_name text, places bigint[], ids bytea[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM moonbean.lock_queue(queue_name);
+  IF NOT EXISTS (SELECT FROM moonbean.receipts WHERE queue = queue_name AND first_id = ids[1]) THEN
+    PERFORM moonbean.finish(queue_name, places, ids);
+  END IF;
+  INSERT INTO moonbean.receipts VALUES (queue_name, ids[1], moonbean.now_ms())
+  ON CONFLICT (queue) DO UPDATE SET first_id = excluded.first_id, given_at = excluded.given_at;
+  RETURN true;
+EXCEPTION WHEN unique_violation THEN
+  RETURN false;
+END $$;
+
 -- Moves the sends that were waiting for a dead host's store to this host's queue, if the two have a
--- listener in common. It also shows that this host lives. Returns how many it moved.
+-- listener in common. Returns how many it moved. It also shows that this host lives, and has no
+-- handover under way.
 CREATE FUNCTION moonbean.adopt(queue_name text, own_listeners text[], lease_ms bigint, adopts boolean)
 RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
@@ -313,6 +329,7 @@ DECLARE
   orphan text;
   moved bigint[];
 BEGIN
+  DELETE FROM moonbean.receipts WHERE queue = queue_name;
   INSERT INTO moonbean.hosts VALUES (queue_name, own_listeners, now + lease_ms)
   ON CONFLICT (queue) DO UPDATE SET listeners = own_listeners, until = excluded.until;
   IF NOT adopts OR own_listeners = '{}' OR NOT pg_try_advisory_xact_lock(1835365750, 0) THEN
@@ -359,6 +376,7 @@ BEGIN
     AND NOT EXISTS (SELECT FROM moonbean.holders WHERE queue = name);
   DELETE FROM moonbean.hosts h WHERE until < now - dedup_window_ms
     AND NOT EXISTS (SELECT FROM moonbean.messages WHERE queue = h.queue);
+  DELETE FROM moonbean.receipts WHERE given_at < now - 365 * 86400000::bigint;
   FOR queue_name IN SELECT * FROM moonbean.queue_names('/') LOOP
     IF EXISTS (SELECT FROM moonbean.queues WHERE name = queue_name) THEN
       -- A consumer sees to what expires here, unless its selector has passed over it.
