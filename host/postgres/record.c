@@ -12,8 +12,7 @@
 #define STORE_SQL                                                                                  \
     "SELECT moonbean.store($1::text[], $2::int4[], $3::int8[], $4::int8[], $5::bytea[],"           \
     " $6::bytea[], $7::bytea[], $8::bytea[], $9::bytea[])"
-#define OF_ONE_HOST                                                                                \
-    (1U << FIELD_ROUTE | 1U << FIELD_SOURCE | 1U << FIELD_IDENTITY | 1U << FIELD_TIMER_KEY)
+#define OF_ONE_HOST (1U << FIELD_ROUTE | 1U << FIELD_SOURCE | 1U << FIELD_IDENTITY)
 #define HEADERS_TOO_LARGE "the headers are larger than limits.headers"
 
 enum { PLACE, ID, ATTEMPTS, DEATHS, SENT, DUE, EXPIRES, IS_TEXT, TOPIC, HEADERS, RECORD, BODY };

@@ -17,8 +17,7 @@ bool pg_sends_target(const message *m, char scratch[DESTINATION_SIZE], bytes *ta
 // Whether it can be stored. Call it for each send before pg_sends_store, so that a failure, which
 // is FAULT_INVALID, is that one handler's.
 bool pg_sends_check(const pg_server *s, const message *m, fault *f);
-// Queues one statement that stores them all, in order, and does not wait. They stay the caller's. A
-// FIELD_TIMER_KEY goes into moonbean.messages.timer_key, replacing any message that has it there.
+// Queues one statement that stores them all, in order, and does not wait. They stay the caller's.
 void pg_sends_store(pg_connection *c, message *const *messages, size_t count);
 // Call this after committing any, so that this host's relays need not wait for their next look.
 void pg_sends_committed(const pg_server *s);

@@ -28,6 +28,7 @@ static void *open_session(adapter_link *l, fault *f) {
     if (l->in) {
         if (!(s.holder = holder_open(l, l->options.destination, f)))
             return NULL;
+        inbound_lease(l->in, link_number(l, "lease"));
         s.clean = holder_resumed(s.holder);
     } else {
         pg_rows *rows = pg_visit(s.server, &l->stopping, "SELECT", PG_NO_VALUES, f);

@@ -2,6 +2,7 @@
 // this host into the local store, takes over those of dead hosts, and prunes our tables.
 #include "adapters/postgres/handover.h"
 #include "adapters/postgres/holder.h"
+#include "adapters/postgres/timekeeper.h"
 #include "base/clock.h"
 #include "broker/walk.h"
 #include "postgres/libpq.h"
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     adapter_link *link;
     holder *holder;
+    timekeeper *timekeeper;
     pg_record_reader reader;
     ARRAY(parcel) waiting; // in order; those that outlast a pump are for full destinations
     size_t waiting_bytes;
@@ -42,7 +44,7 @@ static void *open_relay(adapter_link *l, fault *f) {
     if (!h)
         return NULL;
     relay *r = NEW(relay);
-    *r = (relay){.link = l, .holder = h};
+    *r = (relay){.link = l, .holder = h, .timekeeper = timekeeper_open(l, holder_server(h))};
     // After an outage, the other hosts get the time to show that they live.
     r->sweep_ns = r->settled_ns = clock_monotonic_ns() + lease_ns(r);
     return r;
@@ -50,6 +52,7 @@ static void *open_relay(adapter_link *l, fault *f) {
 
 static void close_relay(void *self) {
     relay *r = self;
+    timekeeper_close(r->timekeeper);
     holder_close(r->holder);
     for (size_t i = 0; i < r->waiting.count; i++)
         free(r->waiting.items[i].message);
@@ -171,6 +174,8 @@ static bool pump(void *self, const demand *unused, int timeout_ms, fault *f) {
                   f) ||
         !do_chore(r, &r->sweep_ns, SWEEP_SQL, PG_VALUES(PG_INTEGER(link_number(l, "dedupWindow"))),
                   f))
+        return false;
+    if (!timekeeper_tend(r->timekeeper, &timeout_ms, f))
         return false;
     bool full = r->waiting.count >= MOST_WAITING || r->waiting_bytes >= MOST_WAITING_BYTES;
     demand d = {.room = full ? 0 : BATCH, .window = BATCH, .set_aside = r->waiting.count};

@@ -28,7 +28,7 @@ CREATE TABLE moonbean.messages (
   topic text,
   headers jsonb,        -- from moonbean.send, with every value as text
   record bytea,         -- from a host: its own encoding of all but the body
-  timer_key bytea,      -- while it is delayed
+  timer_key bytea,      -- of the timer that sent it, which can withdraw it
   unwanted_by bigint[], -- the selectors that have passed over it
   body bytea NOT NULL,
   PRIMARY KEY (queue, place)

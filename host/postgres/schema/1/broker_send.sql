@@ -174,19 +174,6 @@ DECLARE
   now bigint := moonbean.now_ms();
   repeats bigint[] := '{}';
 BEGIN
-  IF array_remove(timer_keys, NULL) <> '{}' THEN
-    -- At this level, two transactions would each miss the other's timer.
-    IF current_setting('transaction_isolation') = 'read committed' THEN
-      PERFORM pg_advisory_xact_lock(1835365748, bucket) FROM (
-        SELECT DISTINCT (moonbean.group_hash(key) & 62)::int FROM unnest(timer_keys) key ORDER BY 1
-      ) AS buckets (bucket);
-    END IF;
-    DELETE FROM moonbean.messages WHERE timer_key = ANY (timer_keys);
-    repeats := ARRAY(
-      SELECT n FROM (SELECT n, max(n) OVER (PARTITION BY key) AS last
-                     FROM unnest(timer_keys) WITH ORDINALITY AS m (key, n) WHERE key IS NOT NULL) t
-      WHERE n < last);
-  END IF;
   IF array_remove(dedup_ids, NULL) <> '{}' THEN
     WITH keyed AS (
       SELECT n, moonbean.dedup_key(target, dedup_id) AS key
@@ -196,7 +183,7 @@ BEGIN
       INSERT INTO moonbean.dedup SELECT DISTINCT key, now FROM keyed ORDER BY key
       ON CONFLICT DO NOTHING RETURNING key
     )
-    SELECT repeats || ARRAY(
+    SELECT ARRAY(
       SELECT n FROM keyed EXCEPT
       SELECT min(n) FROM keyed WHERE (key IN (SELECT key FROM fresh)) IS TRUE GROUP BY key)
     INTO repeats;
@@ -205,7 +192,7 @@ BEGIN
                                  topic, timer_key, record, body)
   SELECT queue, moonbean.new_place(priority, delay > 0), gen_random_uuid(), now, now + nullif(delay, 0),
          nullif(expiry, 0), moonbean.group_hash(group_id), priority, nullif(target, queue),
-         CASE WHEN delay > 0 THEN timer_key END, record, body
+         timer_key, record, body
   FROM unnest(targets, priorities, delays, expiries, groups, timer_keys, records, bodies)
          WITH ORDINALITY AS m (target, priority, delay, expiry, group_id, timer_key, record, body, n),
        LATERAL (SELECT target WHERE NOT starts_with(target, '/topic/') UNION ALL

@@ -135,7 +135,7 @@ END $$;
 -- A delayed message joins the back of its lane when it falls due.
 CREATE FUNCTION moonbean.release_due(name text, now bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  UPDATE moonbean.messages m SET place = due.place, timer_key = NULL
+  UPDATE moonbean.messages m SET place = due.place
   FROM (SELECT address, moonbean.new_place(priority, false) FROM (
           SELECT ctid, priority FROM moonbean.messages
           WHERE queue = name AND place >= 10::bigint << 56 AND due_at <= now
@@ -328,6 +328,7 @@ DECLARE
   now bigint := moonbean.now_ms();
   orphan text;
   moved bigint[];
+  timers int;
 BEGIN
   DELETE FROM moonbean.receipts WHERE queue = queue_name;
   INSERT INTO moonbean.hosts VALUES (queue_name, own_listeners, now + lease_ms)
@@ -335,7 +336,8 @@ BEGIN
   IF NOT adopts OR own_listeners = '{}' OR NOT pg_try_advisory_xact_lock(1835365750, 0) THEN
     RETURN 0;
   END IF;
-  INSERT INTO moonbean.hosts SELECT name, NULL, now + lease_ms FROM moonbean.queue_names('/pending/~') name
+  INSERT INTO moonbean.hosts SELECT name, NULL, now + lease_ms
+  FROM (SELECT moonbean.queue_names('/pending/~') UNION ALL SELECT moonbean.timer_hosts()) AS names (name)
   WHERE NOT EXISTS (SELECT FROM moonbean.hosts WHERE queue = name) ON CONFLICT DO NOTHING;
   SELECT queue INTO orphan FROM moonbean.hosts
   WHERE until < now AND (listeners IS NULL OR listeners && own_listeners) LIMIT 1 FOR UPDATE SKIP LOCKED;
@@ -350,8 +352,9 @@ BEGIN
     RETURNING place
   ) SELECT coalesce(array_agg(place), '{}') INTO moved FROM adopted;
   PERFORM moonbean.rewind(queue_name, moved);
-  DELETE FROM moonbean.hosts WHERE queue = orphan AND cardinality(moved) < 10000;
-  RETURN cardinality(moved);
+  timers := moonbean.adopt_timers(orphan, queue_name, 10000);
+  DELETE FROM moonbean.hosts WHERE queue = orphan AND greatest(cardinality(moved), timers) < 10000;
+  RETURN cardinality(moved) + timers;
 END $$;
 
 -- Deletes a part of what nobody needs any more, and says whether there may be more.
