@@ -1,7 +1,9 @@
 #include "shared/shared_walk.h"
 
 #include "message/dead_letter.h"
+#include "postgres/inbox.h"
 #include "postgres/record.h"
+#include "postgres/steps.h"
 #include "postgres/visit.h"
 
 #include <stdio.h>
@@ -92,6 +94,12 @@ static void add_retry(pg_batch *batch, const message *revived) {
     pg_batch_add(batch, arrow ? bytes_of(pending) : origin, revived, NO_BYTES);
 }
 
+static void forget_steps(pg_connection *c, const message *letter) {
+    bytes origin = message_field(letter, FIELD_ORIGIN);
+    if (bytes_start_with(origin, BYTES(INBOUND_PREFIX)))
+        pg_steps_forget(c, pg_inbox_listener(destination_name(origin)), &letter, 1);
+}
+
 // Another host may have taken or removed some of them since they were read.
 static bool change(step *s, pg_error *e) {
     pg_connection *c = pg_visit_begin(s->server, NULL, e);
@@ -115,6 +123,8 @@ static bool change(step *s, pg_error *e) {
             chosen++;
         if (chosen->revived)
             add_retry(&retries, chosen->revived);
+        else
+            forget_steps(c, chosen->message);
     }
     s->walk->matched = (size_t)pg_row_count(removed);
     pg_rows_free(removed);

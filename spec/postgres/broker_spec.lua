@@ -271,6 +271,22 @@ describe("PostgreSQL as a broker #concurrent", function()
     assert.same({ "4" }, seen(start({ orders = listener("b", activation, "note = message.deliveryCount") }), 1, "note"))
   end)
 
+  it("lets go of a group whose message was finished while the link was down", function()
+    local host, gate = start({ orders = listener("a", {}, 'while not io.open("go") do ctx:sleep(10) end') }), db:session()
+    db:query([[SELECT moonbean.send('orders', 'x', '{"JMSXGroupID": "g"}')]])
+    host:eventually(function() return host:listener("orders").busy == 1 end)
+    gate:query("BEGIN; SELECT moonbean.lock_queue('/queue/orders')")
+    host:write("go", "")
+    seen(host, 1)
+    for _ = 1, 2 do
+      host:eventually(function()
+        return db:value("SELECT pg_cancel_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted")
+      end)
+    end
+    gate:query("COMMIT")
+    host:eventually(function() return db:value("SELECT sum(cardinality(held)) FROM moonbean.holders") == 0 end)
+  end)
+
   it("ends a message that kills every host, and none of its neighbours", function()
     db.connection.lease = "1s"
     db:query([[SELECT moonbean.send('orders', CASE n WHEN 1 THEN 'poison' ELSE 'x' END) FROM generate_series(1, 40) n]])

@@ -4,15 +4,22 @@
 #include "postgres/lookout.h"
 #include "postgres/visit.h"
 
+#include <endian.h>
+
 #define ATTACH_SQL                                                                                 \
     "SELECT moonbean.attach($1::int8, $2::text, $3::text, $4::text, $5::text, $6::bool, $7::int8," \
     " $8::text, $9::bool)"
 #define EXCHANGE_SQL                                                                               \
     "SELECT taken, cardinality(taken), due_in FROM moonbean.exchange($1::int8, $2::text,"          \
     " $3::int8[], $4::int8[], $5::int8[], $6::int4[], $7::int4)"
-#define READ_SQL "SELECT " PG_RECORD_COLUMNS " FROM moonbean.read($1::text, $2::int8[])"
+// OFFSET keeps it a probe of the index for each place.
+#define READ_SQL                                                                                   \
+    "SELECT " PG_RECORD_COLUMNS " FROM unnest($2::int8[]) AS wanted (at), LATERAL"                 \
+    " (SELECT * FROM moonbean.messages WHERE queue = $1 AND place = at OFFSET 0) m"
 #define DETACH_SQL "SELECT moonbean.detach($1::int8, $2::text, $3::bool)"
 
+// In the binary form of an array, each element follows its length, and the first follows this.
+#define ARRAY_HEAD_BYTES 20
 #define HEARTBEAT_NS (1000 * NS_PER_MS)
 // How long a report waits for company while other messages are being handled.
 #define REPORT_NS (20 * NS_PER_MS)
@@ -133,6 +140,21 @@ static pg_rows *send_report(holder *h, size_t wanted, fault *f) {
     return answer;
 }
 
+// A row that has gone was withdrawn, or finished by a transaction that no session has reported.
+static void count_held(holder *h, bytes places, const pg_rows *rows) {
+    int row = 0;
+    for (size_t at = ARRAY_HEAD_BYTES; at < places.len; at += sizeof(uint32_t) + sizeof(uint64_t)) {
+        uint64_t wire;
+        memcpy(&wire, places.ptr + at + sizeof(uint32_t), sizeof wire);
+        int64_t place = (int64_t)be64toh(wire);
+        h->held++;
+        if (row < pg_row_count(rows) && pg_integer(rows, row, 0) == place)
+            row++;
+        else
+            holder_finish(h, place);
+    }
+}
+
 // The bodies come after the exchange has committed, so that a host that stalls as it reads them
 // does not hold the queue's lock.
 static bool read_places(holder *h, bytes places, pg_rows **rows, fault *f) {
@@ -143,7 +165,7 @@ static bool read_places(holder *h, bytes places, pg_rows **rows, fault *f) {
         pg_ask(c, READ_SQL, PG_VALUES(PG_TEXT(h->queue), PG_BYTES(places)), rows);
     }
     if (c && pg_visit_end(c, &e)) {
-        h->held += (size_t)pg_row_count(*rows);
+        count_held(h, places, *rows);
         return true;
     }
     pg_rows_free(*rows);

@@ -20,7 +20,8 @@ DECLARE
   h moonbean.holders;
 BEGIN
   DELETE FROM moonbean.holders WHERE id = holder RETURNING * INTO h;
-  IF died THEN
+  -- No listener's code runs on a pending send, so none can be to blame.
+  IF died AND NOT starts_with(h.queue, '/pending/') THEN
     UPDATE moonbean.messages SET deaths = least(deaths + 1, 100), attempts = greatest(attempts, 1)
     WHERE ctid = ANY (ARRAY(
       SELECT ctid FROM moonbean.messages WHERE queue = h.queue
@@ -297,12 +298,6 @@ BEGIN
       SCHEMA = 'moonbean', CONSTRAINT = 'inbox_pkey';
   END IF;
 END $$;
-
-CREATE FUNCTION moonbean.read(queue_name text, places bigint[]) RETURNS SETOF moonbean.messages
-LANGUAGE sql STABLE BEGIN ATOMIC
-  SELECT m.* FROM pg_catalog.unnest(places) AS wanted (place),
-    LATERAL (SELECT * FROM moonbean.messages WHERE queue = queue_name AND place = wanted.place OFFSET 0) m;
-END;
 
 -- Gives sends to a host's store, unless some have gone elsewhere. Asked again, it answers the same.
 CREATE FUNCTION moonbean.hand_over(queue_name text, places bigint[], ids bytea[]) RETURNS boolean
