@@ -3,7 +3,8 @@ local Host = require("spec.support.host")
 local caller = require("spec.support.caller")
 local recorder = require("spec.support.recorder")
 
-local await_calls, await_holds, messages, switch = caller.await_calls, caller.await_holds, caller.messages, caller.switch
+local await_calls, await_holds = caller.await_calls, caller.await_holds
+local messages, switch = caller.messages, caller.switch
 
 local function start(activation, files, config)
   return Host.start({ listeners = { caller = caller.source(activation) }, files = files, config = config })

@@ -205,7 +205,8 @@ describe("ctx:backOff", function()
 
   it("holds only the message's key, even for a strict listener", function()
     for _, sessions in ipairs({ 1, 4 }) do
-      local host, calls = start({ limitKey = "tenant", maxSession = sessions, rateLimit = "1/s" }, refuse_once("a1", "60"))
+      local activation = { limitKey = "tenant", maxSession = sessions, rateLimit = "1/s" }
+      local host, calls = start(activation, refuse_once("a1", "60"))
       send(host, "a1 a2 b1 a3")
       assert.same({ "a1 b1", "backOff 1", "running" }, { bodies(calls), holds(host), host:listener("caller").state })
       host:advance("70s")

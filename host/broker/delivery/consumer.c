@@ -112,6 +112,7 @@ consumer *consumer_attach(broker *b, const consumer_options *o, fault *f) {
                         .retry = o->retry,
                         .holder = o->strict && !o->limits.key ? holder : 0,
                         .identity = holder,
+                        .is_for_batch = batch_is_for,
                         .copies = o->remote || o->batch.wait_ms || o->batch.key,
                         .shared = o->shared,
                         .ready = o->ready,

@@ -3,7 +3,6 @@
 #include "broker/delivery/cursor.h"
 
 #include "broker/agenda.h"
-#include "broker/delivery/batch.h"
 #include "broker/queues/loader.h"
 #include "broker/queues/read_ahead.h"
 #include "store/scratch.h"
@@ -191,7 +190,8 @@ bool cursor_held(queue *q, int64_t name) {
 }
 
 static bool may_follow(const flight *busy, const claim *c, unsigned slot, uint64_t train) {
-    return train && busy->train == train && (!busy->batch || batch_is_for(busy->batch, c, slot));
+    return train && busy->train == train &&
+           (!busy->batch || busy->consumer->is_for_batch(busy->batch, c, slot));
 }
 
 // A retry that is deferred is parked too, and so is a message that is set aside, which keeps the

@@ -6,7 +6,7 @@
 #define SPARE_SLOTS 16
 #define TIDIED_SLOTS 16384
 
-// Open addressing. It is rebuilt half full when it is three quarters full.
+// Open addressing. It is rebuilt two thirds full when it is five sixths full.
 typedef struct {
     char *slots;
     uint32_t capacity, count;
@@ -62,7 +62,7 @@ static void rebuild(key_table *t, shard *s) {
         else
             *entry = 0;
     }
-    s->capacity = 2 * s->count + SPARE_SLOTS;
+    s->capacity = s->count + s->count / 2 + SPARE_SLOTS;
     s->slots = memory_zeroed(s->capacity * t->entry_size);
     for (size_t i = 0; i < old.capacity; i++) {
         const int64_t *entry = slot_at(t, &old, i);
@@ -80,7 +80,7 @@ void *key_table_find(const key_table *t, int64_t key) {
 
 void *key_table_ensure(key_table *t, int64_t key) {
     shard *s = &t->shards[shard_of(key)];
-    if (s->count >= s->capacity / 4 * 3)
+    if (s->count >= s->capacity - s->capacity / 6)
         rebuild(t, s);
     int64_t *entry = probe(t, s, key);
     s->count += !*entry;

@@ -60,8 +60,9 @@ struct consumer {
     int64_t identity; // the same hash, for any consumer
     gate *gate;       // or NULL
     batcher *batcher; // or NULL
-    bool copies;      // it may keep scattered messages for long, so they pin no segments
-    bool retired;     // it takes no more, and only settles what it has
+    bool (*is_for_batch)(const batch *b, const claim *c, unsigned slot); // for its cursor to ask
+    bool copies;  // it may keep scattered messages for long, so they pin no segments
+    bool retired; // it takes no more, and only settles what it has
     bool shared, armed;
     void (*ready)(void *user);
     void *user;

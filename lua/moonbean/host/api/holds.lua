@@ -29,7 +29,8 @@ local function known_to_pool(listener)
   if listener.state == "paused" then list[#list + 1] = { reason = "paused" } end
   if listener.tooManyAbandoned then list[#list + 1] = { reason = "threads" } end
   if listener.dataSourceDown then
-    list[#list + 1] = { reason = "dataSource", cause = listener.dataSourceDown, untilTime = listener.dataSourceRetryTime }
+    local cause, retry_time = listener.dataSourceDown, listener.dataSourceRetryTime
+    list[#list + 1] = { reason = "dataSource", cause = cause, untilTime = retry_time }
   end
   listener.tooManyAbandoned, listener.dataSourceDown, listener.dataSourceRetryTime = nil, nil, nil
   return list
