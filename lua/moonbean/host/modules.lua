@@ -49,7 +49,7 @@ local function open_c(module, content, path)
   local open, why, stage = loadlib(copy, entry)
   if open then return open end
   if stage == "init" then return nil, ("%s has no function %s"):format(path, entry) end
-  error(("cannot load %s: %s"):format(path, (why:gsub(copy .. ": ", ""):gsub(copy, "it"))), 0)
+  error(("cannot load %s: %s"):format(path, (tostring(why):gsub(copy .. ": ", ""))), 0)
 end
 
 --- Makes `require` look in a snapshot after package.preload and the host's own modules.
