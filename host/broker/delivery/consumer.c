@@ -286,6 +286,7 @@ static cursor_result take_batch(consumer *c, flight **found) {
     if (blocked(c))
         return CURSOR_EMPTY;
     cursor_result result = CURSOR_FOUND;
+    gate_begin_search(c);
     *found = batcher_take(all);
     for (int i = 0; !*found && result == CURSOR_FOUND && i < GATHER_BUDGET; i++) {
         flight *fl;

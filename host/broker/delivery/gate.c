@@ -80,7 +80,6 @@ void gate_issue_ticket(flight *fl) {
 bool gate_admits(const flight *fl) {
     gate *g = fl->consumer->gate;
     int64_t key = fl->ticket.key;
-    read_clock(g);
     if (!admits_listener(g))
         return false;
     if (key == WHOLE_LISTENER || gate_keys_admit(g, key))

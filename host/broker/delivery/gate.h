@@ -17,7 +17,8 @@ void gate_note_idleness(consumer *c);
 // Gives a new flight its key.
 void gate_issue_ticket(flight *fl);
 // For a flight that was not found just now: whether its call may start. If not, the consumer is
-// woken when it is worth asking again.
+// woken when it is worth asking again. It goes by the time of gate_begin_search, so that of one
+// key's flights a later one is never admitted just after an earlier one was refused.
 bool gate_admits(const flight *fl);
 // A call starts, for this flight and any others of its batch.
 void gate_enter(flight *fl);
