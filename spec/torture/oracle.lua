@@ -10,6 +10,7 @@ local TABLES = [[
 CREATE TEMP TABLE sent (source, n, fate, sends, ordered, sure, recent, PRIMARY KEY (source, n)) WITHOUT ROWID;
 INSERT INTO sent SELECT source, value, fate, sends, ordered, sure, recent FROM units, generate_series(first, last);
 CREATE TEMP TABLE taken AS SELECT rowid AS place, * FROM hops;
+CREATE TEMP TABLE tokens (id, token);
 CREATE TEMP TABLE owed (stage, source, n, sure);
 UPDATE sent SET sure = 1 WHERE NOT sure AND (source, n) IN (SELECT source, n FROM hops);
 ]]
@@ -36,6 +37,8 @@ local CHECKS = {
     [[SELECT * FROM (SELECT stage, source, n, lag(n) OVER (PARTITION BY stage, grp ORDER BY place) AS previous
       FROM taken JOIN sent USING (source, n) WHERE ordered) WHERE previous > n]],
   },
+  { "a step gave two results", "SELECT id FROM tokens GROUP BY 1 HAVING count(DISTINCT token) > 1" },
+  { "left behind", "SELECT name FROM moonbean_steps UNION ALL SELECT id FROM moonbean_timers" },
   { "migrated twice", "SELECT version FROM migrated GROUP BY 1 HAVING count(*) > 1" },
   { "corrupt", "SELECT * FROM pragma_integrity_check WHERE schema = 'main' AND integrity_check <> 'ok'" },
 }
@@ -56,6 +59,7 @@ end
 
 local function script(scenario)
   local parts, outlet = { "PRAGMA temp_store = MEMORY;", record(scenario), TABLES }, scenario.outlet
+  parts[#parts + 1] = (".import --schema temp '%s/tokens' tokens"):format(scenario.host.dir)
   for _, item in ipairs(scenario.suspects) do
     parts[#parts + 1] = ("UPDATE sent SET ordered = 0 WHERE source = '%s' AND n = %d;"):format(item.source, item.n)
   end

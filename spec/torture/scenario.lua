@@ -60,7 +60,7 @@ end
 function Scenario.start(options)
   math.randomseed(scale.seed)
   local wrapper = options.disk and disk.wrapper() or nil
-  local host = Host.new({ wrapper = wrapper })
+  local host = Host.new({ wrapper = wrapper, files = { tokens = "" } })
   local self = setmetatable({
     host = host, outside = Outside.new(host, wrapper, options.stays_up),
     outlet = options.outlet, padding = options.padding or 0,
@@ -108,6 +108,7 @@ function Scenario:restore(path)
   self:disconnect()
   self.host:stop()
   self.host.db, self.host.options.wrapper = path, nil
+  self.host:write("tokens", "") -- the steps since the backup run again
   self:launch()
 end
 
@@ -249,10 +250,11 @@ function Scenario:settle()
 end
 
 local function is_empty(host)
-  for _, destination in ipairs(host:status().destinations) do
+  local status = host:status()
+  for _, destination in ipairs(status.destinations) do
     if destination.depth > 0 then return false end
   end
-  return host:value("SELECT count(*) FROM moonbean_outbox") == 0 and host:depth("last") == 0
+  return status.timers.waiting == 0 and host:value("SELECT count(*) FROM moonbean_outbox") == 0 and host:depth("last") == 0
 end
 
 -- An adapter's message that was running at two deaths is dead-lettered as their cause, and so leaves the

@@ -71,6 +71,9 @@ void api_take_writer(lua_State *L, runner *r) {
     if (r->transaction.writing)
         return;
     api_refuse_in_step(L, r, "ctx.db, ctx:once or ctx:forget");
+    // Those who have a server's connections for writing may be waiting for one to read on.
+    if (r->transaction.source)
+        api_free_readers(r);
     if (r->times_first_write && !r->call.first_write_ns)
         r->call.first_write_ns = clock_monotonic_ns();
     fault f;
