@@ -71,7 +71,7 @@
 ---@field dataSource string? its PostgreSQL connection. The fields below come with it
 ---@field dataSourceConnections integer? that the host has open to that server
 ---@field dataSourceConnectionsInUse integer?
----@field commits number? transactions that it has committed there, each for a group of messages
+---@field commits number? transactions that it has committed there, each for a bundle of messages
 ---@field conflicts number? transactions that met another, and were run again
 ---@field repeatsSkipped number? redeliveries that had already taken effect
 ---@field dataSourceDown string? why it cannot be used
