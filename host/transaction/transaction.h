@@ -46,7 +46,7 @@ bool transaction_send(transaction *t, message *m, fault *f);
 // work that it follows was undone or the disk is full, and REJECTED for a failure on the last
 // attempt.
 outcome transaction_settle(transaction *t, const verdict *v, fault *f);
-// For postgres/group.h: ends the call, and leaves its work to commit with its group's. Unless
+// For postgres/bundle.h: ends the call, and leaves its work to commit with its bundle's. Unless
 // that comes to an acknowledgement, roll it back. The verdict's reason is in `f`.
 verdict transaction_keep(transaction *t, fault *f);
 // Commits the work so far and frees the writer, returning once it is on disk. The delivery stays in
@@ -58,8 +58,8 @@ void transaction_rollback(transaction *t);
 // Waits until the delivery's message, and the work that it must follow, is on disk. Call this,
 // without the writer, before any effect outside the database. On failure, return the delivery.
 bool transaction_await_durable(transaction *t, fault *f);
-// Whether work outside a group has failed only because it conflicted with another transaction. If so
-// it is rolled back, and may be done again at once.
+// Whether work outside a bundle has failed only because it conflicted with another transaction. If
+// so it is rolled back, and may be done again at once.
 bool transaction_take_conflict(transaction *t);
 void transaction_free(transaction *t);
 

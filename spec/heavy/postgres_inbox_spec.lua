@@ -141,7 +141,8 @@ describe("a message from an outside broker takes effect in PostgreSQL once #conc
     await_finished({ host }, 20)
     host:stop()
     db:query([[UPDATE moonbean.inbox SET at = at - interval '3 days';
-      UPDATE moonbean.inbox_horizons SET horizon = horizon - interval '3 days', moved_at = moved_at - interval '3 days']])
+      UPDATE moonbean.inbox_horizons
+      SET horizon = horizon - interval '3 days', moved_at = moved_at - interval '3 days']])
     shop.restart(host)
     publish(21, 21, "post()")
     host:eventually(function()

@@ -93,7 +93,8 @@ describe("a message from the host's store takes effect in PostgreSQL once #concu
 
     it("that comes again with others, and has set one aside", function()
       local host, release = start(), shop.hold_commits(db)
-      local UNLESS_COUNTED = "put(); if ctx.db:value('SELECT sum(total) FROM counters') == 0 then message:reject('no') end"
+      local UNLESS_COUNTED = "put();"
+        .. " if ctx.db:value('SELECT sum(total) FROM counters') == 0 then message:reject('no') end"
       shop.send_together(host, shop.messages(1, 4, function(n)
         return n == 2 and UNLESS_COUNTED or "post(); " .. shop.STALL
       end))

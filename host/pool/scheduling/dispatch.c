@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "pool/lua_api/api.h"
-#include "transaction/postgres/group.h"
+#include "transaction/postgres/bundle.h"
 
 #include <stdio.h>
 
@@ -73,7 +73,7 @@ static void settle_now(time_slice *s, delivery *d, const verdict *v) {
 
 static void settle(time_slice *s, delivery *d, const verdict *v) {
     if (s->runner->transaction.source)
-        group_settle(&s->runner->transaction, v);
+        bundle_settle(&s->runner->transaction, v);
     else
         settle_now(s, d, v);
 }
@@ -156,15 +156,15 @@ int64_t dispatch(time_slice *s, delivery *d) {
     return apart_ns;
 }
 
-static void finish_group(time_slice *s) {
+static void finish_bundle(time_slice *s) {
     transaction *t = &s->runner->transaction;
     const verdict *v;
     delivery *d;
-    while ((d = group_next(t)))
+    while ((d = bundle_next(t)))
         dispatch(s, d);
-    if ((d = group_failure(t, &v)))
+    if ((d = bundle_failure(t, &v)))
         settle_now(s, d, v);
-    group_report report = group_end(t);
+    bundle_report report = bundle_end(t);
     s->tally.acknowledged += report.acknowledged;
     s->tally.repeats += report.repeats;
     s->tally.commits += report.commits;
@@ -172,13 +172,13 @@ static void finish_group(time_slice *s) {
     s->trouble = report.trouble;
 }
 
-bool dispatch_group(time_slice *s, void (*wants_help)(void *listener)) {
+bool dispatch_bundle(time_slice *s, void (*wants_help)(void *listener)) {
     bool filled;
-    if (!group_take(&s->runner->transaction, s->listener->consumer, &filled))
+    if (!bundle_take(&s->runner->transaction, s->listener->consumer, &filled))
         return false;
     if (filled)
         wants_help(s->listener);
-    finish_group(s);
+    finish_bundle(s);
     return true;
 }
 
@@ -190,7 +190,7 @@ void dispatch_take_over(time_slice *s) {
     if (s->on_trial)
         crash_file_end_trial();
     if (s->runner->transaction.source)
-        finish_group(s);
+        finish_bundle(s);
 }
 
 void dispatch_report(const time_slice *s) {

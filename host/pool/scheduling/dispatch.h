@@ -19,9 +19,9 @@ typedef struct {
 // Returns how long the call ran before it asked for the writer, or in all if the runner does not
 // time that; for ever, if it blocked.
 int64_t dispatch(time_slice *s, delivery *d);
-// For a listener on PostgreSQL: takes a group of deliveries and sees them through. Returns false if
-// there was none. `wants_help` is called if more may be waiting.
-bool dispatch_group(time_slice *s, void (*wants_help)(void *listener));
+// For a listener on PostgreSQL: takes a bundle of deliveries and sees them through. Returns false
+// if there was none. `wants_help` is called if more may be waiting.
+bool dispatch_bundle(time_slice *s, void (*wants_help)(void *listener));
 // Sees through the delivery whose call has been abandoned, on the thread that takes over.
 void dispatch_take_over(time_slice *s);
 // Adds the time_slice's tally to the listener's. Needs the pool's lock.

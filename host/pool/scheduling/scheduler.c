@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "pool/scheduling/dispatch.h"
-#include "transaction/postgres/group.h"
+#include "transaction/postgres/bundle.h"
 
 #include <assert.h>
 #include <sys/param.h>
@@ -151,7 +151,7 @@ static void on_blocks(runner *r) {
     if (!r->transaction.source)
         return;
     watch_mark(&r->watch, WATCH_QUEUED, 0);
-    group_before_blocking(&r->transaction);
+    bundle_before_blocking(&r->transaction);
     watch_mark(&r->watch, 0, WATCH_QUEUED);
     r->call.durable = false;
 }
@@ -170,7 +170,7 @@ static bool run_slice(worker *w, time_slice *s, int64_t *mean_ns) {
     s->shared = !w->serves_quick;
     transaction_bind(&w->runner.transaction, l->script->data_source);
     if (l->script->data_source)
-        return dispatch_group(s, scheduler_ready);
+        return dispatch_bundle(s, scheduler_ready);
     transaction_charge_to(&w->runner.transaction, l->name);
     do {
         delivery *d = consumer_take(l->consumer);

@@ -11,7 +11,7 @@ data_source *data_source_open(broker *b, const data_source_options *options) {
     source->ledger = ledger_of(options->server);
     source->turns = turns_open(source->listener);
     source->steps = pg_steps_open(options->server, source->listener);
-    source->group_size = 1;
+    source->bundle_size = 1;
     return source;
 }
 

@@ -5,8 +5,8 @@
 #include "postgres/timers.h"
 #include "transaction/postgres/parts.h"
 
-// A call's statements are tagged with its position in the group, from 1. These are the other tags.
-#define TAG_COMMIT 0       // also of the sends, and of calls outside a group
+// A call's statements are tagged with its position in the bundle, from 1. These are the other tags.
+#define TAG_COMMIT 0       // also of the sends, and of calls outside a bundle
 #define TAG_OWN UINT64_MAX // the host's own records
 
 #define LOCK_NOT_AVAILABLE "55P03"
@@ -26,12 +26,12 @@ typedef struct database_session {
     size_t send_bytes; // of both
     pg_error loss;     // what has lost the open transaction
 
-    // For the group to read and clear.
+    // For the bundle to read and clear.
     bool undone;        // a transaction has been rolled back
     pg_error undone_by; // what had lost it; PG_FINE if nothing had
     uint64_t conflicts;
-    // For the group to set.
-    struct group *group;
+    // For the bundle to set.
+    struct bundle *bundle;
     uint64_t tag; // of the call in progress
     bool several; // other calls share the transaction
     bool blocked; // the call has had effects outside, so it should not have to run again

@@ -1,6 +1,6 @@
 // The data that this folder's files share.
 //
-//   group.c      runs several messages in one transaction, and decides who pays for a failure
+//   bundle.c      runs several messages in one transaction, and decides who pays for a failure
 //   outer.c      the transaction that they share: opening it, and committing it with its sends
 //   identity.c   finds and records the messages that have taken effect
 //   ledger.c     the same for those of the host's own store, and commits whose outcome is unknown
@@ -10,9 +10,10 @@
 #pragma once
 
 #include "postgres/steps.h"
-#include "transaction/postgres/data_source.h"
 #include "transaction/postgres/ledger.h"
+#include "transaction/postgres/options.h"
 #include "transaction/postgres/turns.h"
+#include "transaction/types.h"
 
 struct data_source {
     data_source_options options;
@@ -21,7 +22,7 @@ struct data_source {
     ledger *ledger;
     turns *turns;
     pg_steps *steps;
-    _Atomic size_t group_size;     // how many messages the next group may take
+    _Atomic size_t bundle_size;    // how many messages the next bundle may take
     _Atomic int64_t round_trip_ns; // about the least that opening a transaction takes
     // Since the last upkeep.
     _Atomic int64_t upkeep_ns, inbox_rows, ledger_keys, expiring_keys;

@@ -3,8 +3,8 @@
 #include "postgres/listener_sql.h"
 #include "postgres/sends.h"
 #include "transaction/database.h"
+#include "transaction/postgres/bundle.h"
 #include "transaction/postgres/flow.h"
-#include "transaction/postgres/group.h"
 #include "transaction/postgres/outer.h"
 
 #define CLAIM_ONCE_SQL                                                                             \
@@ -127,7 +127,7 @@ static void leave(transaction *t) {
 static void close_session(transaction *t) {
     if (!t->session)
         return;
-    group_free(t);
+    bundle_free(t);
     free(t->session->sends.items);
     free(t->session);
 }
@@ -144,7 +144,7 @@ const database postgres_database = {
     .commit = commit,
     .undo = outer_rollback,
     .leave = leave,
-    .await_durable = group_await_earlier,
+    .await_durable = bundle_await_earlier,
     .take_conflict = take_conflict,
     .close = close_session,
     .flow = &postgres_flow,

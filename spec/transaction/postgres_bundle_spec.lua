@@ -40,7 +40,8 @@ describe("messages that share a PostgreSQL transaction #concurrent", function()
     { "a write", "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); post()", "duplicate key" },
     { "a write, found by a caught read",
       "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); pcall(put)", "duplicate key" },
-    { "a write, found by ctx:once", "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); ctx:once(n)", "duplicate key" },
+    { "a write, found by ctx:once",
+      "ctx.db:write('INSERT INTO counters VALUES (1, 0)'); ctx:once(n)", "duplicate key" },
     { "a deferred constraint", "put(); ctx.db:exec('INSERT INTO children VALUES (99)')", "foreign key" },
     { "a slow query", "put(); ctx.db:exec('SELECT pg_sleep(60)')", "timeout" },
     { "a slow write", "post(); ctx.db:write('SELECT pg_sleep(60)')", "timeout" },
@@ -64,6 +65,16 @@ describe("messages that share a PostgreSQL transaction #concurrent", function()
       listeners.await(host, "out", #innocent)
     end)
   end
+
+  it("charge a retry that keeps failing, although new messages go first", function()
+    local host = shop.host(db, { maxDeliveries = 4, redeliveryDelay = 1, maxSession = 2 })
+    shop.send_together(host, shop.messages(1, 3000, function(n)
+      return n == 5 and "ctx.db:exec('INSERT INTO counters VALUES (1, 0)')" or "put()"
+    end))
+    shop.drain(host)
+    assert.matches("duplicate key", shop.letters(host)[5])
+    assert.is_true(shop.calls(host)[5] < 40)
+  end)
 
   it("go on after a failure that they catch", function()
     local host = shop.host(db)
