@@ -95,6 +95,7 @@
 ---@field row fun(self: moonbean.Database, sql: string, ...: any): table? the first row
 ---@field value fun(self: moonbean.Database, sql: string, ...: any): any the first row's first column
 ---@field peek fun(self: moonbean.Database, sql: string, ...: any): table[] committed rows, without taking the writer
+---@field each fun(self: moonbean.Database, sql: string, ...: any): fun(): table? the same, one at a time
 
 ---@class moonbean.Log
 ---@field debug fun(self: moonbean.Log, text: string, fields: table?)
@@ -161,6 +162,28 @@ function Context:backOff(delay) end
 ---@param keepFor moonbean.Duration? for ever by default
 ---@return boolean
 function Context:once(key, keepFor) end
+
+--- Undoes `once`.
+---@param key string|number
+function Context:forget(key) end
+
+--- Sends after the delay, unless a handler first cancels the key or schedules it again.
+---@param key string|number shared by all the listeners of the database
+---@param delay moonbean.Duration
+---@param destination string
+---@param body (string|table)? a table goes as JSON
+---@param options moonbean.SendOptions? without deliveryDelay
+function Context:schedule(key, delay, destination, body, options) end
+
+--- Withdraws the key's timer when the handler commits, even if its message is waiting in a queue.
+---@param key string|number
+function Context:cancel(key) end
+
+--- Runs `work` and stores what it returns. Later attempts get that without running it. Use it before `db`.
+---@param name string|number
+---@param work fun(): ...
+---@return any ...
+function Context:step(name, work) end
 
 --- Blocks, so call it before using `db`.
 ---@param duration moonbean.Duration
