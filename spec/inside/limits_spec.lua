@@ -169,6 +169,37 @@ describe("limitKey", function()
     assert.equal("a1 c1 a4 a2 a3 b1", bodies(calls))
   end)
 
+  it("gives each of many keys its messages by priority and then by age, one to a beat", function()
+    math.randomseed(1)
+    local host, calls = start({ rateLimit = "1/h", limitKey = "tenant", maxSession = 1 })
+    local lines, longest = {}, 0
+    for n = 1, 600 do
+      local key, priority = math.random() < 0.3 and 0 or math.random(150), math.random(3, 5)
+      host:produce("q", key .. " " .. n, { tenant = key, priority = priority })
+      -- A key's first message goes at once.
+      local rank = lines[key] and (9 - priority) * 1000 + n or n - 1000
+      lines[key] = lines[key] or {}
+      table.insert(lines[key], rank)
+      longest = math.max(longest, #lines[key])
+    end
+    host:advance(longest .. "h")
+    local seen, last_at = {}, {}
+    for _, call in ipairs(calls) do
+      local key, n = call.body:match("(%d+) (%d+)")
+      key = tonumber(key)
+      assert.near(3600e3, last_at[key] and call.at - last_at[key] or 3600e3, 60e3)
+      seen[key], last_at[key] = seen[key] or {}, call.at
+      table.insert(seen[key], tonumber(n))
+    end
+    for _, line in pairs(lines) do
+      table.sort(line)
+      for index, rank in ipairs(line) do
+        line[index] = rank % 1000
+      end
+    end
+    assert.same(lines, seen)
+  end)
+
   it("goes on past held messages that expire", function()
     local host, calls = start({ rateLimit = "1/m", limitKey = "tenant" })
     send(host, "a1")
@@ -327,6 +358,35 @@ describe("circuitBreaker", function()
     send(host, "a1 b1 c1 c2")
     host:advance("2m")
     assert.same({ "a1 b1 c1", "backOff 1, rateLimit 2" }, { bodies(calls), holds(host) })
+  end)
+end)
+
+describe("a batch", function()
+  local BATCHER = CALLER:gsub("onMessage = function%(message, ctx%)", [[onMessages = function(messages, ctx)
+    local message = { body = "", deliveryCount = messages[1].deliveryCount }
+    for _, each in ipairs(messages) do message.body = message.body .. each.body end]])
+
+  it("is one call for the rate, and holds one key, which it backs off as a whole", function()
+    local activation = { rateLimit = "1/m", limitKey = "tenant", batchSize = 3, maxSession = 1 }
+    local host, calls = start(activation, refuse_once("a2a3a4", "600"), BATCHER)
+    send(host, "a1 b1 a2 a3 b2 a4 a5 b3")
+    host:advance("5m")
+    assert.same({ "a1 b1 a2a3a4 b2b3", "backOff 1" }, { bodies(calls), holds(host) })
+    host:advance("10m")
+    assert.equal("a1 b1 b2b3 a2a3a4 a5", bodies(calls, 200))
+  end)
+
+  it("sits out an outage with under 20 calls and no dead letter", function()
+    local down = true
+    local host, calls = start({ circuitBreaker = true, batchSize = 50, batchWait = "1s" }, function()
+      return { status = down and 503 or 200 }
+    end, BATCHER)
+    send(host, ("1 "):rep(120))
+    host:advance("2m")
+    assert.is_true(#calls < 20, #calls)
+    down = false
+    host:advance("32s")
+    assert.same({ 120, {} }, { host:listener("caller").acknowledged, host:deadLetters() })
   end)
 end)
 
