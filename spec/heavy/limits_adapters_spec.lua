@@ -5,39 +5,10 @@ local Nats = require("spec.brokers.nats")
 local Postgres = require("spec.brokers.postgres")
 local caller = require("spec.support.caller")
 local common = require("spec.brokers.common")
+local stand_ins = require("spec.brokers.stand_ins")
 local system = require("spec.support.system")
 
 local await_count, await_holds, switch = common.await_count, caller.await_holds, caller.switch
-
--- Another host and a directory, with as much as these specs need of a broker in common.lua.
-local function stomp()
-  local host = Host.new()
-  return {
-    connection = { adapter = "stomp", url = host.stomp_url },
-    start = function() host:restart() end,
-    create = function() end,
-    publish = function(_, name, messages)
-      for index, message in ipairs(messages) do
-        messages[index] = { name, unpack(message) }
-      end
-      host:send_all(messages)
-    end,
-  }
-end
-
-local function files()
-  local path = system.temporary_directory()
-  return {
-    connection = { adapter = "files", directory = path },
-    start = function() end,
-    create = function(_, name) system.make_directory(path .. "/" .. name) end,
-    publish = function(_, name, messages)
-      for _, message in ipairs(messages) do
-        assert(os.rename(system.write(path .. "/new", message[1]), ("%s/%s/%s"):format(path, name, message[1])))
-      end
-    end,
-  }
-end
 
 local function tenant(key)
   return function() return { tenant = key } end
@@ -46,8 +17,8 @@ end
 for _, source in ipairs({
   { name = "nats", new = Nats.new, keys = true, paced = true },
   { name = "postgres", new = Postgres.new, keys = true, paced = true },
-  { name = "stomp", new = stomp, keys = true },
-  { name = "files", new = files, paced = true },
+  { name = "stomp", new = stand_ins.stomp, keys = true },
+  { name = "files", new = stand_ins.files, paced = true },
   { name = "kafka", new = Kafka.new },
 }) do
   describe("limits on #" .. source.name .. (source.name == "kafka" and "" or " #concurrent"), function()

@@ -3,6 +3,8 @@
 --   ways in -> (entry) -> in -> /topic/events.* -> all -> moonbean_outbox -> last (maxDepth 200) -> (an outlet)
 --                          \-> DLQ.in -> dead  \-> picked, slow, blocking, writing, limited, guarded, batched, sorted
 --                                            \-> relaying -> relayed (all these by selectors)
+--                                            \-> timing -> (a timer) -> timed
+--                                            \-> stepping
 --
 -- Every message has a group. Handlers fail and snooze at random, after doing their work.
 local pretty = require("pl.pretty")
@@ -74,6 +76,38 @@ listeners.STAGES = {
   }),
   sample("relaying", 9, { settings = { outgoing = "relayed" } }),
   { name = "relayed", wants = ACCEPTED .. " AND n % 64 = 9", activation = { destinationLookup = "relayed" } },
+  -- Nobody consumes the decoys, so the host drains only if each is withdrawn, before or after it falls due.
+  sample("timing", 10, {
+    after = [[
+      local key = item.source .. " " .. item.n
+      ctx:schedule("decoy " .. key, math.random(0, 10), "decoys", "")
+      ctx:schedule(key, 0, "decoys", "")
+      ctx:schedule(key, 5, "timed", message.body, { groupId = message.groupId })]],
+  }),
+  {
+    name = "timed",
+    wants = ACCEPTED .. " AND n % 64 = 10",
+    activation = { destinationLookup = "timed" },
+    after = [[ctx:cancel("decoy " .. item.source .. " " .. item.n)]],
+  },
+  -- The file has each result that a step has returned. A group's once key comes and goes with its row.
+  sample("stepping", 11, {
+    sessions = 8,
+    before = [[
+      local token = ctx:step("draw", function() return math.random(2 ^ 30) end)
+      local file = assert(io.open("tokens", "a"))
+      file:write(message.id, "|", token, "\n")
+      file:close()
+      assert(math.random() < 0.7, "a failure after the step")]],
+    after = [[
+      local claimed = ctx:once(item.group)
+      if claimed ~= (ctx.db:exec("INSERT OR IGNORE INTO claims VALUES (?)", item.group) == 1) then
+        ctx:reject("the once key and its row disagree")
+      elseif not claimed then
+        ctx:forget(item.group)
+        ctx.db:exec("DELETE FROM claims WHERE grp = ?", item.group)
+      end]],
+  }),
 }
 
 --- The messages that must leave by an outlet.
@@ -95,7 +129,7 @@ local SOURCE = [[
 -- version %d
 local migrations = {
   ["0"] = "CREATE TABLE hops (stage, source, n, grp); CREATE TABLE repeats (source, n);"
-    .. " CREATE TABLE migrated (version)",
+    .. " CREATE TABLE claims (grp PRIMARY KEY); CREATE TABLE migrated (version)",
 }
 for version = 1, %d do migrations["v" .. version] = "INSERT INTO migrated VALUES (" .. version .. ")" end
 local activation = %s
