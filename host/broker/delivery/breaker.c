@@ -18,8 +18,9 @@ bool breaker_end_call(breaker *b, bool probe, call_result result, int64_t now_ms
     // A call that began before it opened says nothing about the present.
     if (!b->most_failures || result == CALL_UNDECIDED || (b->probe_ms && !probe))
         return false;
-    b->failures = result == CALL_FAILED && !probe ? b->failures + 1 : 0;
-    bool opens = result == CALL_FAILED && (probe || b->failures >= b->most_failures);
+    bool failed = result != CALL_SUCCEEDED;
+    b->failures = failed && !probe ? b->failures + 1 : 0;
+    bool opens = probe ? failed : result == CALL_FAILED && b->failures >= b->most_failures;
     b->probe_ms = opens ? now_ms + b->pause_ms : 0;
     return opens || probe;
 }

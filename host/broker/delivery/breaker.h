@@ -6,7 +6,13 @@
 
 #include "broker/types.h"
 
-typedef enum { CALL_SUCCEEDED, CALL_FAILED, CALL_UNDECIDED } call_result;
+typedef enum {
+    CALL_SUCCEEDED,
+    CALL_FAILED,
+    CALL_SUSPECT, // a failure that one message may explain: it counts, but leaves the next to open
+                  // it
+    CALL_UNDECIDED,
+} call_result;
 
 typedef struct {
     unsigned most_failures; // 0 for no breaker
