@@ -41,7 +41,7 @@ local function compile(entry, text, ...)
   return system.read(path)
 end
 
-describe("third-party modules #concurrent", function()
+describe("third-party modules", function()
   local EXPRESSION = [[require("cjson.safe").encode({ require("lpeg").match(require("lpeg").R("09") ^ 1, "42x"),
     require("pl.stringx").title("new order"), require("shop.tax"), require("cjson").decode("[7]")[1] })]]
   local ANSWER = '[3,"New Order",20,7]'
@@ -93,7 +93,7 @@ describe("third-party modules #concurrent", function()
     assert.equal("nested, versioned", ask(host:restart()))
   end)
 
-  it("change at a reload and not before, however the library is replaced", function()
+  it("change at a reload and not before, however the library is replaced #concurrent", function()
     local function version(number)
       return compile("luaopen_word", ('"v%d"'):format(number), "-Wl,-soname,libword.so.1", "-Wl,-z,nodelete")
     end

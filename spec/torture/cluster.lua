@@ -146,9 +146,21 @@ function Cluster:await_hosts()
   end
 end
 
+-- One by one, a STOMP broker would take them no faster than the hosts do, and no backlog would form.
+local function publish_at_once(client, queue, first, last)
+  client:write("BEGIN", { transaction = "t" })
+  for number = first, last do
+    client:write("SEND", { transaction = "t", destination = "/queue/" .. queue, persistent = "true" }, tostring(number))
+  end
+  client:call("COMMIT", { transaction = "t" })
+  client:close()
+end
+
 function Cluster:publish(count)
   local first, last = self.sent + 1, self.sent + count
-  if self.broker then
+  if self.broker and self.broker.client then
+    publish_at_once(self.broker:client(), self.orders, first, last)
+  elseif self.broker then
     self.broker:publish(self.orders, common.numbers(first, last))
   else
     self.db:query([[SELECT count(moonbean.send($1, number::text, jsonb_build_object('JMSXGroupID', number % $4)))

@@ -9,6 +9,7 @@ Each line on the control port asks for one cut, which is printed once it has bee
   none     forgets the cuts that are still owed
 """
 import asyncio
+import contextlib
 import re
 import sys
 
@@ -67,17 +68,17 @@ async def pass_requests(requests, client, server):
 
 
 async def pass_replies(replies, client):
-    async for messages in batches(replies):
-        if b"C\0\0\0\x0bCOMMIT\0" in messages and take("after"):
-            break
-        if not client.is_closing():
-            client.write(b"".join(messages))
+    with contextlib.suppress(OSError):
+        async for messages in batches(replies):
+            if b"C\0\0\0\x0bCOMMIT\0" in messages and take("after"):
+                break
+            if not client.is_closing():
+                client.write(b"".join(messages))
     client.close()
 
 
 async def relay(target, requests, client):
-    server = None
-    try:
+    with contextlib.closing(client), contextlib.suppress(OSError, EOFError):
         while True:
             length = await requests.readexactly(4)
             greeting = await requests.readexactly(int.from_bytes(length, "big") - 4)
@@ -87,13 +88,9 @@ async def relay(target, requests, client):
         replies, server = await asyncio.open_connection("127.0.0.1", target)
         server.write(length + greeting)
         answering = asyncio.create_task(pass_replies(replies, client))
-        answering.add_done_callback(lambda task: (task.cancelled() or task.exception(), client.close()))
-        await pass_requests(requests, client, server)
-    except (OSError, EOFError):
-        pass
-    client.close()
-    if server:
-        server.close()
+        with contextlib.closing(server), contextlib.suppress(OSError):
+            await pass_requests(requests, client, server)
+        await answering
 
 
 async def obey(lines, _):
