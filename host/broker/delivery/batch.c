@@ -436,6 +436,9 @@ static outcome settle_chain(flight *first, const verdict *v) {
     outcome result = batch_is_stale(first) ? OUTCOME_RETURNED : v->outcome;
     call_result for_breaker = result_of(result);
     bool failed = result == OUTCOME_FAILED || result == OUTCOME_REJECTED, goes_on = true;
+    // The search for a guilty message must not open the breaker, nor put that off in an outage.
+    if (for_breaker == CALL_FAILED && b->suspects && !b->owner->strict)
+        for_breaker = CALL_SUSPECT;
     size_t rejected = 0;
     chain ran = take_apart(first, result != OUTCOME_RETURNED, &rejected);
     if (result == OUTCOME_RETURNED) {
@@ -445,7 +448,8 @@ static outcome settle_chain(flight *first, const verdict *v) {
         result = settle_guilty(b, ran.first, v);
         goes_on = result == OUTCOME_REJECTED || !b->owner->strict;
     } else if (ran.count && must_split(b, ran, v)) {
-        for_breaker = b->piece || v->split ? CALL_UNDECIDED : for_breaker;
+        if (v->split || (b->piece && for_breaker != CALL_SUSPECT))
+            for_breaker = CALL_UNDECIDED;
         split(b, ran, v->split);
         result = OUTCOME_RETURNED;
     } else {
