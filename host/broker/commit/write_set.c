@@ -26,12 +26,12 @@ static void involve(write_set *w, queue *q) {
 static void take_pending(broker *b, write_set *w) {
     flight_take_settled(b, &w->settled);
     steps_take(b, &w->settled);
-    keyed_timers_route(b);
     for (size_t i = 0; i < w->settled.outputs.count; i++) {
         output *out = &w->settled.outputs.items[i];
         route_message(b, out->message, out->checked ? &out->key : NULL);
     }
     w->settled.outputs.count = 0;
+    keyed_timers_route(b); // behind the sends, which may withdraw them
     queue_list *touched = catalog_touched(b);
     for (size_t i = 0; i < touched->count; i++) {
         queue *q = touched->items[i];
