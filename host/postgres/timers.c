@@ -127,8 +127,15 @@ bool pg_timers_look(pg_connection *c, const message *const *messages, size_t cou
     return looked;
 }
 
+// Nothing there can claim or withdraw it, so its row need not be kept.
+static bool leaves_for_another_system(const pg_server *s, const message *m) {
+    bytes route = message_field(m, FIELD_ROUTE);
+    return route.ptr && !bytes_equal(destination_name(route), bytes_of(pg_server_name(s)));
+}
+
 static void send_due(pg_connection *c, const pg_rows *rows) {
     ARRAY(message *) due = {0};
+    pg_timer_work gone = {0};
     int64_t now_ms = clock_wall_ms(), skew_ms = clock_steady_ms() - now_ms;
     for (int row = 0; row < pg_row_count(rows); row++) {
         message *m = message_from_record(pg_bytes(rows, row, 1));
@@ -138,7 +145,11 @@ static void send_due(pg_connection *c, const pg_rows *rows) {
         }
         message_restamp(m, now_ms - pg_integer(rows, row, 0), skew_ms);
         ARRAY_PUSH(due, m);
+        if (leaves_for_another_system(c->server, m))
+            pg_timers_claim(&gone, m);
     }
+    pg_timers_send(&gone, c);
+    pg_timers_clear(&gone);
     pg_sends_store(c, due.items, due.count);
     while (due.count)
         free(due.items[--due.count]);

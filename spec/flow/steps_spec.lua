@@ -128,6 +128,14 @@ describe("steps #concurrent", function()
       assert.is_true(commits < 3000, commits)
     end)
 
+    it("are refused in onMessages", function()
+      host = source.start({ sink = [[return { activationConfig = { destinationLookup = "sink", maxDeliveries = 1 },
+        onMessages = function(_, ctx) ctx:step("a", os.time) end }]] })
+      host:send("sink", "")
+      local letter = listeners.await(host, "DLQ.sink", 1)[1]
+      assert.matches("ctx:step works only in onMessage", letter.properties.deadLetterReason)
+    end)
+
     describe("in a probe", function()
       setup(function()
         host = source.start({
