@@ -53,7 +53,8 @@ local SAME = {
     { maxSession = 1, deliveryActive = false } },
   { { maximumRedeliveries = "0", initialRedeliveryDelay = "50", useExponentialBackOff = "false" },
     { maxDeliveries = 1, redeliveryDelay = 50, redeliveryMultiplier = 1 } },
-  { { maximumRedeliveries = "-1", maximumRedeliveryDelay = "-1", useExponentialBackOff = "true", backOffMultiplier = "5" },
+  { { maximumRedeliveries = "-1", maximumRedeliveryDelay = "-1", useExponentialBackOff = "true",
+    backOffMultiplier = "5" },
     { maxDeliveries = 2 ^ 31 - 1, maxRedeliveryDelay = "3650d", redeliveryMultiplier = 5 } },
 }
 

@@ -31,7 +31,7 @@ local function new_actor(host, finished)
     claimed, transaction = {}, nil
   end
 
-  local received = 0
+  local received, subscribed = 0, true
   --- Returns false once its connection is gone.
   return function()
     for message in function() return client:read(0) end do
@@ -40,7 +40,10 @@ local function new_actor(host, finished)
       held[#held + 1], message.order = message, received
     end
     local roll = math.random(100)
-    if roll <= 60 then
+    if roll <= 4 and subscribed then
+      subscribed = false
+      client:call("UNSUBSCRIBE", { id = "work" })
+    elseif roll <= 60 then
       if held[1] then acknowledge() end
     elseif roll <= 92 and transaction then
       end_transaction(roll % 3 == 0 and "ABORT" or "COMMIT")
@@ -58,7 +61,7 @@ local function new_actor(host, finished)
   end
 end
 
-describe("STOMP consumers that acknowledge, abort and vanish at random #concurrent", function()
+describe("STOMP consumers that acknowledge, abort, unsubscribe and vanish at random #concurrent", function()
   for seed = 1, 2 do
     it("leave exactly what they did not acknowledge, with seed " .. seed, function()
       math.randomseed(seed)
