@@ -48,7 +48,8 @@ describe("a queue whose name no longer reaches it", function()
   it("joins the queue that the name now means, and each message keeps all that it had", function()
     local before
     local host = host_with("comp/jms/x", function(host)
-      host:send("old", "late", { delay = 3600000, ttl = 7200000, priority = 9, JMSXGroupID = "g", ["dedup-id"] = "d", p = 1 })
+      host:send("old", "late",
+        { delay = 3600000, ttl = 7200000, priority = 9, JMSXGroupID = "g", ["dedup-id"] = "d", p = 1 })
       host:send("x", "there already", { ["dedup-id"] = "d", priority = 9 })
       before = curl.browse(host, "old")
     end)
@@ -74,5 +75,16 @@ describe("a queue whose name no longer reaches it", function()
 
   it("is not one that only looks so", function()
     assert.equal(3, host_with("module/x"):restart():depth("module/x"))
+  end)
+end)
+
+describe("a stored subscription whose selector would now be refused", function()
+  it("keeps its messages, and the host starts", function()
+    local host, durable = Host.start(), { ["durable-subscription-name"] = "s", selector = "TRUE" }
+    stomp.connect(host):subscribe("/topic/t", durable):disconnect()
+    host:send("/topic/t", "kept")
+    host:stop()
+    host:query("UPDATE moonbean_queues SET selector = 'x-event = ''push'' OR AMQSize > 1' WHERE selector = 'TRUE'")
+    assert.equal("kept", stomp.connect(host:restart()):subscribe("/topic/t", durable):message().body)
   end)
 end)

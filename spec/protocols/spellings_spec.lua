@@ -1,6 +1,7 @@
 -- What the clients of ActiveMQ, Artemis and RabbitMQ send, and what Java programs call things. Each
 -- spelling works as it does there, or is refused by name. In a row, % stands for a fresh name.
 local Host = require("spec.support.host")
+local cases = require("spec.brokers.stomp_cases")
 local curl = require("spec.support.curl")
 local nng = require("spec.support.nng")
 local socket = require("socket")
@@ -356,6 +357,13 @@ describe("other brokers' spellings", function()
         check({ row[1], { lives = false, waits = 0 }, kept = not row[1]["reply-to"] }, "NNG")
       end)
     end
+
+    it("a property that another host forwards stays only a property", function()
+      local _, send = cases.sender({ connection = { adapter = "stomp", url = host.stomp_url } })
+      send(fresh, "", { properties = { expiration = 1, ["x-delay"] = 60000 } })
+      local headers = client:subscribe(fresh):message().headers
+      assert.same({ "1", "60000" }, { headers.expiration, headers["x-delay"], headers.expires })
+    end)
   end)
 
   describe("on SUBSCRIBE:", function()
