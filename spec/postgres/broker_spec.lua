@@ -94,8 +94,8 @@ describe("PostgreSQL as a broker #concurrent", function()
       db:value("SELECT moonbean.send('orders', NULL, NULL)"),
     }
     assert.same({ text, document, table.concat(bytes), "[1, 2]", "" }, seen(host, 5))
-    assert.same({ ids[1] .. " nil", ids[2] .. " application/json", ids[3] .. " nil", ids[4] .. " x/y", ids[5] .. " nil" },
-      seen(host, 5, "note"))
+    assert.same({ ids[1] .. " nil", ids[2] .. " application/json", ids[3] .. " nil", ids[4] .. " x/y",
+      ids[5] .. " nil" }, seen(host, 5, "note"))
   end)
 
   it("takes headers as text, json or jsonb", function()
@@ -131,8 +131,9 @@ describe("PostgreSQL as a broker #concurrent", function()
 
   it("reads a destination in SQL as a host does", function()
     math.randomseed(14)
-    local parts = { "", "/", "java:", "jms/", "JMS/", "queue/", "Topic/", "topic://", "queue://", "temp-queue/", "global/",
-      "comp/", "env/", "module/", "jboss/", "exported/", "a", "b.c", "é", " ", ".*", "#", "\t", ("x"):rep(130) }
+    local parts = { "", "/", "java:", "jms/", "JMS/", "queue/", "Topic/", "topic://", "queue://", "temp-queue/",
+      "global/", "comp/", "env/", "module/", "jboss/", "exported/",
+      "a", "b.c", "é", " ", ".*", "#", "\t", ("x"):rep(130) }
     local spellings = {}
     for index = 1, 400 do
       spellings[index] = ""
@@ -166,8 +167,8 @@ describe("PostgreSQL as a broker #concurrent", function()
     assert.is_string(send("once", { ["dedup-id"] = "d" }))
     assert.is_nil(send("twice", { ["dedup-id"] = "d" }))
     send("high", { priority = 8 })
-    local host = start({ orders = listener("a", { maxSession = 1 }, "note = message.deliveryTime - message.timestamp") },
-      { destinations = { orders = { expiryQueue = "late" } } })
+    local host = start({ orders = listener("a", { maxSession = 1 },
+      "note = message.deliveryTime - message.timestamp") }, { destinations = { orders = { expiryQueue = "late" } } })
     seen(host, 4)
     assert.same({ "high", "once", "low" }, seen(host, 3, "body", "body <> 'later'"))
     assert.same({ "1500" }, seen(host, 1, "note", "body = 'later'"))
@@ -206,7 +207,8 @@ describe("PostgreSQL as a broker #concurrent", function()
         FROM generate_series($1::int, $1::int + 99) n]], first)
     end
     seen(hosts[1], 3000)
-    assert.equal(0, db:value([[SELECT count(*) FROM (SELECT number, lag(number) OVER (PARTITION BY note ORDER BY n) AS before
+    assert.equal(0, db:value([[SELECT count(*) FROM (
+      SELECT number, lag(number) OVER (PARTITION BY note ORDER BY n) AS before
       FROM seen, CAST(convert_from(body, 'UTF8') AS int) number) t WHERE number <= before]]))
     assert.is_true(db:value("SELECT count(DISTINCT who) FROM seen") > 1)
   end)
@@ -268,11 +270,13 @@ describe("PostgreSQL as a broker #concurrent", function()
     db:query("SELECT moonbean.send('orders', 'x')")
     doomed:eventually(function() return db:value("SELECT attempts FROM moonbean.messages") == 3 end)
     doomed:kill()
-    assert.same({ "4" }, seen(start({ orders = listener("b", activation, "note = message.deliveryCount") }), 1, "note"))
+    local heir = start({ orders = listener("b", activation, "note = message.deliveryCount") })
+    assert.same({ "4" }, seen(heir, 1, "note"))
   end)
 
   it("lets go of a group whose message was finished while the link was down", function()
-    local host, gate = start({ orders = listener("a", {}, 'while not io.open("go") do ctx:sleep(10) end') }), db:session()
+    local host = start({ orders = listener("a", {}, 'while not io.open("go") do ctx:sleep(10) end') })
+    local gate = db:session()
     db:query([[SELECT moonbean.send('orders', 'x', '{"JMSXGroupID": "g"}')]])
     host:eventually(function() return host:listener("orders").busy == 1 end)
     gate:query("BEGIN; SELECT moonbean.lock_queue('/queue/orders')")
@@ -292,7 +296,8 @@ describe("PostgreSQL as a broker #concurrent", function()
     db:query([[SELECT moonbean.send('orders', CASE n WHEN 1 THEN 'poison' ELSE 'x' END) FROM generate_series(1, 40) n]])
     local source = listener("a", {}, 'if message.body == "poison" then io.open("die", "w"):close() end ctx:sleep(50)'
       .. ' while io.open("die") do ctx:sleep(50) end')
-    local deaths, host = -1, nil
+    local deaths = -1
+    local host
     repeat
       deaths, host = deaths + 1, new_host({ orders = source }):restart()
       local dying = host:eventually(function()
@@ -320,8 +325,7 @@ describe("PostgreSQL as a broker #concurrent", function()
 
   it("prunes what nobody needs any more", function()
     db.connection.lease = "1s"
-    local doomed = start({ cache = listener("a", { destinationLookup = "/topic/t", subscriptionDurability = "NonDurable" }) })
-    doomed:kill()
+    start({ cache = listener("a", { destinationLookup = "/topic/t", subscriptionDurability = "NonDurable" }) }):kill()
     db:query([[SELECT moonbean.send('/topic/t', 'x'), moonbean.send('replies', 'x', '{"ttl": 1, "dedup-id": "d"}')]])
     local host = start({}, { dedupWindow = "100ms" })
     host:eventually(function()

@@ -66,26 +66,32 @@ describe("a PostgreSQL listener's sends #concurrent", function()
           tostring(p.big), type(p.yes), type(p.half), type(p.digits), p.raw }, "|"))]],
         'migrations = { seen = "CREATE TABLE IF NOT EXISTS seen (text)" }')
     end
-    local host = new_host({ here = describer(nil), same = describer("shop"), other = describer("other"), orders = sender([[
+    local scripts = { here = describer(nil), same = describer("shop"), other = describer("other") }
+    scripts.orders = sender([[
       for _, connection in ipairs({ false, "shop", "other" }) do
         ctx:send("out", "\0\255", { connection = connection or nil, correlationId = "c", replyTo = "r", type = "t",
           contentType = "x/y", groupId = "g\255", priority = 7, deliveryMode = "NON_PERSISTENT", timeToLive = "1h",
-          deliveryDelay = 200, properties = { big = 9007199254740993LL, yes = true, half = 0.5, digits = "1", raw = "\0\1" } })
-      end]]) }, { connections = { other = other.connection } }):restart()
+          deliveryDelay = 200,
+          properties = { big = 9007199254740993LL, yes = true, half = 0.5, digits = "1", raw = "\0\1" } })
+      end]])
+    local host = new_host(scripts, { connections = { other = other.connection } }):restart()
     order(1)
     common.await_count(host, 3)
-    local expected = "\0\255|c|r|t|x/y|g\255|7|NON_PERSISTENT|3600000|200|/queue/out|9007199254740993|boolean|number|string|\0\1"
+    local expected = "\0\255|c|r|t|x/y|g\255|7|NON_PERSISTENT|3600000|200|/queue/out|"
+      .. "9007199254740993|boolean|number|string|\0\1"
     assert.same({ (expected:gsub(".", function(byte) return ("%02X"):format(byte:byte()) end)) },
       host:column("SELECT DISTINCT hex(text) FROM seen"))
   end)
 
   it("fail only their own handler when PostgreSQL cannot take the name, and honour dedup ids", function()
     local host = new_host({ orders = sender([[
-      ctx:send(message.body == "2" and "/no/such" or "out", message.body, { connection = "shop", dedupId = tonumber(message.body) % 3 })]],
+      ctx:send(message.body == "2" and "/no/such" or "out", message.body,
+        { connection = "shop", dedupId = tonumber(message.body) % 3 })]],
       { connectionFactoryLookup = "shop", destinationLookup = "orders", maxSession = 1, maxDeliveries = 1 }) })
     order(9)
     host:restart():eventually(function() return count("/queue/orders") == 0 end)
-    assert.same({ "1", "3", "5" }, db:column("SELECT body FROM moonbean.messages WHERE queue = '/queue/out' ORDER BY place"))
+    assert.same({ "1", "3", "5" },
+      db:column("SELECT body FROM moonbean.messages WHERE queue = '/queue/out' ORDER BY place"))
     assert.matches("must start with", host:json({ "dlq", "list" }).groups[1].reason)
   end)
 
@@ -97,7 +103,9 @@ describe("a PostgreSQL listener's sends #concurrent", function()
   end)
 
   it("reach the local store once and in order, through kills", function()
-    local host = new_host({ orders = sender('ctx:send("out", message.body) ctx:sleep(tonumber(message.body) % 3 == 0 and 1 or 0)') })
+    local host = new_host({ orders = sender([[
+      ctx:send("out", message.body)
+      if tonumber(message.body) % 3 == 0 then ctx:sleep(1) end]]) })
     order(1200)
     for round = 1, 5 do
       host:restart():eventually(function() return host:depth("out") >= round * 150 end, 60)
@@ -109,7 +117,7 @@ describe("a PostgreSQL listener's sends #concurrent", function()
 
   -- The trigger stops a handover in its second step, before or after that has taken effect.
   for _, case in ipairs({ { "before", "RAISE 'stop'" }, { "after", "PERFORM pg_advisory_xact_lock(1)" } }) do
-    it("reach one store, if a host dies " .. case[1] .. " PostgreSQL gives them up and returns after another's turn", function()
+    it("reach one store, if a host dies " .. case[1] .. " the handover and returns after a takeover", function()
       local scripts, gate = { orders = sender('ctx:send("out", message.body)') }, db:session()
       gate:query(([[SELECT pg_advisory_lock(1);
         CREATE FUNCTION stop() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN %s; RETURN NULL; END $$;
@@ -118,7 +126,8 @@ describe("a PostgreSQL listener's sends #concurrent", function()
       order(1)
       local first = new_host(scripts):restart()
       first:eventually(function()
-        return first:log():find("stop") or db:value("SELECT count(*) FROM pg_locks WHERE objid = 1 AND NOT granted") == 1
+        return first:log():find("stop")
+          or db:value("SELECT count(*) FROM pg_locks WHERE objid = 1 AND NOT granted") == 1
       end)
       first:kill()
       gate:query("SELECT pg_advisory_unlock(1)")
@@ -162,7 +171,8 @@ describe("a PostgreSQL listener's sends #concurrent", function()
     local broker = Host.new()
     local function config() return { connections = { events = stomp(broker) } } end
     local doomed = new_host({ orders = sender([[
-      ctx:send(message.body == "301" and "/no such/place" or "/queue/out", message.body, { connection = "events" })]]) }, config())
+      ctx:send(message.body == "301" and "/no such/place" or "/queue/out", message.body,
+        { connection = "events" })]]) }, config())
     order(301)
     doomed:restart():eventually(function() return count("/pending/events") == 301 end)
     assert.equal(301, #doomed:json({ "browse", "/pending/events", "--limit", "999" }).messages)
@@ -205,7 +215,8 @@ describe("a PostgreSQL listener's sends #concurrent", function()
     heir:eventually(function() return broker:depth("orders") == 0 end)
     broker:send("orders", "expired", { ttl = 900 })
     heir:eventually(function() return broker:depth("orders") == 0 end)
-    assert.same({ 3, 1, 0 }, { count("/queue/DLQ.orders"), count("/queue/late"), heir:json({ "dlq", "list", "--local" }).count })
+    assert.same({ 3, 1, 0 }, { count("/queue/DLQ.orders"), count("/queue/late"),
+      heir:json({ "dlq", "list", "--local" }).count })
 
     heir:write("cured", "")
     assert.equal(3, heir:json({ "dlq", "retry", "--all", "--queue", "DLQ.orders" }).count)

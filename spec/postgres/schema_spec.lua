@@ -23,8 +23,10 @@ describe("the schema moonbean", function()
   before_each(function() db = server:database() end)
 
   local function new_host(user)
-    local connection = user and { adapter = "postgres", url = server:url(db.name, user), password = "secret", lease = "1s" }
-    return Host.new({ listeners = { orders = FORWARDER }, config = { connections = { shop = connection or db.connection } } })
+    local connection = user
+      and { adapter = "postgres", url = server:url(db.name, user), password = "secret", lease = "1s" }
+    return Host.new({ listeners = { orders = FORWARDER },
+      config = { connections = { shop = connection or db.connection } } })
   end
 
   local function grants(role)

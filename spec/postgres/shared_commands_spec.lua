@@ -57,7 +57,8 @@ describe("the shared queues in the commands", function()
 
   it("browses, counts and purges a queue that nobody consumes", function()
     db:query([[SELECT moonbean.send('orders', n::text, json_build_object('n', n)) FROM generate_series(1, 5000) n;
-      SELECT moonbean.send('orders', 'later', '{"delay": 3600000}'), moonbean.send('orders', 'first', '{"priority": 9}')]])
+      SELECT moonbean.send('orders', 'later', '{"delay": 3600000}'),
+        moonbean.send('orders', 'first', '{"priority": 9}')]])
     local host = start()
     local queue = shared(host, "/queue/orders")
     assert.same({ 5002, 1, 0, "queue" }, { queue.depth, queue.delayed, queue.inFlight, queue.kind })
@@ -114,7 +115,8 @@ describe("the shared queues in the commands", function()
       assert.equal(3, host:json(args, { stdin = "a\r\nb\n\nc\n" }).sent)
     end
     assert.same({ "a", "b", "c" }, bodies(host:json({ "browse", "lines" })))
-    assert.matches("ttl: expected a whole", refusal(host, { "send", "x", "y", "--connection", "shop", "-p", "ttl=soon" }))
+    assert.matches("ttl: expected a whole",
+      refusal(host, { "send", "x", "y", "--connection", "shop", "-p", "ttl=soon" }))
   end)
 
   it("finds a destroyed host's dead letters, and retries each for the listener that failed it", function()
@@ -158,7 +160,8 @@ describe("the shared queues in the commands", function()
     local function user(role, letter) return { role = role, token = letter:rep(32), destinations = { "orders" } } end
     local host = start({}, { users = { p = user("producer", "p"), c = user("consumer", "c"), a = user("admin", "a") } })
     local function status(letter, route, args)
-      return (host:request("POST", "/api/" .. route, json.encode(args), { authorization = "Bearer " .. letter:rep(32) }))
+      return (host:request("POST", "/api/" .. route, json.encode(args),
+        { authorization = "Bearer " .. letter:rep(32) }))
     end
     local function send(letter, destination)
       return status(letter, "send", { connection = "shop", destination = destination, messages = { { body = "z" } } })

@@ -53,6 +53,11 @@ BEGIN
   IF jsonb_typeof(given) NOT IN ('object', 'null') THEN
     PERFORM moonbean.refuse('headers: expected a JSON object');
   END IF;
+  -- Most need no change, and a query would double the cost of a send.
+  IF given <> 'null' AND NOT given @? 'strict $.* ? (@.type() != "string")'
+     AND NOT given ?| '{"",destination,priority,persistent,expires,ttl,delay,AMQ_SCHEDULED_DELAY}' THEN
+    RETURN given;
+  END IF;
   RETURN (SELECT jsonb_object_agg(key, CASE
       WHEN key = '' THEN moonbean.refuse('headers: a name is empty')
       WHEN jsonb_typeof(value) IN ('array', 'object')

@@ -123,7 +123,8 @@ function shared.only(places)
     choices[index] = place.connection and "--connection " .. place.connection or "--local"
   end
   if places[2] then
-    reply.refuse("conflict", "there is more than one %s: choose with %s", places[1].queue, table.concat(choices, " or "))
+    reply.refuse("conflict", "there is more than one %s: choose with %s", places[1].queue,
+      table.concat(choices, " or "))
   end
   return places[1]
 end
