@@ -22,7 +22,7 @@
 #define ARRAY_HEAD_BYTES 20
 #define HEARTBEAT_NS (1000 * NS_PER_MS)
 // How long a report waits for company while other messages are being handled.
-#define REPORT_NS (20 * NS_PER_MS)
+#define REPORT_NS (50 * NS_PER_MS)
 // After a search that found nothing, it rests this many times as long before the next. A search is
 // slow only when it passes a long backlog of groups that are held elsewhere.
 #define REST_FACTOR 8
