@@ -228,7 +228,7 @@ static loan *new_loan(XXH128_hash_t key, bytes receipt, bytes identity) {
         .key = key, .receipt_len = (uint32_t)receipt.len, .identity_len = (uint32_t)identity.len};
     memcpy(l->receipt, receipt.ptr, receipt.len);
     l->receipt[receipt.len] = '\0';
-    if (identity.len)
+    if (identity.ptr)
         memcpy(l->receipt + receipt.len + 1, identity.ptr, identity.len);
     return l;
 }

@@ -302,15 +302,26 @@ describe("PostgreSQL as a broker #concurrent", function()
       deaths, host = deaths + 1, new_host({ orders = source }):restart()
       local dying = host:eventually(function()
         if io.open(host.dir .. "/die") then return "yes" end
+        db:query("UPDATE moonbean.holders SET since = 0, until = until * (id > 0)::int WHERE since > 0")
         return db:value("SELECT count(*) FROM moonbean.messages WHERE queue = '/queue/orders'") == 0 and "no"
       end, 60) == "yes"
       if dying then host:kill() end
     until not dying or deaths > 10
-    assert.equal(5, deaths)
+    assert.equal(6, deaths)
     seen(host, 39)
     local letters = host:json({ "dlq", "show" }).messages
     assert.same({ 1, "poison" }, { #letters, letters[1].body })
     assert.matches("hosts died", letters[1].properties.deadLetterReason)
+  end)
+
+  it("keeps a suspect and its group aside until its link has been up for a while", function()
+    db:query([[SELECT moonbean.send('orders', body, json_build_object('JMSXGroupID', left(body, 1)))
+        FROM unnest('{a1,a2,b1}'::text[]) body;
+      UPDATE moonbean.messages SET deaths = 5 WHERE body = 'a1']])
+    local host = start({ orders = listener("a") })
+    seen(host, 3)
+    assert.same({ "a1", "a2" }, seen(host, 2, "body", [[body <> 'b1' AND extract(epoch FROM at) * 1000 >=
+      (SELECT since + 5000 FROM moonbean.holders WHERE queue = '/queue/orders')]]))
   end)
 
   it("dead-letters a row that was not written by moonbean.send", function()

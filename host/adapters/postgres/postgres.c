@@ -7,8 +7,8 @@
 #include "postgres/sends.h"
 #include "postgres/visit.h"
 
-// The last two of these deaths were with no other message; see moonbean.take.
-#define MOST_DEATHS 5
+// The last three of these deaths were with no other message; see moonbean.take.
+#define MOST_DEATHS 6
 
 typedef struct {
     adapter_link *link;

@@ -46,6 +46,7 @@ CREATE TABLE moonbean.queues (
 );
 
 -- Each link that takes from a queue, and what it holds. All of that is one lease.
+-- One with a negative id has no link, and keeps suspect messages aside for a while.
 CREATE TABLE moonbean.holders (
   id bigint PRIMARY KEY,
   queue text COLLATE "C" NOT NULL,
@@ -54,6 +55,7 @@ CREATE TABLE moonbean.holders (
   selector bigint,
   in_order boolean NOT NULL, -- it takes nothing while the listener holds something elsewhere
   lease bigint NOT NULL,
+  since bigint NOT NULL, -- when its link last connected
   until bigint NOT NULL,
   wary boolean NOT NULL DEFAULT false, -- what it took last may kill its host
   -- For each lane, a serial number before which there is nothing that it could take. Searches start

@@ -42,6 +42,7 @@ DECLARE
   selector_hash bigint := hashtextextended(selector_text COLLATE "C", 0);
   words text[] := string_to_array(substr(subscribed, 8), '.');
   rival text;
+  kept bigint[];
 BEGIN
   PERFORM moonbean.lock_queue(queue_name);
   -- Ids grow with time. An earlier one of the same host belongs to a process that has gone.
@@ -63,10 +64,14 @@ BEGIN
            FROM unnest(words) word WHERE words && '{*,#}'),
           CASE WHEN NOT durable THEN now + 2 * lease_ms END)
   ON CONFLICT (name) DO UPDATE SET topic = excluded.topic, pattern = excluded.pattern, until = excluded.until;
-  INSERT INTO moonbean.holders (id, queue, host, listener, selector, in_order, lease, until)
-  VALUES (holder, queue_name, host_id, listener_name, selector_hash, one_at_a_time, lease_ms, now + lease_ms)
-  ON CONFLICT DO NOTHING;
-  RETURN CASE WHEN NOT FOUND THEN (SELECT held FROM moonbean.holders WHERE id = holder) END;
+  UPDATE moonbean.holders SET since = now WHERE id = holder RETURNING held INTO kept;
+  IF FOUND THEN
+    RETURN kept;
+  END IF;
+  INSERT INTO moonbean.holders (id, queue, host, listener, selector, in_order, lease, since, until)
+  VALUES (holder, queue_name, host_id, listener_name, selector_hash, one_at_a_time, lease_ms, now,
+          now + lease_ms);
+  RETURN NULL;
 END $$;
 
 CREATE FUNCTION moonbean.detach(holder bigint, queue_name text, for_good boolean) RETURNS void
@@ -178,6 +183,7 @@ DECLARE
   room bigint := 16 << 20;
   idle boolean := cardinality(h.held) <= cardinality(h.retrying);
   first_suspect int;
+  trusted_at bigint := h.since + 5000;
 BEGIN
   FOR other IN SELECT * FROM moonbean.holders WHERE queue = h.queue AND id <> h.id LOOP
     held := held || other.held;
@@ -210,8 +216,17 @@ BEGIN
           ORDER BY place LIMIT wanted - cardinality(places)) m
     WHERE total - size < room;
   END LOOP;
-  -- Messages that two hosts have died with are taken apart from others, and then one at a time.
-  IF 2 <= ANY (deaths) THEN
+  -- Messages that two hosts have died with are taken apart from others, and then one at a time. That
+  -- last trial is left to a link that has been up for a while, so that a spate of deaths and cuts
+  -- with some other cause convicts nothing.
+  IF 3 <= ANY (deaths) AND moonbean.now_ms() < trusted_at THEN
+    INSERT INTO moonbean.holders (id, queue, host, listener, selector, in_order, lease, since, until,
+                                  held, groups, retrying)
+    SELECT -min(place), h.queue, '', h.listener, h.selector, h.in_order, 0, h.since, trusted_at,
+           array_agg(place), array_agg(group_hash), array_agg(place)
+    FROM unnest(places, groups, deaths) AS m (place, group_hash, died) WHERE died >= 3;
+    wanted := 0;
+  ELSIF 2 <= ANY (deaths) THEN
     SELECT min(n) INTO first_suspect FROM unnest(deaths) WITH ORDINALITY AS d (died, n) WHERE died >= 2;
     h.wary := first_suspect = 1 AND idle;
     wanted := CASE WHEN NOT h.wary THEN first_suspect - 1 WHEN 3 <= ANY (deaths[:32]) THEN 1 ELSE 32 END;

@@ -44,7 +44,7 @@ BEGIN
           UNION SELECT s.name FROM moonbean.queues s WHERE topic IS NOT NULL) AS names (name)
       LEFT JOIN moonbean.queues q USING (name),
       LATERAL (SELECT sum(cardinality(held)) AS held, sum(cardinality(retrying)) AS retrying,
-                      array_agg(listener ORDER BY listener) FILTER (WHERE listener <> '') AS listeners
+                      array_agg(listener ORDER BY listener) FILTER (WHERE listener <> '' AND id > 0) AS listeners
                FROM moonbean.holders WHERE queue = name AND until >= moonbean.now_ms()) h,
       moonbean.count(name, 0) present, moonbean.count(name, moonbean.place(10, 0)) delayed);
 END $$;
