@@ -167,6 +167,13 @@ static void undo(pipeline *p, pg_error *e) {
     pg_rows_free(key);
 }
 
+statement_error pg_listener_error(const pg_error *e) {
+    statement_error error = {e->code, .shortage = e->kind != PG_OWN && e->kind != PG_STOPPED};
+    memcpy(error.text, e->text, sizeof error.text);
+    memcpy(error.sqlstate, e->sqlstate, sizeof error.sqlstate);
+    return error;
+}
+
 static void trim(buffer *room) {
     if (room->capacity > KEPT_ROOM_BYTES)
         buffer_free(room);
@@ -182,9 +189,7 @@ static bool finish(pipeline *p, statement *s, bool ran, const pg_error *e) {
     s->without_rowids = true;
     if (ran)
         return true;
-    statement_fail(s, e->code, "%s", e->text);
-    s->error->shortage = e->kind != PG_OWN && e->kind != PG_STOPPED;
-    memcpy(s->error->sqlstate, e->sqlstate, sizeof e->sqlstate);
+    *s->error = pg_listener_error(e);
     return false;
 }
 

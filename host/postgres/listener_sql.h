@@ -16,3 +16,5 @@ void pg_listener_end(pg_connection *c);
 // Runs a statement in a read-only transaction of its own, on a connection that has none open.
 // Follow it with pg_listener_end and pg_release.
 bool pg_listener_peek(pg_connection *c, statement *s, pg_error *e);
+// The failure as a listener sees it.
+statement_error pg_listener_error(const pg_error *e);

@@ -167,6 +167,7 @@ static void take_answers(pipeline *p) {
 }
 
 static void read_input(pipeline *p) {
+    p->heard = true;
     if (!libpq.PQconsumeInput(p->conn))
         lose(p, libpq.PQerrorMessage(p->conn));
 }
@@ -183,7 +184,8 @@ static bool await_socket(pipeline *p, bool sending) {
             (c->patience_ms && clock_monotonic_ns() - since_ns > c->patience_ms * NS_PER_MS)) {
             pg_error e;
             pg_error_set(&e, PG_LOST, "%s does not answer", pg_server_name(c->server));
-            pipeline_abandon(p, &e);
+            // The process may be about to end, and the request with it.
+            cancel_and_close(p, &e, CANCEL_MS / 2);
             return false;
         }
     }

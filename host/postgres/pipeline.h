@@ -32,6 +32,7 @@ typedef struct pipeline {
     PGresult *row;         // the one that pipeline_next gives
     size_t most_row_bytes; // a larger row is not waited for
     pg_error failure;      // the first since the last pg_await
+    bool heard;            // from the server, since it was taken from the pool
     bool unreplicated;     // the server has stopped waiting for its standby
 
     // prepared.c's.
@@ -51,7 +52,7 @@ typedef struct pipeline {
     // dial.c's: what each transaction must start with.
     ARRAY(char *) preamble;
     // server.c's.
-    pg_use use; // PG_USES outside the pool
+    pg_use use;
     uint64_t tables_version;
     struct pipeline *next_idle;
 } pipeline;

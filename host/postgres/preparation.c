@@ -114,7 +114,7 @@ static void run(pg_errand *errand) {
     pg_preparation *p = CONTAINER_OF(errand, pg_preparation, errand);
     pg_error e;
     pg_connection *c = pg_take(p->server, PG_FOR_READING, &p->stop, &e);
-    if (!c || !pg_schema_ensure(c, &e)) {
+    if (!c || !pg_schema_ensure(c, &e) || !pg_execute(c, "SELECT", PG_NO_VALUES, &e)) {
         fault_set(&p->outcome, FAULT_UNAVAILABLE, "%s", e.text);
     } else if (migrate(p, c) && p->steps.count) {
         // Whoever applied them, statements that were prepared before may be out of date.

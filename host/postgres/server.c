@@ -10,15 +10,18 @@
 
 #define SHORTEST_PAUSE_MS 50
 #define LONGEST_PAUSE_MS 2000
+// A server that has answered this lately is not down, though it may refuse more connections.
+#define LATELY_NS (1000 * NS_PER_MS)
 
 struct pg_server {
     char *name;
     _Atomic uint64_t generation, tables_version;
     pg_settings *settings; // NULL if it is not configured
     pipeline *idle;        // the most recently used first
-    unsigned idle_count, in_use[PG_USES + 1];
+    unsigned idle_count, in_use[PG_USES];
     fault trouble;
     int64_t pause_ms, retry_at_ns; // after trouble, nobody connects until then
+    int64_t failed_ns, heard_ns;
     pg_server *next;
 };
 
@@ -66,7 +69,7 @@ void pg_server_configure(pg_server *s, const pg_settings *settings) {
         free(s->settings);
         s->settings = settings ? pg_settings_copy(settings) : NULL;
         s->trouble.code = FAULT_NONE;
-        s->pause_ms = s->retry_at_ns = 0;
+        s->pause_ms = s->retry_at_ns = s->heard_ns = 0;
     }
     lock_drop(&mutex);
     if (!same)
@@ -98,6 +101,8 @@ pg_server_status pg_server_report(pg_server *s) {
     for (size_t use = 0; use < COUNT_OF(s->in_use); use++)
         in_use += s->in_use[use];
     pg_server_status status = {in_use + s->idle_count, in_use, s->trouble};
+    if (s->failed_ns - s->heard_ns < LATELY_NS)
+        status.trouble.code = FAULT_NONE;
     lock_drop(&mutex);
     return status;
 }
@@ -120,7 +125,8 @@ static void note_attempt(pg_server *s, const pg_error *e) {
     pg_error_fault(e, &s->trouble);
     s->pause_ms = s->pause_ms * 2 + SHORTEST_PAUSE_MS;
     s->pause_ms = s->pause_ms < LONGEST_PAUSE_MS ? s->pause_ms : LONGEST_PAUSE_MS;
-    s->retry_at_ns = clock_monotonic_ns() + s->pause_ms * NS_PER_MS;
+    s->failed_ns = clock_monotonic_ns();
+    s->retry_at_ns = s->failed_ns + s->pause_ms * NS_PER_MS;
 }
 
 static pipeline *open_connection(pg_server *s, const atomic_bool *stop, pg_error *e) {
@@ -165,12 +171,16 @@ static pipeline *take_idle(pg_server *s) {
     }
 }
 
-static bool reserve(pg_server *s, pg_use use, const atomic_bool *stop, pg_error *e) {
-    int64_t since_ns = clock_monotonic_ns();
+static bool may_wait(const atomic_bool *stop, int64_t since_ns) {
+    return !(stop && *stop) && !pg_hurried(since_ns) &&
+           clock_monotonic_ns() - since_ns < PG_PATIENCE_MS * NS_PER_MS;
+}
+
+static bool reserve(pg_server *s, pg_use use, const atomic_bool *stop, int64_t since_ns,
+                    pg_error *e) {
     lock_take(&mutex);
     bool room;
-    while (!(room = use == PG_USES || s->in_use[use] < pool_size(s)) && !(stop && *stop) &&
-           !pg_hurried(since_ns) && clock_monotonic_ns() - since_ns < PG_PATIENCE_MS * NS_PER_MS)
+    while (!(room = s->in_use[use] < pool_size(s)) && may_wait(stop, since_ns))
         lock_wait_until(&released, &mutex, clock_monotonic_ns() + PG_TICK_MS * NS_PER_MS);
     s->in_use[use] += room;
     lock_drop(&mutex);
@@ -183,6 +193,7 @@ static bool unreserve(pg_server *s, pg_use use, pipeline *reusable) {
     lock_take(&mutex);
     bool kept = reusable && reusable->public.generation == s->generation;
     if (kept) {
+        s->heard_ns = reusable->heard ? clock_monotonic_ns() : s->heard_ns;
         reusable->next_idle = s->idle;
         s->idle = reusable;
         s->idle_count++;
@@ -193,11 +204,26 @@ static bool unreserve(pg_server *s, pg_use use, pipeline *reusable) {
     return kept;
 }
 
+// When the server refuses another connection, one of those that it is serving will do.
+static bool await_release(pg_server *s) {
+    lock_take(&mutex);
+    int64_t now_ns = clock_monotonic_ns();
+    bool hopeful = now_ns - s->heard_ns < LATELY_NS;
+    if (hopeful && !s->idle)
+        lock_wait_until(&released, &mutex, now_ns + PG_TICK_MS * NS_PER_MS);
+    lock_drop(&mutex);
+    return hopeful;
+}
+
 pg_connection *pg_take(pg_server *s, pg_use use, const atomic_bool *stop, pg_error *e) {
-    if (!reserve(s, use, stop, e))
+    int64_t since_ns = clock_monotonic_ns();
+    if (!reserve(s, use, stop, since_ns, e))
         return NULL;
-    pipeline *p = use == PG_USES ? NULL : take_idle(s);
-    if (!p && !(p = open_connection(s, stop, e))) {
+    pipeline *p;
+    while (!(p = take_idle(s)) && !(p = open_connection(s, stop, e)) && may_wait(stop, since_ns) &&
+           await_release(s)) {
+    }
+    if (!p) {
         unreserve(s, use, NULL);
         return NULL;
     }
@@ -205,6 +231,7 @@ pg_connection *pg_take(pg_server *s, pg_use use, const atomic_bool *stop, pg_err
     p->statements_stale |= p->tables_version != tables_version;
     p->tables_version = tables_version;
     p->use = use;
+    p->heard = false;
     p->public.stop = stop;
     p->public.patience_ms = PG_PATIENCE_MS;
     p->public.tag = 0;
@@ -212,15 +239,11 @@ pg_connection *pg_take(pg_server *s, pg_use use, const atomic_bool *stop, pg_err
     return &p->public;
 }
 
-pg_connection *pg_open(pg_server *s, const atomic_bool *stop, pg_error *e) {
-    return pg_take(s, PG_USES, stop, e);
-}
-
 void pg_release(pg_connection *c) {
     if (!c)
         return;
     pipeline *p = pipeline_of(c);
-    bool reusable = p->use != PG_USES && !pg_lost(c) && !pg_busy(c) && !pg_failure(c) &&
+    bool reusable = !pg_lost(c) && !pg_busy(c) && !pg_failure(c) &&
                     libpq.PQtransactionStatus(p->conn) == PQTRANS_IDLE;
     if (!unreserve(c->server, p->use, reusable ? p : NULL))
         pg_hang_up(p);

@@ -18,7 +18,7 @@ typedef enum { PG_FOR_WRITING, PG_FOR_READING, PG_FOR_LINKS, PG_USES } pg_use;
 
 typedef struct {
     unsigned open, in_use;
-    fault trouble; // why the last attempt to connect failed; FAULT_NONE if it did not
+    fault trouble; // why it cannot be reached, or FAULT_NONE
 } pg_server_status;
 
 // Never NULL. Until it is configured, connecting fails.
@@ -40,8 +40,6 @@ void pg_servers_stop_waiting(void);
 // the connection's. The failure is PG_LOST, and names the server; it is logged here, once. For a
 // short while after a failure to connect, this fails at once.
 pg_connection *pg_take(pg_server *s, pg_use use, const atomic_bool *stop, pg_error *e);
-// The same, but outside the pool and its bound, for one who keeps it.
-pg_connection *pg_open(pg_server *s, const atomic_bool *stop, pg_error *e);
-// Gives back what either returned, or NULL. It never waits: a connection that is busy or in a
-// transaction is closed, which rolls that back.
+// Accepts NULL. It never waits: a connection that is busy or in a transaction is closed, which
+// rolls that back.
 void pg_release(pg_connection *c);

@@ -93,6 +93,15 @@ describe("a PostgreSQL data source #concurrent", function()
     await_stored(hosts[1], { { body = "first?", attempt = 2 }, { body = "second" } })
   end)
 
+  it("gives a listener no message until the others' migrations have had their turn", function()
+    local host = Host.new({ config = config(db.url), listeners = { orders = orders({ ["001"] = "SELECT" }, { deliveryActive = false }) } })
+    host:restart():send("orders", "a")
+    host:stop()
+    host:write_listener("orders", orders({ ["001"] = "SELECT" }))
+    host:write_listener("tables", orders({ ["002"] = "SELECT pg_sleep(0.3); " .. TABLE }, { destinationLookup = "other" }))
+    await_stored(host:restart(), { { body = "a", attempt = 1 } })
+  end)
+
   it("keeps the old version when a migration fails, has changed or is refused", function()
     local host = Host.start({ config = config(db.url), listeners = { orders = orders() } })
     for problem, migrations in pairs({
@@ -183,6 +192,26 @@ describe("a PostgreSQL data source #concurrent", function()
     assert.same({}, host:query("SELECT * FROM moonbean_retries"))
   end)
 
+  it("takes a session that ignores a cancellation for lost, at no cost in attempts", function()
+    local host = Host.start({ config = config(db.url), listeners = { probe = listeners.probe(
+      { destinationLookup = "probe", dataSourceLookup = "shop", timeout = "2s" }, [[migrations = { a = "CREATE TABLE t ()" }]]) } })
+    for _, method in ipairs({ "query", "peek" }) do
+      local locker = db:session()
+      locker:query("BEGIN; LOCK t")
+      host:send("probe", ("ctx.db:%s('TABLE t'); return message.deliveryCount"):format(method), { ["correlation-id"] = method })
+      local pid = host:eventually(function()
+        return db:value("SELECT pid FROM pg_stat_activity WHERE query = 'TABLE t' AND wait_event = 'relation'")
+      end)
+      uv.kill(pid, "sigstop")
+      system.defer(function() uv.kill(pid, "sigcont") end)
+      locker:query("COMMIT")
+      host:eventually(function() return count(host:log(), "does not answer") > 0 and method == "query"
+        or host:listener("probe").snoozed > 0 end)
+      uv.kill(pid, "sigcont")
+      assert.equal('{"value":1}', listeners.await(host, "results", 1, ("JMSCorrelationID = '%s'"):format(method))[1].body)
+    end
+  end)
+
   it("finds the primary among several hosts", function()
     local standby = Postgres.start({ standby_of = server, settings = "" })
     local host = Host.start({ listeners = { orders = orders() }, config = config(
@@ -216,6 +245,21 @@ describe("a PostgreSQL data source #concurrent", function()
     for _, result in ipairs(listeners.await(host, "results", 16)) do
       assert.is_true(tonumber(result.body:match("%d+")) <= 3, result.body)
     end
+  end)
+
+  it("shares the connections that it has when the server allows no more", function()
+    server:query("CREATE ROLE limited LOGIN PASSWORD 'x' CONNECTION LIMIT 2")
+    server:query(("ALTER DATABASE %s OWNER TO limited"):format(db.name))
+    local host = Host.start({ config = config(server:url(db.name, "limited:x")), listeners = {
+      probe = listeners.probe({ destinationLookup = "probe", dataSourceLookup = "shop", maxSession = 8 }) } })
+    local messages = {}
+    for index = 1, 24 do
+      messages[index] = { "probe", [[ctx:sleep(1); ctx.db:peek("SELECT pg_sleep(0.02)")]] }
+    end
+    host:send_all(messages)
+    listeners.await(host, "results", 24)
+    host:await_log("too many connections")
+    host:eventually(function() return host:request("GET", "/readyz") == 200 end)
   end)
 
   it("verifies the server with tls, and presents a certificate", function()

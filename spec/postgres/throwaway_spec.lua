@@ -45,6 +45,12 @@ it("has both databases, and relays sends by the fake clock", function()
   assert.equal(1, host:database("shop"):exec("DELETE FROM public.orders WHERE id = ?", 1))
 end)
 
+it("stands in for a queue in PostgreSQL", function()
+  host = testing.start("orders", { activationConfig = { connectionFactoryLookup = "shop" } })
+  host:send("orders", { id = 2 })
+  assert.equal(2, host:value("SELECT id FROM orders"))
+end)
+
 it("cancels timers, expires once keys and retries", function()
   host:send("orders", { id = 1 })
   host:send("orders", { cancel = true })

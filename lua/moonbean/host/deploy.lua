@@ -29,6 +29,7 @@ local RELOAD_PATIENCE_MS = 3000
 ---@field records string? of moonbean.host.identities, as of the last deployment
 ---@field unsaved table<string, string|false> values that are in force, and that the database has yet to take
 ---@field waiting moonbean.Waiting
+---@field started moonbean.Listener[] on data sources, and held until the others there have had their turn
 ---@field fallbacks table<moonbean.Listener, table> for one that waits: the version that it replaced, and its inputs
 local Deployer = {}
 Deployer.__index = Deployer
@@ -38,7 +39,7 @@ Deployer.__index = Deployer
 ---@return moonbean.Deployer
 function deploy.new(broker_handle, pool_handle)
   local self = { broker = broker_handle, pool = pool_handle, running = {}, inputs = {}, held = {}, unsaved = {} }
-  self.waiting, self.fallbacks = waiting.new(), setmetatable({}, { __mode = "k" })
+  self.waiting, self.started, self.fallbacks = waiting.new(), {}, setmetatable({}, { __mode = "k" })
   return setmetatable(self, Deployer)
 end
 
@@ -203,9 +204,17 @@ local function remove_departed(self, plan)
     if next_name ~= name and (not next_name or identity_of[name] or plan.running[next_name]) then
       assert(pool.undeploy(self.pool, name))
       removed[old.identity], self.running[name] = old, nil
+      if old.waiting then self.waiting:reset(old.deployment.dataSource) end
     end
   end
   return removed
+end
+
+local function any_waits(self, name)
+  for _, each in pairs(self.running) do
+    if each.waiting and each.deployment.dataSource == name then return true end
+  end
+  return false
 end
 
 -- A listener with a data source only holds its place at first, so that its subscription keeps what
@@ -216,7 +225,7 @@ local function start_new(self, new, inputs, hold)
   if old and old.deployment.dataSource then self.waiting:reset(old.deployment.dataSource) end
   if not name then return start(self, new, hold) end
   self.waiting:reset(name)
-  if old and not old.waiting and tables.equal(old_inputs.data_source, inputs.data_source)
+  if old and not any_waits(self, name) and tables.equal(old_inputs.data_source, inputs.data_source)
     and tables.equal(old.deployment.migrations, new.deployment.migrations) then
     local ok, problem, code = start(self, new, hold)
     if code ~= "unavailable" then return ok, problem end
@@ -281,9 +290,19 @@ function Deployer:advance(patience_ms)
     end
     local kept = problem and fall_back(self, each)
     self.fallbacks[each] = nil
-    table.insert(results, { name = (kept or each).name, file = each.script.path,
-      result = problem and "failed" or "started", error = problem, kept = problem and kept ~= nil })
+    if not problem then return table.insert(self.started, each) end
+    table.insert(results, { name = (kept or each).name, file = each.script.path, result = "failed", error = problem,
+      kept = kept ~= nil })
   end)
+  local started = self.started
+  self.started = {}
+  for _, each in ipairs(started) do
+    if self.waiting:is_busy(each.deployment.dataSource) then
+      table.insert(self.started, each)
+    elseif self.running[each.name] == each then
+      table.insert(results, { name = each.name, file = each.script.path, result = "started" })
+    end
+  end
   return results, busy
 end
 
@@ -359,11 +378,19 @@ function Deployer:stage(found, config)
 end
 
 function Deployer:release()
-  for _, name in ipairs(self.held) do
-    local each = self.running[name]
-    if each and not each.waiting and not each.paused then assert(pool.resume(self.pool, name)) end
+  local held, early = self.held, {}
+  for _, each in ipairs(self.started) do
+    early[each] = true
   end
   self.held = {}
+  for _, name in ipairs(held) do
+    local each = self.running[name]
+    if early[each] then
+      table.insert(self.held, name)
+    elseif each and not each.waiting and not each.paused then
+      assert(pool.resume(self.pool, name))
+    end
+  end
 end
 
 --- Why listeners cannot use their data sources, by their names.

@@ -40,6 +40,14 @@ function Waiting:reset(name)
   self.rounds[name] = nil
 end
 
+--- Whether a round is under way on that server.
+---@param name string?
+---@return boolean
+function Waiting:is_busy(name)
+  local round = self.rounds[name]
+  return round ~= nil and round.starts_at_ms == math.huge
+end
+
 function Waiting:close()
   for name in pairs(self.rounds) do
     self:reset(name)
@@ -69,7 +77,7 @@ function Waiting:step(name, round, blocks, conclude)
   native.drop(round.job)
   round.job = nil
   if code == "unavailable" or not each then
-    round.blocked = not ok
+    round.blocked = true
     for _, other in ipairs(round.queue) do
       self:defer(other, problem)
     end
@@ -109,7 +117,7 @@ function Waiting:advance(listeners, patience_ms, conclude)
     local blocks, stepped = process.monotonic_ms() < until_ms, false
     busy = false
     for name, round in tables.sorted(self.rounds) do
-      if round.starts_at_ms == math.huge then
+      if self:is_busy(name) then
         local over = self:step(name, round, blocks, conclude)
         if over then round.starts_at_ms = process.monotonic_ms() + (round.blocked and RETRY_MS or 0) end
         busy, stepped = busy or not over, stepped or over ~= nil
