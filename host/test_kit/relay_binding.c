@@ -1,33 +1,30 @@
 // moonbean.native.relay
-#include "base/clock.h"
 #include "base/memory.h"
 #include "broker/broker.h"
 #include "message/destination.h"
 #include "message/whole_copy.h"
 #include "postgres/record.h"
 #include "postgres/server.h"
+#include "postgres/timers.h"
 #include "runtime/runtime.h"
 
 // In the order in which they were sent, which is the low bytes of a place.
-#define LIST_SQL                                                                                   \
-    "SELECT " PG_RECORD_COLUMNS ", queue, timer_key FROM moonbean.messages ORDER BY place << 8"
+#define LIST_SQL "SELECT " PG_RECORD_COLUMNS ", queue FROM moonbean.messages ORDER BY place << 8"
 #define DELETE_SQL "DELETE FROM moonbean.messages WHERE queue = $1 AND place = $2"
 #define QUEUE_COLUMN 12
-#define TIMER_KEY_COLUMN 13
 
 typedef struct {
     broker *broker;
     pg_connection *connection;
     pg_record_reader reader;
     unsigned moved;
-    int64_t next_timer_ms;
 } relay;
 
 // What was for an outside system goes where a host would keep it for that system's link.
 static message *as_sent_here(relay *r, bytes queue, const message *m) {
     draft *d = &r->reader.draft;
     buffer route = {0};
-    draft_begin_whole(d, m, 1U << FIELD_TIMER_KEY);
+    draft_begin_whole(d, m, 0);
     if (!bytes_start_with(queue, BYTES(PENDING_LOCAL_PREFIX))) {
         buffer_append(&route, BYTES(OUTBOUND_PREFIX));
         buffer_append(&route, bytes_start_with(queue, BYTES(PENDING_PREFIX))
@@ -43,30 +40,24 @@ static message *as_sent_here(relay *r, bytes queue, const message *m) {
 static bool move(relay *r, const pg_rows *rows, int row, fault *f) {
     bytes queue = pg_bytes(rows, row, QUEUE_COLUMN);
     pg_record record = pg_record_read(&r->reader, queue, rows, row);
-    int64_t due_in_ms = record.message->delivery_time_ms - clock_wall_ms();
-    bool sound = true;
-    // A timer stays until it is due, since a handler may yet cancel it.
-    if (pg_bytes(rows, row, TIMER_KEY_COLUMN).ptr && due_in_ms > 0) {
-        r->next_timer_ms = due_in_ms < r->next_timer_ms ? due_in_ms : r->next_timer_ms;
-    } else {
-        message *m = as_sent_here(r, queue, record.message);
-        sound =
-            broker_submit_and_wait(r->broker, &(submission){.messages = &m, .message_count = 1}, f);
-        if (sound)
-            pg_send(r->connection, DELETE_SQL,
-                    PG_VALUES(PG_BYTES(queue), PG_INTEGER(record.place)));
-        r->moved += sound;
-        sound = sound || f->code == FAULT_FULL; // it waits for room, as it would on a host
-    }
+    message *m = as_sent_here(r, queue, record.message);
     free(record.message);
-    return sound;
+    if (!broker_submit_and_wait(r->broker, &(submission){.messages = &m, .message_count = 1}, f))
+        return f->code == FAULT_FULL; // it waits for room, as it would on a host
+    pg_send(r->connection, DELETE_SQL, PG_VALUES(PG_BYTES(queue), PG_INTEGER(record.place)));
+    r->moved++;
+    return true;
 }
 
 static int collect(lua_State *L) {
-    relay r = {runtime_check_handle(L, 1), .next_timer_ms = INT64_MAX};
+    relay r = {.broker = runtime_check_handle(L, 1)};
     pg_error e;
     fault f;
-    r.connection = pg_take(pg_server_named(luaL_checkstring(L, 2)), PG_FOR_LINKS, NULL, &e);
+    pg_server *server = pg_server_named(luaL_checkstring(L, 2));
+    pg_firing firing;
+    if (!pg_timers_fire(server, NULL, &firing, &f))
+        return runtime_push_fault(L, &f);
+    r.connection = pg_take(server, PG_FOR_LINKS, NULL, &e);
     pg_rows *rows = r.connection ? pg_query(r.connection, LIST_SQL, PG_NO_VALUES, &e) : NULL;
     bool sound = rows || pg_error_fault(&e, &f);
     for (int row = 0; sound && row < pg_row_count(rows); row++)
@@ -77,8 +68,8 @@ static int collect(lua_State *L) {
     pg_record_reader_free(&r.reader);
     if (!sound)
         return runtime_push_fault(L, &f);
-    lua_pushnumber(L, r.moved);
-    lua_pushnumber(L, (double)r.next_timer_ms);
+    lua_pushnumber(L, (double)(r.moved + firing.fired));
+    lua_pushnumber(L, firing.next_in_ms > 0 ? (double)firing.next_in_ms : 1);
     return 2;
 }
 
