@@ -99,28 +99,34 @@ static bool give_row(pipeline *p, statement *s, const pg_column_type *types, PGr
     return true;
 }
 
-// Returns false for a failure of its own. The server's is left for pg_await.
-static bool take_rows(pipeline *p, statement *s, const listener_statement *known, pg_error *e) {
+// These two return false for a failure of their own. The server's is left for pg_await.
+static bool take_row(pipeline *p, statement *s, const listener_statement *known, PGresult *row,
+                     bool first, pg_error *e) {
     int count = s->shape == SHAPE_VALUE ? 1 : known->column_count;
+    if (first && columns_changed(known, row)) {
+        p->statements_stale = true;
+        return pg_error_set(e, PG_CONFLICT, "the statement's columns have changed");
+    }
+    return ((!first || s->shape == SHAPE_VALUE || give_columns(s, row, count)) &&
+            give_row(p, s, known->columns, row, count)) ||
+           own_failure(s, e);
+}
+
+static bool take_rows(pipeline *p, statement *s, const listener_statement *known, pg_error *e) {
     bool wanted = s->shape != SHAPE_CHANGES && known->column_count, first = true;
     for (PGresult *row; (row = pipeline_next(p)); first = false) {
-        if (!pg_row_count(row)) {
+        if (!pg_row_count(row))
             s->changes = pg_changes(row);
-        } else if (wanted && first && columns_changed(known, row)) {
-            p->statements_stale = true;
-            return pg_error_set(e, PG_CONFLICT, "the statement's columns have changed");
-        } else if (wanted) {
-            if ((first && s->shape != SHAPE_VALUE && !give_columns(s, row, count)) ||
-                !give_row(p, s, known->columns, row, count))
-                return own_failure(s, e);
-            wanted = s->shape == SHAPE_ROWS;
-        }
+        else if (wanted && !take_row(p, s, known, row, first, e))
+            return false;
+        wanted &= s->shape == SHAPE_ROWS;
     }
     return true;
 }
 
 // `ending` follows the statement without a wait in between, unless it is NULL.
-static bool run(pipeline *p, statement *s, prepared *found, const char *ending, pg_error *e) {
+static bool send_statement(pipeline *p, statement *s, prepared *found, const char *ending,
+                           pg_error *e) {
     pg_connection *c = &p->public;
     const listener_statement *known = found->listeners;
     if (!description_fetch(p, found, e))
@@ -139,9 +145,17 @@ static bool run(pipeline *p, statement *s, prepared *found, const char *ending, 
         prepared_queue(p, ending, PG_NO_VALUES, (owed_answer){.kind = OWED_OUTCOME});
     // A bytea comes as two digits for each byte.
     p->most_row_bytes = s->memory_limit_bytes ? 2 * s->memory_limit_bytes + ROW_SLACK_BYTES : 0;
-    bool taken = take_rows(p, s, known, e);
+    return true;
+}
+
+static bool run(pipeline *p, statement *s, prepared *found, const char *ending, pg_error *e) {
+    if (!send_statement(p, s, found, ending, e))
+        return false;
+    if (s->shape == SHAPE_NOTHING)
+        return true;
+    bool taken = take_rows(p, s, found->listeners, e);
     p->saved &= taken || !ending; // it has been released
-    return pg_await(c, e) && taken;
+    return pg_await(&p->public, e) && taken;
 }
 
 // The transaction goes on from before the statement.
@@ -221,16 +235,44 @@ bool pg_listener_run(pg_connection *c, statement *s, pg_error *e) {
     return finish(p, s, ran, e);
 }
 
-bool pg_listener_peek(pg_connection *c, statement *s, pg_error *e) {
-    pipeline *p = pipeline_of(c);
+static prepared *start_read(pg_connection *c, const statement *s, pg_error *e) {
     c->stop = s->stop;
     c->patience_ms = s->stop ? PG_ENDLESS_PATIENCE : PG_PATIENCE_MS;
     pg_begin(c, PG_READ_ONLY);
-    prepared *found = start(p, s, e);
-    bool ran = found && run(p, s, found, "ROLLBACK", e);
+    return start(pipeline_of(c), s, e);
+}
+
+static bool finish_read(pg_connection *c, statement *s, bool ran, const pg_error *e) {
     if (!ran)
         pg_rollback(c);
-    return finish(p, s, ran, e);
+    return finish(pipeline_of(c), s, ran, e);
+}
+
+bool pg_listener_peek(pg_connection *c, statement *s, pg_error *e) {
+    prepared *found = start_read(c, s, e);
+    return finish_read(c, s, found && run(pipeline_of(c), s, found, "ROLLBACK", e), e);
+}
+
+bool pg_listener_begin_rows(pg_listener_rows *rows, statement *s) {
+    pg_connection *c = rows->connection;
+    pg_error e;
+    prepared *found = start_read(c, s, &e);
+    if (!found || !send_statement(pipeline_of(c), s, found, "ROLLBACK", &e))
+        return finish_read(c, s, false, &e);
+    rows->statement = found;
+    return true;
+}
+
+bool pg_listener_next_row(pg_listener_rows *rows, statement *s) {
+    pipeline *p = pipeline_of(rows->connection);
+    const listener_statement *known = rows->statement->listeners;
+    pg_error e;
+    PGresult *row = pipeline_next(p);
+    bool ended = !row || !pg_row_count(row) || !known->column_count;
+    if (!ended && take_row(p, s, known, row, !rows->given++, &e))
+        return true;
+    finish_read(rows->connection, s, ended && pg_await(rows->connection, &e), &e);
+    return false;
 }
 
 void pg_listener_end(pg_connection *c) {

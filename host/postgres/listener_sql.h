@@ -18,3 +18,15 @@ void pg_listener_end(pg_connection *c);
 bool pg_listener_peek(pg_connection *c, statement *s, pg_error *e);
 // The failure as a listener sees it.
 statement_error pg_listener_error(const pg_error *e);
+
+// The same, a row at a time. Set `connection`, and zero the rest.
+typedef struct {
+    pg_connection *connection;
+    struct prepared *statement;
+    uint64_t given;
+} pg_listener_rows;
+
+// These fail with `s->error` filled in. The second returns false at the end too, and then leaves
+// that alone. Before the end, pg_listener_end closes the connection.
+bool pg_listener_begin_rows(pg_listener_rows *rows, statement *s);
+bool pg_listener_next_row(pg_listener_rows *rows, statement *s);
