@@ -55,6 +55,7 @@ static int status(lua_State *L) {
     lua_newtable(L);
     runtime_set_number(L, "open", status.open);
     runtime_set_number(L, "inUse", status.in_use);
+    runtime_set_boolean(L, "reached", status.reached);
     if (status.trouble.code)
         runtime_set_bytes(L, "error", bytes_of(status.trouble.text));
     return 1;

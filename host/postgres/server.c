@@ -100,7 +100,7 @@ pg_server_status pg_server_report(pg_server *s) {
     unsigned in_use = 0;
     for (size_t use = 0; use < COUNT_OF(s->in_use); use++)
         in_use += s->in_use[use];
-    pg_server_status status = {in_use + s->idle_count, in_use, s->trouble};
+    pg_server_status status = {in_use + s->idle_count, in_use, s->heard_ns > 0, s->trouble};
     if (s->failed_ns - s->heard_ns < LATELY_NS)
         status.trouble.code = FAULT_NONE;
     lock_drop(&mutex);
@@ -118,6 +118,7 @@ static void note_attempt(pg_server *s, const pg_error *e) {
             log_info("connected to %s", s->name);
         s->trouble.code = FAULT_NONE;
         s->pause_ms = s->retry_at_ns = 0;
+        s->heard_ns = clock_monotonic_ns();
         return;
     }
     if (!s->trouble.code || strcmp(s->trouble.text, e->text) != 0)

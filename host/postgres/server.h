@@ -18,6 +18,7 @@ typedef enum { PG_FOR_WRITING, PG_FOR_READING, PG_FOR_LINKS, PG_USES } pg_use;
 
 typedef struct {
     unsigned open, in_use;
+    bool reached; // with these settings, at some time
     fault trouble; // why it cannot be reached, or FAULT_NONE
 } pg_server_status;
 

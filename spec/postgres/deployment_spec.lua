@@ -49,19 +49,27 @@ describe("a PostgreSQL data source #concurrent", function()
     host:eventually(function() assert.same(expected, (database or db):query("SELECT * FROM orders ORDER BY body")) end)
   end
 
+  local function await_state(host, name, state)
+    host:eventually(function() assert.equal(state, host:listener(name).state) end)
+  end
+
+  local function assert_serves(host)
+    host:send("local", "x")
+    host:eventually(function() return host:depth("echo") == 1 end)
+    assert.equal(200, host:request("GET", "/readyz"))
+    assert.is_true(host:status().ready)
+  end
+
   -- It serves the rest, says why once, and loses nothing.
   local function assert_waits(host, cause)
-    host:launch():await_start()
+    host:restart()
     host:send("/topic/orders", "early")
-    host:send("local", "x")
-    listeners.await(host, "echo", 1)
-    local status, reason = host:request("GET", "/readyz")
-    assert.equal(503, status)
-    assert.matches("waiting for a data source: orders", reason)
+    assert_serves(host)
     local listener = host:listener("orders")
     assert.same({ "held", "dataSource" }, { listener.state, listener.holds[1].reason })
     assert.matches(cause, listener.holds[1].cause)
     assert.matches(cause, host:command({ "status" }).stdout)
+    assert.matches('listener_held{listener="orders",reason="dataSource"} 1', (select(2, host:request("GET", "/metrics"))))
   end
 
   local function waiting_host(settings)
@@ -70,10 +78,8 @@ describe("a PostgreSQL data source #concurrent", function()
   end
 
   local function assert_recovers(host)
-    host:await_log("moonbean is ready")
     await_stored(host, { { body = "early", attempt = 1 }, { body = "start" } })
-    host:eventually(function() return host:request("GET", "/readyz") == 200 end)
-    assert.equal("running", host:listener("orders").state)
+    await_state(host, "orders", "running")
   end
 
   it("applies migrations once and in order, while hosts race to", function()
@@ -159,19 +165,18 @@ describe("a PostgreSQL data source #concurrent", function()
     assert_recovers(host)
     server:stop()
     host:send("/topic/orders", "late")
-    host:eventually(function() return host:request("GET", "/readyz") == 503 end)
+    await_state(host, "orders", "held")
+    assert.equal(200, host:request("GET", "/readyz"))
     server:start()
     await_stored(host, { { body = "early", attempt = 1 }, { body = "late", attempt = 1 }, { body = "start" } })
-    host:eventually(function() return host:request("GET", "/readyz") == 200 end)
+    await_state(host, "orders", "running")
   end)
 
   it("serves, reloads and stops while a server accepts connections and says nothing", function()
     local silent = assert(socket.bind("127.0.0.1", 0))
     system.defer(function() silent:close() end)
     local host = waiting_host(config(("postgresql://127.0.0.1:%d/x?connect_timeout=600"):format((select(2, silent:getsockname())))))
-    host:launch():eventually(function() return pcall(host.send, host, "local", "x") end)
-    listeners.await(host, "echo", 1)
-    assert.equal(503, host:request("GET", "/readyz"))
+    assert_serves(host:restart())
     assert.matches("waiting: connecting", host:command({ "reload" }).stdout)
     host:stop()
   end)
@@ -259,7 +264,7 @@ describe("a PostgreSQL data source #concurrent", function()
     host:send_all(messages)
     listeners.await(host, "results", 24)
     host:await_log("too many connections")
-    host:eventually(function() return host:request("GET", "/readyz") == 200 end)
+    await_state(host, "probe", "running")
   end)
 
   it("verifies the server with tls, and presents a certificate", function()

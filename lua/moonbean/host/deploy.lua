@@ -19,6 +19,8 @@ local deploy = {}
 
 -- How long a reload waits for data sources, so as to report on their migrations. A start does not.
 local RELOAD_PATIENCE_MS = 3000
+-- How long readiness waits for a first answer from a data source.
+local START_PATIENCE_MS = 5000
 
 ---@class moonbean.Deployer
 ---@field broker moonbean.Broker
@@ -29,6 +31,7 @@ local RELOAD_PATIENCE_MS = 3000
 ---@field records string? of moonbean.host.identities, as of the last deployment
 ---@field unsaved table<string, string|false> values that are in force, and that the database has yet to take
 ---@field waiting moonbean.Waiting
+---@field silent_from_ms number when a data source that has never answered counts as silent
 ---@field started moonbean.Listener[] on data sources, and held until the others there have had their turn
 ---@field fallbacks table<moonbean.Listener, table> for one that waits: the version that it replaced, and its inputs
 local Deployer = {}
@@ -365,7 +368,11 @@ function Deployer:stage(found, config)
   for _, each in ipairs(plan.unchanged) do
     table.insert(results, result_of(each, "unchanged"))
   end
-  if self.records then await_data_sources(self, plan, results) end
+  if self.records then
+    await_data_sources(self, plan, results)
+  else
+    self.silent_from_ms = process.monotonic_ms() + START_PATIENCE_MS
+  end
   for _, old in pairs(plan.running) do
     if not self.running[old.name] then
       self.inputs[old.name] = nil
@@ -398,9 +405,12 @@ end
 function Deployer:waits()
   local waits = {}
   for name, each in pairs(self.running) do
-    local connection = each.deployment.dataSource
-    local cause = connection and (native_postgres.status(connection).error or each.waiting)
-    waits[name] = cause and { cause = cause, paused = each.paused, brief = cause == waiting.PREPARING } or nil
+    local server = each.deployment.dataSource and native_postgres.status(each.deployment.dataSource)
+    local cause = server and (server.error or each.waiting)
+    if server and cause then
+      local brief = cause == waiting.PREPARING and (server.reached or process.monotonic_ms() < self.silent_from_ms)
+      waits[name] = { cause = cause, paused = each.paused, brief = brief }
+    end
   end
   return waits
 end

@@ -146,17 +146,16 @@ function Host:failed_names()
   return names[1] and table.concat(names, ", ")
 end
 
--- Why the listeners are not all at work, and whether that needs only a moment.
+-- Why the host has yet to be ready, and whether that needs only a moment. A data source in trouble is
+-- no reason: it holds its own listeners, and must not turn away everybody's messages.
 function Host:hindrance()
-  local failed = not self.state.ready and self:failed_names()
-  local names, brief = tables.keys(self.state.waits), true
-  for _, wait in pairs(self.state.waits) do
-    brief = brief and wait.brief
+  if self.state.ready then return nil end
+  local failed, starting = self:failed_names(), {}
+  for name, wait in tables.sorted(self.state.waits) do
+    starting[#starting + 1] = wait.brief and name or nil
   end
-  if failed then return "failed to load: " .. failed, names[1] and brief end
-  -- A reload's migrations turn nobody away.
-  if not names[1] or brief and self.state.ready then return nil end
-  return "waiting for a data source: " .. table.concat(names, ", "), brief
+  if failed then return "failed to load: " .. failed, starting[1] ~= nil end
+  return starting[1] and "applying the migrations of " .. table.concat(starting, ", "), starting[1] ~= nil
 end
 
 function Host:show_readiness()

@@ -27,7 +27,7 @@ function postgres.check_url(url) end
 function postgres.configure(name, settings) end
 
 ---@param name string
----@return { open: integer, inUse: integer, error: string? }
+---@return { open: integer, inUse: integer, reached: boolean, error: string? }
 function postgres.status(name) end
 
 --- Starts to make the server ready for a listener, on another thread: our schema, then migrations.
