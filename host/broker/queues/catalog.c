@@ -103,9 +103,11 @@ queue *catalog_ensure(broker *b, bytes name) {
     return q ? q : add(b, b->catalog->last_id + 1, name);
 }
 
+// The new text may be the old.
 static void replace_text(char **text, bytes replacement) {
+    char *copy = memory_text(replacement);
     free(*text);
-    *text = memory_text(replacement);
+    *text = copy;
 }
 
 static void set_policy(queue *q, uint64_t max_depth, const char *expiry_queue) {
