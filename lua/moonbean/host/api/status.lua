@@ -109,9 +109,6 @@ function status.collect(request, visit)
   end
   report.refusing = report.refusing or snapshot.refusing or nil
   report.ready = snapshot.ready and not report.refusing
-  for _, wait in pairs(snapshot.waits) do
-    report.ready = report.ready and wait.brief
-  end
   report.schedules = reply.list(snapshot.schedules or {})
   report.version, report.urls = snapshot.version, snapshot.urls
   report.reloading, report.errors = snapshot.reloading, reply.list(snapshot.errors)
