@@ -25,7 +25,8 @@ local function publish(due, message, ctx)
   local average = ctx.db:row([[SELECT device, minute, total / count AS average, count FROM device_minutes
     WHERE device = ? AND minute = ?]], due.device, due.minute)
   if average then ctx:send("/topic/devices.average", average) end
-  ctx.db:exec("DELETE FROM device_minutes WHERE device = ? AND minute < ?", due.device, message.timestamp - 2 * TOO_LATE)
+  ctx.db:exec("DELETE FROM device_minutes WHERE device = ? AND minute < ?",
+    due.device, message.timestamp - 2 * TOO_LATE)
 end
 
 ---@type moonbean.MessageListener

@@ -1,4 +1,5 @@
 -- Keyed timers, steps and ctx.db:each.
+local Postgres = require("spec.support.postgres")
 local disk = require("spec.torture.disk")
 local system = require("spec.support.system")
 local trial = require("bench.trial")
@@ -51,11 +52,13 @@ local function firing()
   return figures
 end
 
+local THREE_STEPS = [[
+  for _, name in ipairs({ "reserve", "charge", "ship" }) do
+    assert(ctx:step(name, function() return { id = order.id, status = "done" } end).id == order.id)
+  end]]
+
 local function stepping()
-  local host = trial.orders_host({ config = { maxSession = 64 }, before = [[
-    for _, name in ipairs({ "reserve", "charge", "ship" }) do
-      assert(ctx:step(name, function() return { id = order.id, status = "done" } end).id == order.id)
-    end]] })
+  local host = trial.orders_host({ config = { maxSession = 64 }, before = THREE_STEPS })
   local figures = trial.time_orders(host, "stomp", { count = 40000 })
   local steps = host:status().steps
   trial.expect("steps stored", 3 * trial.size(40000), steps.stored)
@@ -66,7 +69,8 @@ end
 local function looping()
   local rows, passes = trial.size(1000000), 5
   local host = trial.orders_host({
-    migrations = { wide = ([[CREATE TABLE wide AS WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s LIMIT %d)
+    migrations = { wide = ([[CREATE TABLE wide AS WITH RECURSIVE s(n) AS
+      (SELECT 1 UNION ALL SELECT n + 1 FROM s LIMIT %d)
       SELECT n, 'customer-' || n AS customer, n + 0.25 AS amount FROM s]]):format(rows) },
     config = { maxSession = 1 },
     handler = ([[local sum = 0
@@ -77,6 +81,26 @@ local function looping()
   return trial.figures(host, rows * passes, trial.await_handled(host, passes) - started)
 end
 
+-- Drains a queue in PostgreSQL, with that as the data source too.
+local function on_postgres(count, config, before)
+  local db = Postgres.start({ durable = true }):database():install()
+  db.connection.lease, count = nil, trial.size(count)
+  db:query([[SELECT count(moonbean.send('orders', json_build_object('id', id, 'customer', 'c', 'amount', 1)))
+    FROM generate_series(1, $1::int) id]], count)
+  local host = trial.orders_host({
+    config = trial.merged({ connectionFactoryLookup = "shop", dataSourceLookup = "shop", deliveryActive = false },
+      config),
+    handler = "local order = message:json()\n" .. before
+      .. '\nctx.db:write("INSERT INTO orders VALUES (?, ?, ?)", order.id, order.customer, order.amount)',
+  }, { config = { connections = { shop = db.connection } } })
+  local started = trial.resume(host, "orders")
+  local figures = trial.figures(host, count, trial.await_handled(host, count) - started)
+  trial.expect("rows", count, db:value("SELECT count(*) FROM orders"))
+  trial.expect("steps left", 0, db:value("SELECT count(*) FROM moonbean.steps"))
+  return figures
+end
+
+local PLAIN_ON_POSTGRES = { "plain", trial.define("pg-no-flow", on_postgres, 50000, {}, "") }
 local million, each = trial.define("timers", beside_a_million), trial.define("each", looping)
 
 return { {
@@ -89,6 +113,11 @@ return { {
   { "Firing and handling 200,000 that are due at once", trial.define("firing", firing), "rate", "timers/s" },
   { "Orders of three steps each, with `maxSession` 64", trial.define("three-steps", stepping), against = PLAIN,
     must = 0.01 },
+  { "The same on PostgreSQL", trial.define("pg-three-steps", on_postgres, 4000, { maxSession = 64 }, THREE_STEPS),
+    against = PLAIN_ON_POSTGRES, must = 0.01 },
+  { "Orders that each set a timer, on PostgreSQL",
+    trial.define("pg-timers", on_postgres, 50000, {}, KEY .. 'ctx:schedule(key, "1h", "alarms", key)'),
+    against = PLAIN_ON_POSTGRES },
   { "`ctx.db:each` over a million rows of three columns", each, "rate", "rows/s" },
   { "The host's peak memory meanwhile", each, "peak", "MB" },
 } }

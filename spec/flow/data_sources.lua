@@ -30,7 +30,6 @@ function data_sources.each(cases)
   busted.describe("on SQLite", function()
     cases({ start = function(...) return start(nil, ...) end })
   end)
-  if not os.getenv("FLOW_PG") then return end
   busted.describe("on PostgreSQL", function()
     local server
     busted.setup(function() server = Postgres.start() end)

@@ -108,7 +108,8 @@ describe("ctx.db:each #concurrent", function()
       assert.same({ "READONLY", "ERROR" }, run(host, "read", [[
         return { select(2, pcall(ctx.db.each, ctx.db, "DELETE FROM t")).code,
           select(2, pcall(ctx.db.each, ctx.db, "SELECT * FROM missing")).code }]]))
-      assert.matches("two columns are named 'n'", (fail(host, "read", "for _ in ctx.db:each('SELECT n, n FROM t') do end")))
+      assert.matches("two columns are named 'n'",
+        (fail(host, "read", "for _ in ctx.db:each('SELECT n, n FROM t') do end")))
       local count = run(host, "read", [[
         local count = 0
         local _, problem = pcall(function()

@@ -152,8 +152,9 @@ describe("steps #concurrent", function()
           local function pack(...) return { n = select("#", ...), ... } end
           local got = pack(ctx:step("all", function()
             assert(not message.redelivered)
-            return nil, false, "a\0\255", 0.1 + 0.2, -0, 0 / 0, math.huge, json.null, json.decode("18446744073709551615"),
-              { [1] = "a", [3] = "c", [true] = { x = {} } }, json.decode(text, { decimals = "text" }), json.decimal("1.50"), nil
+            return nil, false, "a\0\255", 0.1 + 0.2, -0, 0 / 0, math.huge, json.null,
+              json.decode("18446744073709551615"), { [1] = "a", [3] = "c", [true] = { x = {} } },
+              json.decode(text, { decimals = "text" }), json.decimal("1.50"), nil
           end))
           assert(select("#", ctx:step("nothing", function() assert(not message.redelivered) end)) == 0)
           assert(got.n == 13 and got[1] == nil and got[2] == false and got[3] == "a\0\255" and got[4] == 0.1 + 0.2)
@@ -169,7 +170,8 @@ describe("steps #concurrent", function()
         assert.equal("second", run(host, "once", [[
           assert(not pcall(ctx.step, ctx, "a", function() error("no") end))
           return ctx:step("a", function() return "second" end)]]))
-        local reason, trace = fail(host, "once", "local function deep() error('no') end; ctx:step('a', function() deep() end)")
+        local reason, trace = fail(host, "once",
+          "local function deep() error('no') end; ctx:step('a', function() deep() end)")
         assert.matches("no$", reason)
         assert.matches("deep", trace)
         assert.equal("again", run(host, "twice", [[return ctx:step("a", function()
@@ -220,7 +222,8 @@ describe("steps #concurrent", function()
       end)
 
       it("can be abandoned while their function is stuck #resources", function()
-        assert.matches("its thread was left behind", (fail(host, "brief", "ctx:step('a', function() os.execute('sleep 1') end)")))
+        assert.matches("its thread was left behind",
+          (fail(host, "brief", "ctx:step('a', function() os.execute('sleep 1') end)")))
         assert.equal(1, run(host, "once", "return 1"))
       end)
 

@@ -1,3 +1,4 @@
+local Host = require("spec.support.host")
 local data_sources = require("spec.flow.data_sources")
 local listeners = require("spec.support.listeners")
 local recorder = require("spec.support.recorder")
@@ -97,7 +98,9 @@ describe("keyed timers #concurrent", function()
 
       it("are replaced and cancelled by key, by any listener", function()
         run(host, "set", [[
-          for _, key in ipairs({ "sooner", "cancelled", 42, "a\0b", "a\0c" }) do ctx:schedule(key, "1h", "bell", "old") end
+          for _, key in ipairs({ "sooner", "cancelled", 42, "a\0b", "a\0c" }) do
+            ctx:schedule(key, "1h", "bell", "old")
+          end
           ctx:schedule("twice", 0, "bell", "first"); ctx:schedule("twice", 0, "bell", "second")
           ctx:schedule("later", 0, "bell", "early"); ctx:schedule("later", "1h", "bell", "late")
           ctx:schedule("undone", 0, "bell", "undone"); ctx:cancel("undone")
@@ -137,16 +140,29 @@ describe("keyed timers #concurrent", function()
         assert_rung({ "backlog", "left", "replacement" })
       end)
 
-      it("are withdrawn from a queue that a remote consumer reads", function()
-        run(host, "set", "ctx:schedule('a', 0, 'idle', 'a'); ctx:schedule('b', 0, 'idle', 'b')")
-        await_depth("idle", 2)
-        run(host, "other", "ctx:cancel('a')")
-        await_depth("idle", 1)
-        local client = stomp.connect(host)
-        client:subscribe("idle")
-        assert.equal("b", client:message().body)
-        client:disconnect()
-      end)
+      if source.postgres then
+        it("are withdrawn from a queue in PostgreSQL that nobody reads", function()
+          local function bodies()
+            return host.data:column("SELECT body FROM moonbean.messages WHERE queue = '/queue/idle' ORDER BY 1")
+          end
+          run(host, "set",
+            "for _, k in ipairs({ 'a', 'b' }) do ctx:schedule(k, 0, 'idle', k, { connection = 'shop' }) end")
+          host:eventually(function() return #bodies() == 2 end)
+          run(host, "other", "ctx:cancel('a')")
+          assert.same({ "b" }, bodies())
+        end)
+      else
+        it("are withdrawn from a queue that a remote consumer reads", function()
+          run(host, "set", "ctx:schedule('a', 0, 'idle', 'a'); ctx:schedule('b', 0, 'idle', 'b')")
+          await_depth("idle", 2)
+          run(host, "other", "ctx:cancel('a')")
+          await_depth("idle", 1)
+          local client = stomp.connect(host)
+          client:subscribe("idle")
+          assert.equal("b", client:message().body)
+          client:disconnect()
+        end)
+      end
 
       for case, body in pairs({ ["that writes"] = "held", ["that only sends"] = "quiet" }) do
         it("undo a running handler " .. case .. ", if they are cancelled first", function()
@@ -229,6 +245,40 @@ describe("keyed timers #concurrent", function()
       assert_rung({ "left", "soon" })
       assert.matches("\nmoonbean_timers 1\n", select(2, host:request("GET", "/metrics")))
       assert.matches("1 timer waiting", host:command({ "status" }).stdout)
+    end)
+
+    it("go to an outside broker, and leave no row", function()
+      local far = Host.start()
+      host = source.start({ set = listeners.probe({ destinationLookup = "set" }) },
+        { config = { connections = { far = { adapter = "stomp", url = far.stomp_url } } } })
+      run(host, "set", [[
+        for _, body in ipairs({ "old", "new" }) do
+          ctx:schedule("k", 5, "/queue/bell", body, { connection = "far" })
+        end]])
+      assert.equal("new", listeners.await(far, "bell", 1)[1].body)
+      local count = "SELECT count(*) FROM " .. (source.postgres and "moonbean.timers" or "moonbean_timers")
+      host:eventually(function() return host.data:value(count) == 0 end)
+    end)
+
+    it("are withdrawn by the reading just ahead of them in a backlog", function()
+      host = source.start({ device = listeners.script({ destinationLookup = "device", deliveryActive = false,
+        maxSession = 1 }, [[
+        if message.type == "alarm" then return ctx:send("alarms", message.body) end
+        ctx:schedule(message.body, "1h", "device", message.body, { type = "alarm" })]]),
+        set = listeners.probe({ destinationLookup = "set" }) })
+      for first = 1, 200, 20 do
+        run(host, "set", ([[for n = %d, %d do
+          if n %% 50 ~= 0 then ctx:send("device", tostring(n)) end
+          ctx:schedule(n, 0, "device", tostring(n), { type = "alarm" })
+        end]]):format(first, first + 19))
+      end
+      await_depth("device", 396)
+      recorder.api(host, "resume", { listener = "device" })
+      await_depth("device", 0)
+      await_waiting(196)
+      for _, alarm in ipairs(listeners.await(host, "alarms", 4)) do
+        assert.equal(0, alarm.body % 50)
+      end
     end)
 
     it("can be set by onStart", function()

@@ -36,7 +36,8 @@ describe("timers and steps", function()
     local config = { connections = connections, listeners = {} }
     connections.shop = db and db.connection
     for name in pairs(scripts) do
-      config.listeners[name] = { settings = { shared = shared }, activationConfig = { dataSourceLookup = db and "shop" } }
+      config.listeners[name] = { settings = { shared = shared },
+        activationConfig = { dataSourceLookup = db and "shop" } }
     end
     return Host.start({ listeners = scripts, config = config })
   end

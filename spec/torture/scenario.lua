@@ -254,7 +254,8 @@ local function is_empty(host)
   for _, destination in ipairs(status.destinations) do
     if destination.depth > 0 then return false end
   end
-  return status.timers.waiting == 0 and host:value("SELECT count(*) FROM moonbean_outbox") == 0 and host:depth("last") == 0
+  return status.timers.waiting == 0 and host:value("SELECT count(*) FROM moonbean_outbox") == 0
+    and host:depth("last") == 0
 end
 
 -- An adapter's message that was running at two deaths is dead-lettered as their cause, and so leaves the

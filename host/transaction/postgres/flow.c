@@ -1,12 +1,16 @@
 #include "transaction/postgres/flow.h"
 
+#include "base/clock.h"
 #include "broker/delivery/steps.h"
+#include "postgres/listener_sql.h"
 #include "postgres/sends.h"
 #include "transaction/transaction.h"
 
 #define FORGET_ONCE_SQL "DELETE FROM moonbean.once WHERE listener = $1 AND key = sha256($2)"
 // Where nothing records that a message is finished, its source may not have heard so yet.
 #define FINISHED_STEPS_KEPT_MS (INT64_C(10) * 60 * 1000)
+// A slow loop must not hold back vacuum, or run into the server's statement_timeout.
+#define CURSOR_NS (1000 * NS_PER_MS)
 
 typedef ARRAY(const message *) message_list;
 
@@ -111,4 +115,36 @@ static bool store_step(transaction *t, bytes name, bytes result, fault *f) {
     return pg_steps_store(t->source->steps, t->delivery->message, name, result, f);
 }
 
-const flow_store postgres_flow = {write_timers, forget_once, read_steps, .store_step = store_step};
+typedef struct {
+    row_cursor cursor;
+    pg_listener_rows rows;
+    int64_t until_ns;
+} server_cursor;
+
+static bool step(row_cursor *self, statement *s) {
+    return pg_listener_next_row(&CONTAINER_OF(self, server_cursor, cursor)->rows, s);
+}
+
+static bool in_the_way(const row_cursor *self) {
+    return clock_monotonic_ns() > CONTAINER_OF(self, server_cursor, cursor)->until_ns;
+}
+
+static void close_cursor(row_cursor *self) {
+    server_cursor *c = CONTAINER_OF(self, server_cursor, cursor);
+    pg_listener_end(c->rows.connection);
+    pg_release(c->rows.connection);
+    free(c);
+}
+
+static row_cursor *open_cursor(transaction *t, statement *s) {
+    pg_listener_rows rows = {.connection = t->session->reader};
+    if (!pg_listener_begin_rows(&rows, s))
+        return NULL;
+    t->session->reader = NULL;
+    t->in_statement = false;
+    server_cursor *c = NEW(server_cursor);
+    *c = (server_cursor){{step, in_the_way, close_cursor}, rows, clock_monotonic_ns() + CURSOR_NS};
+    return &c->cursor;
+}
+
+const flow_store postgres_flow = {write_timers, forget_once, read_steps, store_step, open_cursor};
