@@ -133,7 +133,8 @@ function Cluster:logs()
       settled, until - moonbean.now_ms() AS lease_left FROM moonbean.holders WHERE held <> '{}') h),
     (SELECT json_agg(a) FROM (SELECT state, wait_event, left(query, 60) FROM pg_stat_activity
       WHERE state <> 'idle') a))]])
-  return ("\nthe server has:\n%s%s%s"):format(state, table.concat(parts), self.cutter:stderr())
+  return ("\nthe server has:\n%s\n%s%s%s"):format(state, self.hosts[1]:command({ "dlq", "list" }).stdout,
+    table.concat(parts), self.cutter:stderr())
 end
 
 function Cluster:eventually(check)
