@@ -2,6 +2,7 @@
 local Host = require("spec.support.host")
 local Postgres = require("spec.support.postgres")
 local common = require("spec.brokers.common")
+local pretty = require("pl.pretty")
 local system = require("spec.support.system")
 local trial = require("bench.trial")
 
@@ -9,6 +10,14 @@ local TABLE = "CREATE TABLE orders (id bigint PRIMARY KEY, customer text, amount
 local HANDLER = [[
   local order = message:json()
   ctx.db:%s("INSERT INTO orders VALUES (?, ?, ?)", order.id, order.customer, order.amount)]]
+local BATCHED = [[return { activationConfig = %s, migrations = { ["001"] = %q }, onMessages = function(messages, ctx)
+  local ids, customers, amounts = {}, {}, {}
+  for index, message in ipairs(messages) do
+    local order = message:json()
+    ids[index], customers[index], amounts[index] = order.id, order.customer, order.amount
+  end
+  ctx.db:write("INSERT INTO orders SELECT * FROM unnest(?::int8[], ?::text[], ?::float8[])", ids, customers, amounts)
+end }]]
 -- The bodies of load/order.c.
 local FILL = [[
   SELECT count(moonbean.send('orders', rpad(format('{"id":%s,"customer":"customer-%s","amount":%s.25,"currency":"EUR",'
@@ -57,10 +66,10 @@ local function start(distance, method, config)
   local connections = distance == "far" and (best_connections.far or by_hand("far").connections) or nil
   local db = database(distance)
   db.connection.poolSize = connections
-  config = trial.merged({ dataSourceLookup = "shop", maxSession = connections }, config)
-  local host = Host.new({ config = { connections = { shop = db.connection } }, listeners = {
-    orders = trial.listener({ config = config, handler = HANDLER:format(method), migrations = { ["001"] = TABLE } }),
-  } })
+  config = trial.merged({ destinationLookup = "orders", dataSourceLookup = "shop", maxSession = connections }, config)
+  local source = method == "onMessages" and BATCHED:format(pretty.write(config), TABLE)
+    or trial.listener({ config = config, handler = HANDLER:format(method), migrations = { ["001"] = TABLE } })
+  local host = Host.new({ config = { connections = { shop = db.connection } }, listeners = { orders = source } })
   trial.time_start(host)
   return host, db
 end
@@ -103,6 +112,8 @@ return {
       against = near, must = 3, aim = 5 },
     { "Local queue, `ctx.db:write`", trial.define("postgres-write", from_local_queue, "near", "write", 250000),
       against = near, must = 10, aim = 15 },
+    { "Local queue, `onMessages` with one statement for a batch",
+      trial.define("postgres-batches", from_local_queue, "near", "onMessages", 250000), against = near },
     { "Draining a PostgreSQL queue of 100,000, `ctx.db:write`", drain, against = near, must = 3, aim = 8 },
   },
   {

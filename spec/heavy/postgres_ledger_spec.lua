@@ -205,6 +205,19 @@ describe("a message from the host's store takes effect in PostgreSQL once #concu
     host:eventually(function() return not hold() end)
   end)
 
+  it("after a privilege that was missing is granted, with one warning and no attempt paid", function()
+    db:query(("CREATE ROLE clerk LOGIN PASSWORD 'secret'; GRANT CREATE ON DATABASE %s TO clerk"):format(db.name))
+    db.connection.url, db.connection.password = server:url(db.name, "clerk"), "secret"
+    local host = shop.host(db)
+    host:send_all(shop.messages(1, 50, function(n) return n % 2 == 0 and "pcall(put)" or "post()" end))
+    host:eventually(function() return (shop.calls(host)[1] or 0) >= 4 end)
+    assert.matches("permission denied for table seen", host:listener("work").holds[1].cause)
+    db:query("GRANT ALL ON seen, seen_position_seq TO clerk")
+    shop.drain(host)
+    assert.same(shop.range(1, 50), shop.seen(db))
+    assert.equal(1, select(2, host:log():gsub("permission denied", "")))
+  end)
+
   describe("or as often as its mode says", function()
     local CONTENDED = [[
       ctx:transaction(function()

@@ -21,6 +21,8 @@
 #define RESTART_INSTANCE_NS (1000 * NS_PER_MS)
 #define SHORTEST_REST_NS (25 * NS_PER_MS)
 #define LONGEST_REST_NS (2000 * NS_PER_MS)
+// Each try runs the handler as far as the statement that is denied, HTTP calls included.
+#define LONGEST_DENIED_REST_NS (15000 * NS_PER_MS)
 #define MOST_WORKERS 1000
 
 struct worker {
@@ -210,7 +212,8 @@ static void review_trouble(worker *w, listener *l) {
         return;
     }
     if (now_ns >= l->retry_ns) {
-        l->rest_ns = l->rest_ns ? MIN(2 * l->rest_ns, LONGEST_REST_NS) : SHORTEST_REST_NS;
+        int64_t most_ns = trouble->code == FAULT_DENIED ? LONGEST_DENIED_REST_NS : LONGEST_REST_NS;
+        l->rest_ns = l->rest_ns ? MIN(2 * l->rest_ns, most_ns) : SHORTEST_REST_NS;
         l->retry_ns = now_ns + l->rest_ns;
     }
     if (!l->trouble.code)
