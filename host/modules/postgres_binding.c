@@ -1,5 +1,6 @@
 // moonbean.native.postgres
 #include "modules/lua_statement.h"
+#include "postgres/errand.h"
 #include "postgres/libpq.h"
 #include "postgres/listener_sql.h"
 #include "postgres/preparation.h"
@@ -153,6 +154,11 @@ static int exec(lua_State *L) {
     return run(L, SHAPE_CHANGES);
 }
 
+static int limit_waits(lua_State *L) {
+    pg_hurry_thread(luaL_optinteger(L, 1, 0));
+    return 0;
+}
+
 static int stop_waiting(lua_State *L) {
     (void)L;
     pg_servers_stop_waiting();
@@ -170,6 +176,7 @@ int luaopen_postgres(lua_State *L) {
         {"execute", execute},
         {"query", query},
         {"exec", exec},
+        {"limit_waits", limit_waits},
         {"stop_waiting", stop_waiting},
         {NULL, NULL},
     };

@@ -12,6 +12,7 @@
 static ranked_lock mutex = RANKED_LOCK(LOCK_LEAF);
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
 static _Atomic int64_t hurried_from_ns = INT64_MAX;
+static _Thread_local int64_t longest_wait_ms;
 
 static void let_go(pg_errand *errand, bool *side) {
     lock_take(&mutex);
@@ -54,7 +55,12 @@ void pg_hurry(void) {
     hurried_from_ns = clock_monotonic_ns() + GRACE_NS;
 }
 
+void pg_hurry_thread(int64_t wait_ms) {
+    longest_wait_ms = wait_ms;
+}
+
 bool pg_hurried(int64_t since_ns) {
     int64_t now_ns = clock_monotonic_ns();
-    return now_ns > hurried_from_ns && now_ns - since_ns > HURRIED_WAIT_NS;
+    return (now_ns > hurried_from_ns && now_ns - since_ns > HURRIED_WAIT_NS) ||
+           (longest_wait_ms && now_ns - since_ns > longest_wait_ms * NS_PER_MS);
 }

@@ -25,5 +25,7 @@ void pg_errand_drop(pg_errand *errand);
 
 // For shutdown: no wait that is or will be under way may last long.
 void pg_hurry(void);
-// Whether a wait that began at this time on the monotonic clock must end for a shutdown.
+// Bounds each of this thread's waits, until it is called with 0.
+void pg_hurry_thread(int64_t wait_ms);
+// Whether a wait that began at this time on the monotonic clock must end for either reason.
 bool pg_hurried(int64_t since_ns);

@@ -144,13 +144,15 @@ static pipeline *open_connection(pg_server *s, const atomic_bool *stop, pg_error
     if (!settings)
         return NULL;
     pg_error cause;
+    int64_t since_ns = clock_monotonic_ns();
     pipeline *p = pg_dial(s, settings, stop, &cause);
     if (p)
         p->public.generation = generation;
     else
         pg_error_set(e, PG_LOST, "cannot connect to %s: %s", s->name, cause.text);
     lock_take(&mutex);
-    if (generation == s->generation && (p || !stop || !*stop))
+    bool gave_up = (stop && *stop) || pg_hurried(since_ns);
+    if (generation == s->generation && (p || !gave_up))
         note_attempt(s, p ? NULL : e);
     lock_drop(&mutex);
     return p;

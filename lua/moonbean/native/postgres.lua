@@ -67,6 +67,10 @@ function postgres.query(name, sql, ...) end
 ---@return integer?, string?, moonbean.FaultCode?
 function postgres.exec(name, sql, ...) end
 
+--- Makes this thread give up sooner on a silent server.
+---@param wait_ms integer? nil for the usual patience
+function postgres.limit_waits(wait_ms) end
+
 --- For shutdown: from now on a silent server is given up on after a moment.
 function postgres.stop_waiting() end
 
