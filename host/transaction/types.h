@@ -41,6 +41,7 @@ typedef struct transaction {
     const atomic_bool *returns;
     // Optional. Told when a commit begins and ends a wait for other transactions.
     void (*queues)(struct transaction *self, bool waiting);
+    statement_error commit_error; // after a commit that PostgreSQL has refused
     // Private.
     struct writer_account *account;
     ARRAY(message *) sends;

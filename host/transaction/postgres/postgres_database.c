@@ -105,6 +105,7 @@ static bool commit(transaction *t, bool has_sends, fault *f) {
     if (outer_commit(t))
         return true;
     const pg_error *e = &t->session->undone_by;
+    t->commit_error = pg_listener_error(e);
     // The message is a withdrawn timer's.
     return identity_taken(e) ? fault_set(f, FAULT_UNAVAILABLE, "%s", e->text)
                              : pg_error_fault(e, f);
