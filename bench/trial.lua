@@ -147,7 +147,7 @@ function trial.await_handled(host, count, prefix)
     local committed = 0
     for _, destination in ipairs(status.destinations) do
       local consumer = destination.consumers[1]
-      if consumer and consumer:find(prefix or "", 1, true) == 1 then
+      if consumer and not destination.connection and consumer:find(prefix or "", 1, true) == 1 then
         committed = committed + destination.acknowledged
       end
     end

@@ -3,7 +3,9 @@ local Host = require("spec.support.host")
 local Kafka = require("spec.brokers.kafka")
 local Nats = require("spec.brokers.nats")
 local Postgres = require("spec.brokers.postgres")
+local Server = require("spec.support.postgres")
 local common = require("spec.brokers.common")
+local listeners = require("spec.support.listeners")
 
 -- common.lua describes an entry.
 local BROKERS = {}
@@ -156,6 +158,27 @@ for _, entry in ipairs(BROKERS) do
       await_count(host, 1)
       host:eventually(function() return host:depth("DLQ." .. name) == 1 end)
       assert.equal(5000, host:json({ "dlq", "show" }).messages[1].bodyBytes)
+    end)
+
+    it("keeps dead letters in a PostgreSQL data source, for any host to retry", function()
+      local db = Server.start():database()
+      local function start_on_postgres(code)
+        local activation = { connectionFactoryLookup = "outside", dataSourceLookup = "shop", destinationLookup = name,
+          subscriptionName = name, maxDeliveries = 2, redeliveryDelay = 1 }
+        return Host.start({ listeners = { orders = listeners.script(activation, code) },
+          config = { connections = { outside = broker.connection, shop = db.connection } } })
+      end
+      broker:publish(name, numbers(1, 20))
+      local doomed = start_on_postgres('error("poisoned")')
+      doomed:eventually(function() return doomed:json({ "dlq", "list", "--connection", "shop" }).count == 20 end, 90)
+      doomed:kill()
+      local heir = start_on_postgres('ctx:send("done", message.body, { connection = "shop" })')
+      assert.equal(20, heir:json({ "dlq", "retry", "--all" }).count)
+      broker:publish(name, { { "last" } })
+      heir:eventually(function()
+        assert.same({ { queue = "/queue/done", count = 21, bodies = 21 } },
+          db:query("SELECT queue, count(*), count(DISTINCT body) AS bodies FROM moonbean.messages GROUP BY queue"))
+      end, 90)
     end)
 
     it("takes effect exactly once through kill -9", function()

@@ -5,6 +5,8 @@ local crypto = require("moonbean.crypto")
 local json = require("moonbean.json")
 local naming = require("moonbean.native.naming")
 local native = require("moonbean.native.shared")
+local postgres = require("moonbean.native.postgres")
+local process = require("moonbean.native.process")
 local reply = require("moonbean.host.api.reply")
 
 local shared = {}
@@ -17,8 +19,16 @@ local shared = {}
 --- How a request narrows where to look.
 ---@alias moonbean.Scope { connection: string?, ["local"]: boolean? }
 
+-- The status is needed most when a server has gone silent.
+local STATUS_PATIENCE_MS = 3000
+
 local SEND = [[SELECT to_json(count(moonbean.send($1, decode(m ->> 'body', 'base64'), (m -> 'headers')::jsonb)))
   FROM json_array_elements($2::json) m]]
+
+-- Counting a long backlog takes time from the server, so the status does that once a second.
+local LONG_BACKLOG, RECOUNT_MS = 10000, 1000
+---@type table<string, { queues: moonbean.DestinationReport[], until_ms: number }>
+local counted = {}
 
 --- For each PostgreSQL connection, the link that it has for itself.
 ---@return moonbean.LinkStatus[]
@@ -76,6 +86,23 @@ function shared.census(connection)
   return queues
 end
 
+---@param connection string
+---@return moonbean.DestinationReport[]?, string?
+local function recent_census(connection)
+  local last = counted[connection]
+  if last and process.monotonic_ms() < last.until_ms then return last.queues end
+  postgres.limit_waits(STATUS_PATIENCE_MS)
+  local queues, problem = shared.census(connection)
+  postgres.limit_waits()
+  local depth = 0
+  for _, queue in ipairs(queues or {}) do
+    depth = depth + queue.depth
+  end
+  counted[connection] = depth >= LONG_BACKLOG and { queues = queues, until_ms = process.monotonic_ms() + RECOUNT_MS }
+    or nil
+  return queues, problem
+end
+
 --- Calls `visit` with each queue of each connection that answers, and returns why the others do not.
 ---@param visit fun(destination: moonbean.DestinationReport)
 ---@return { connection: string, error: string }[]
@@ -83,7 +110,7 @@ function shared.each_destination(visit)
   local unseen = reply.list()
   for _, link in ipairs(keepers()) do
     local queues, problem = nil, link.lastError
-    if not problem then queues, problem = shared.census(link.connection) end
+    if not problem then queues, problem = recent_census(link.connection) end
     if problem then unseen[#unseen + 1] = { connection = link.connection, error = problem } end
     for _, queue in ipairs(queues or {}) do
       visit(queue)
