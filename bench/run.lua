@@ -25,7 +25,7 @@ local PAGE = "docs/performance.md"
 local jobs = {}
 local FILES = {
   "comparisons", "features", "convoys", "runaways", "limits", "footprint", "ways", "shapes",
-  "batches", "steps", "jetstream", "postgres",
+  "batches", "steps", "jetstream", "postgres", "postgres_queue",
 }
 for _, file in ipairs(FILES) do
   local defined = require("bench.jobs." .. file)
