@@ -103,8 +103,11 @@ bool api_try_autocommit(lua_State *L, runner *r) {
     watch_mark(&r->watch, WATCH_IN_HOST, WATCH_WRITER);
     fault f;
     r->transaction.queues = mark_queued;
+    r->transaction.commit_error.code = NULL;
     bool committed = transaction_commit(&r->transaction, &f);
     watch_mark(&r->watch, 0, WATCH_IN_HOST);
+    if (!committed && f.code == FAULT_INVALID && r->transaction.commit_error.code)
+        api_raise_sql_error(L, &r->transaction.commit_error, f.text);
     if (!committed && f.code == FAULT_INVALID)
         handle_raise(L, ERROR_FOREIGN_KEY, f.text);
     if (!committed && f.code == FAULT_TOO_LARGE)
