@@ -86,11 +86,12 @@ static bool exchange(pg_steps *s, const request_list *all, fault *f) {
 static void lead(pg_steps *s) {
     request_list taken = {0};
     lock_take(&s->lock);
-    for (size_t size = 0; taken.count < s->waiting.count && size < BYTES_AT_ONCE;) {
+    size_t size = 0;
+    do {
         request *next = s->waiting.items[taken.count];
         ARRAY_PUSH(taken, next);
         size += next->result.len;
-    }
+    } while (taken.count < s->waiting.count && size < BYTES_AT_ONCE);
     s->waiting.count -= taken.count;
     memmove(s->waiting.items, s->waiting.items + taken.count, s->waiting.count * sizeof(request *));
     lock_drop(&s->lock);
