@@ -1,3 +1,5 @@
+#include "postgres/connection.h"
+
 #include "postgres/prepared.h"
 
 static void queue(pg_connection *c, const char *sql, pg_values values, owed_answer answer) {

@@ -1,5 +1,6 @@
 #include "postgres/description.h"
 
+#include "postgres/connection.h"
 #include "postgres/fence.h"
 #include "postgres/placeholders.h"
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "postgres/connection.h"
 #include "postgres/errand.h"
 #include "postgres/prepared.h"
 
@@ -120,7 +121,7 @@ static void take_notice(void *user, const PGresult *notice) {
     const char *origin = libpq.PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
     if (bytes_equal(bytes_of(origin), BYTES("SyncRepWaitForLSN")))
         p->unreplicated = true;
-    log_debug("%s says: %s", pg_server_name(p->public.server),
+    log_debug("%s says: %s", p->public.server_name,
               libpq.PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY));
 }
 
@@ -167,12 +168,14 @@ static bool greet(pipeline *p, pg_error *e) {
     return answered && pg_await(c, e);
 }
 
-pipeline *pg_dial(pg_server *s, pg_settings *settings, const atomic_bool *stop, pg_error *e) {
+pipeline *pg_dial(pg_server *s, const char *name, pg_settings *settings, const atomic_bool *stop,
+                  pg_error *e) {
     PGconn *conn = reach(settings, stop, e);
     if (!conn)
         return NULL;
     pipeline *p = NEW(pipeline);
-    p->public = (pg_connection){stop, GREETING_PATIENCE_MS, .server = s, .pooled = true};
+    p->public = (pg_connection){stop, GREETING_PATIENCE_MS, .server = s, .server_name = name,
+                                .pooled = true};
     p->conn = conn;
     libpq.PQsetNoticeReceiver(conn, take_notice, p);
     libpq.PQsetnonblocking(conn, true);

@@ -32,16 +32,19 @@ table_form pg_table_form(pg_column_type type) {
     return is_json(type.base) ? TABLE_AS_JSON : TABLE_REFUSED;
 }
 
-// Whether it is one exactly, or is what the server prints for one.
+// Whether it is what the server will print for it, which is never midway between two reals.
 static bool fits_float4(double number) {
     float narrow = (float)number;
+    double beyond = 2 * number - narrow;
+    if (narrow != number && (float)beyond == beyond)
+        return false;
     char text[DECIMAL_SIZE];
-    for (int digits = FLT_DIG; narrow != number && digits <= FLT_DECIMAL_DIG; digits++) {
+    for (int digits = FLT_DIG; digits <= FLT_DECIMAL_DIG; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, narrow);
         if (strtof(text, NULL) == narrow)
-            return strtod(text, NULL) == number;
+            break;
     }
-    return narrow == number;
+    return strtod(text, NULL) == number;
 }
 
 static bool refuse_float4(statement *s) {

@@ -37,8 +37,7 @@ static PGconn *detach(pipeline *p, const pg_error *why) {
 
 static void lose(pipeline *p, const char *why) {
     pg_error e;
-    pg_error_set(&e, PG_LOST, "lost the connection to %s: %s", pg_server_name(p->public.server),
-                 why);
+    pg_error_set(&e, PG_LOST, "lost the connection to %s: %s", p->public.server_name, why);
     libpq.PQfinish(detach(p, &e));
 }
 
@@ -94,7 +93,7 @@ static void stop(pipeline *p) {
     if (cancel_and_close(p, &e, 2 * CANCEL_MS) || p->failure.kind != PG_STOPPED)
         return;
     uint64_t tag = p->failure.tag;
-    pg_error_set(&p->failure, PG_LOST, "%s does not answer", pg_server_name(p->public.server));
+    pg_error_set(&p->failure, PG_LOST, "%s does not answer", p->public.server_name);
     p->failure.tag = tag;
 }
 
@@ -183,7 +182,7 @@ static bool await_socket(pipeline *p, bool sending) {
         if (pg_hurried(since_ns) ||
             (c->patience_ms && clock_monotonic_ns() - since_ns > c->patience_ms * NS_PER_MS)) {
             pg_error e;
-            pg_error_set(&e, PG_LOST, "%s does not answer", pg_server_name(c->server));
+            pg_error_set(&e, PG_LOST, "%s does not answer", c->server_name);
             // The process may be about to end, and the request with it.
             cancel_and_close(p, &e, CANCEL_MS / 2);
             return false;

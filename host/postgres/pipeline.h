@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/memory.h"
+#include "postgres/answers.h"
 #include "postgres/libpq.h"
-#include "postgres/server.h"
+#include "postgres/value.h"
 
 typedef struct {
     enum {

@@ -145,7 +145,7 @@ static pipeline *open_connection(pg_server *s, const atomic_bool *stop, pg_error
         return NULL;
     pg_error cause;
     int64_t since_ns = clock_monotonic_ns();
-    pipeline *p = pg_dial(s, settings, stop, &cause);
+    pipeline *p = pg_dial(s, s->name, settings, stop, &cause);
     if (p)
         p->public.generation = generation;
     else

@@ -4,21 +4,9 @@
 
 #include "postgres/connection.h"
 
-// Whatever is NULL is left to the URL, and then to libpq's defaults.
-typedef struct {
-    const char *url, *user, *password;
-    const char *database;
-    bool tls; // verifies the server's certificate and name
-    const char *ca, *certificate, *key;
-    unsigned pool_size;
-} pg_settings;
-
-// Each use has its own `pool_size` connections, so that none of them waits for another.
-typedef enum { PG_FOR_WRITING, PG_FOR_READING, PG_FOR_LINKS, PG_USES } pg_use;
-
 typedef struct {
     unsigned open, in_use;
-    bool reached; // with these settings, at some time
+    bool reached;  // with these settings, at some time
     fault trouble; // why it cannot be reached, or FAULT_NONE
 } pg_server_status;
 

@@ -38,7 +38,8 @@ server_round_robin = 1
   return { adapter = "postgres", url = ("postgresql://postgres@127.0.0.1:%d/shop"):format(port), lease = "5s" }
 end
 
-local ORDERS = listeners.script({ connectionFactoryLookup = "shop", dataSourceLookup = "shop", destinationLookup = "orders" },
+local ORDERS = listeners.script({ connectionFactoryLookup = "shop", dataSourceLookup = "shop",
+  destinationLookup = "orders" },
   [[local n = ctx.db:value("SELECT n FROM counter")
     ctx.db:write("UPDATE counter SET n = ?", n + 1)
     ctx.db:write("INSERT INTO orders VALUES (?)", tonumber(message.body))
@@ -89,9 +90,11 @@ for name, program in pairs({ ["the installed PgBouncer"] = installed, ["Debian 1
       assert.equal(200, listeners.run(host, "probe", "return require('properties').values(ctx.db, json, 4, 200)"))
       host:stop()
       assert.equal(0, db:value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"))
+      local sql = [[SELECT count(*), current_setting('TimeZone'), current_setting('bytea_output')
+        FROM pg_prepared_statements]]
       for _ = 1, 4 do
-        assert.equal("0|Asia/Tokyo|escape\n", common.run({ Postgres.programs .. "psql", "-XAt", config.connections.shop.url,
-          "-c", "SELECT count(*), current_setting('TimeZone'), current_setting('bytea_output') FROM pg_prepared_statements" }))
+        assert.equal("0|Asia/Tokyo|escape\n",
+          common.run({ Postgres.programs .. "psql", "-XAt", config.connections.shop.url, "-c", sql }))
       end
     end)
 

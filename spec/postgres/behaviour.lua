@@ -125,7 +125,8 @@ return function(source)
     host:send_all(messages)
     listeners.await(host, "DLQ.count", 3)
     host:eventually(function() return host:depth("count") == 0 end)
-    assert.same({ 297, 297 }, run([[return { db:value("SELECT n FROM counter"), db:value("SELECT count(*) FROM seen") }]]))
+    assert.same({ 297, 297 },
+      run([[return { db:value("SELECT n FROM counter"), db:value("SELECT count(*) FROM seen") }]]))
   end)
 
   it("peeks at committed rows only, and cannot write there", function()
@@ -136,7 +137,8 @@ return function(source)
 
   it("loops over more rows than would fit in memory", function()
     local ROWS = [["WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 100000) SELECT n FROM r"]]
-    assert.equal(5000050000, run("local sum = 0; for row in db:each(" .. ROWS .. ") do sum = sum + row.n end return sum",
+    assert.equal(5000050000,
+      run("local sum = 0; for row in db:each(" .. ROWS .. ") do sum = sum + row.n end return sum",
       "small"))
     assert.matches("memoryLimit", (fail("db:query(" .. ROWS .. ")", "small")))
     assert.matches("memoryLimit", (fail("db:peek(" .. ROWS .. ")", "small")))

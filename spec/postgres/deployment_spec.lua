@@ -69,12 +69,14 @@ describe("a PostgreSQL data source #concurrent", function()
     assert.same({ "held", "dataSource" }, { listener.state, listener.holds[1].reason })
     assert.matches(cause, listener.holds[1].cause)
     assert.matches(cause, host:command({ "status" }).stdout)
-    assert.matches('listener_held{listener="orders",reason="dataSource"} 1', (select(2, host:request("GET", "/metrics"))))
+    assert.matches('listener_held{listener="orders",reason="dataSource"} 1',
+      (select(2, host:request("GET", "/metrics"))))
   end
 
   local function waiting_host(settings)
     return Host.new({ config = settings, listeners = { ["local"] = LOCAL, orders = orders(nil,
-      { destinationLookup = "/topic/orders" }, [[onStart = function(ctx) ctx.db:exec("INSERT INTO orders VALUES ('start')") end]]) } })
+      { destinationLookup = "/topic/orders" },
+        [[onStart = function(ctx) ctx.db:exec("INSERT INTO orders VALUES ('start')") end]]) } })
   end
 
   local function assert_recovers(host)
@@ -100,18 +102,21 @@ describe("a PostgreSQL data source #concurrent", function()
   end)
 
   it("gives a listener no message until the others' migrations have had their turn", function()
-    local host = Host.new({ config = config(db.url), listeners = { orders = orders({ ["001"] = "SELECT" }, { deliveryActive = false }) } })
+    local host = Host.new({ config = config(db.url),
+      listeners = { orders = orders({ ["001"] = "SELECT" }, { deliveryActive = false }) } })
     host:restart():send("orders", "a")
     host:stop()
     host:write_listener("orders", orders({ ["001"] = "SELECT" }))
-    host:write_listener("tables", orders({ ["002"] = "SELECT pg_sleep(0.3); " .. TABLE }, { destinationLookup = "other" }))
+    host:write_listener("tables",
+      orders({ ["002"] = "SELECT pg_sleep(0.3); " .. TABLE }, { destinationLookup = "other" }))
     await_stored(host:restart(), { { body = "a", attempt = 1 } })
   end)
 
   it("keeps the old version when a migration fails, has changed or is refused", function()
     local host = Host.start({ config = config(db.url), listeners = { orders = orders() } })
     for problem, migrations in pairs({
-      ['migration 003: relation "nowhere" does not exist'] = { ["002"] = "DROP TABLE orders", ["003"] = "TABLE nowhere" },
+      ['migration 003: relation "nowhere" does not exist'] = { ["002"] = "DROP TABLE orders",
+        ["003"] = "TABLE nowhere" },
       ["migration 001 has changed since it was applied"] = { ["001"] = "CREATE TABLE other ()" },
       ["migration 002: BEGIN, COMMIT"] = { ["002"] = "DROP TABLE orders; COMMIT" },
       ["migration 002: the schema moonbean belongs to the host"] = { ["002"] = "DROP SCHEMA moonbean CASCADE" },
@@ -129,7 +134,8 @@ describe("a PostgreSQL data source #concurrent", function()
   end)
 
   it("leaves out a new listener whose migration fails", function()
-    local host = Host.new({ config = config(db.url), listeners = { orders = orders({ ["001"] = "CREATE TABEL t ()" }) } })
+    local host = Host.new({ config = config(db.url),
+      listeners = { orders = orders({ ["001"] = "CREATE TABEL t ()" }) } })
     assert.matches("failed to load: orders", host:launch():await_start():log())
     assert.equal("failed", host:listener("orders").state)
     assert.matches("orders.lua:%d+: migration 001: syntax error", host:listener("orders").loadError)
@@ -175,7 +181,8 @@ describe("a PostgreSQL data source #concurrent", function()
   it("serves, reloads and stops while a server accepts connections and says nothing", function()
     local silent = assert(socket.bind("127.0.0.1", 0))
     system.defer(function() silent:close() end)
-    local host = waiting_host(config(("postgresql://127.0.0.1:%d/x?connect_timeout=600"):format((select(2, silent:getsockname())))))
+    local _, port = silent:getsockname()
+    local host = waiting_host(config(("postgresql://127.0.0.1:%d/x?connect_timeout=600"):format(port)))
     assert_serves(host:restart())
     assert.matches("waiting: connecting", host:command({ "reload" }).stdout)
     host:stop()
@@ -199,11 +206,13 @@ describe("a PostgreSQL data source #concurrent", function()
 
   it("takes a session that ignores a cancellation for lost, at no cost in attempts", function()
     local host = Host.start({ config = config(db.url), listeners = { probe = listeners.probe(
-      { destinationLookup = "probe", dataSourceLookup = "shop", timeout = "2s" }, [[migrations = { a = "CREATE TABLE t ()" }]]) } })
+      { destinationLookup = "probe", dataSourceLookup = "shop", timeout = "2s" },
+        [[migrations = { a = "CREATE TABLE t ()" }]]) } })
     for _, method in ipairs({ "query", "peek" }) do
       local locker = db:session()
       locker:query("BEGIN; LOCK t")
-      host:send("probe", ("ctx.db:%s('TABLE t'); return message.deliveryCount"):format(method), { ["correlation-id"] = method })
+      host:send("probe", ("ctx.db:%s('TABLE t'); return message.deliveryCount"):format(method),
+        { ["correlation-id"] = method })
       local pid = host:eventually(function()
         return db:value("SELECT pid FROM pg_stat_activity WHERE query = 'TABLE t' AND wait_event = 'relation'")
       end)
@@ -213,7 +222,8 @@ describe("a PostgreSQL data source #concurrent", function()
       host:eventually(function() return count(host:log(), "does not answer") > 0 and method == "query"
         or host:listener("probe").snoozed > 0 end)
       uv.kill(pid, "sigcont")
-      assert.equal('{"value":1}', listeners.await(host, "results", 1, ("JMSCorrelationID = '%s'"):format(method))[1].body)
+      assert.equal('{"value":1}',
+        listeners.await(host, "results", 1, ("JMSCorrelationID = '%s'"):format(method))[1].body)
     end
   end)
 
@@ -234,7 +244,8 @@ describe("a PostgreSQL data source #concurrent", function()
     host:send("orders", "a")
     await_stored(host, { { body = "a", attempt = 1 } }, other)
     host:eventually(function()
-      return db:value("SELECT count(*) FROM pg_stat_activity WHERE datname = $1 AND application_name = 'moonbean'", db.name) == 0
+      return db:value("SELECT count(*) FROM pg_stat_activity WHERE datname = $1 AND application_name = 'moonbean'",
+        db.name) == 0
     end)
   end)
 
@@ -275,7 +286,8 @@ describe("a PostgreSQL data source #concurrent", function()
     local host = Host.start({ config = config(url, { tls = tls }), listeners = { probe = probe } })
     assert.same({ "/CN=test", 3000000 }, listeners.run(host, "probe", [[local big = ("x"):rep(3000000)
       for _ = 1, 3 do ctx.db:write("SELECT ?::bytea", big) end
-      return { ctx.db:value("SELECT client_dn FROM pg_stat_ssl WHERE pid = pg_backend_pid()"), #ctx.db:value("SELECT ?", big) }]]))
+      return { ctx.db:value("SELECT client_dn FROM pg_stat_ssl WHERE pid = pg_backend_pid()"),
+        #ctx.db:value("SELECT ?", big) }]]))
     for cause, settings in pairs({
       ["certificate verify failed"] = config(url, { tls = true }),
       ["does not match host name"] = config(url:gsub("localhost", "127.0.0.1") .. "?sslmode=disable", { tls = tls }),

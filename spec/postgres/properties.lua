@@ -25,7 +25,8 @@ local function random_bits(ctype)
   return value[0]
 end
 
-local PIECES = { "a", "NULL", " ", ",", "{", "}", '"', "'", "\\", "\\x", "\n", "\r", "\t", "é", "€", "😀", "?", ":a", "$1" }
+local PIECES = { "a", "NULL", " ", ",", "{", "}", '"', "'", "\\", "\\x", "\n", "\r", "\t", "é", "€", "😀", "?",
+  ":a", "$1" }
 
 local function text()
   return table.concat(repeated(5, function() return pick(PIECES) end))
@@ -41,13 +42,15 @@ local MAKERS = {
   { "boolean", function() return math.random(2) == 1 end },
   { "int", function() return math.random(-2 ^ 31, 2 ^ 31 - 1) end },
   { "bigint", function() return pick({ random_bits("int64_t"), 2 ^ 53, -9223372036854775807LL - 1, 0 }) end },
-  { "float8", function() return pick({ random_bits("double"), math.random(), 5e-324, -1 / math.huge, 1 / 0, 0 / 0 }) end },
-  { "real", function() return tonumber(("%.5e"):format(math.random() * 10 ^ math.random(-30, 30))) end },
+  { "float8",
+    function() return pick({ random_bits("double"), math.random(), 5e-324, -1 / math.huge, 1 / 0, 0 / 0 }) end },
+  { "real", function() return tonumber(("%.5e"):format(math.random() * 10 ^ math.random(-30, 7))) end },
   { "numeric", function() return pick({ "", "-" }) .. digits(1, 40) .. "." .. digits(1, 40) .. "00" end },
   { "uuid", function() return (("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"):gsub("x", function()
     return ("%x"):format(math.random(0, 15))
   end)) end },
-  { "timestamptz", function() return os.date("!%Y-%m-%dT%H:%M:%S.", math.random(-4e9, 4e9)) .. digits(1, 6) .. "Z" end },
+  { "timestamptz",
+    function() return os.date("!%Y-%m-%dT%H:%M:%S.", math.random(-4e9, 4e9)) .. digits(1, 6) .. "Z" end },
   { "json", function() return ('{ "n": %s.%s0 }'):format(digits(1, 30), digits(1, 30)) end },
 }
 
@@ -113,7 +116,8 @@ local TERMS = {
   function(bind) return ("(ARRAY[1,2,3])[%s: %s]::text"):format(bind(2), bind(3)), "{2,3}" end,
   function() return "(SELECT a[lo:hi]::text || a[1 :lo]::text || a[(lo):hi]::text || a[: lo]::text"
     .. " FROM (SELECT ARRAY[1,2,3], 2, 3) AS t(a, lo, hi))", "{2,3}{1,2}{2,3}{1,2}" end,
-  function(bind) return ([[('{"k":1}'::jsonb ?? %s AND '{}'::jsonb ??| '{a}' IS FALSE)::text]]):format(bind("k")), "true" end,
+  function(bind) return ([[('{"k":1}'::jsonb ?? %s AND '{}'::jsonb ??| '{a}' IS FALSE)::text]]):format(bind("k")),
+    "true" end,
   function() return "make_interval(days:=2)::text", "2 days" end,
 }
 

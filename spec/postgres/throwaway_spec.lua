@@ -104,22 +104,25 @@ describe("a throwaway PostgreSQL database", function()
 
   it("shows check a migration that is wrong, or that differs from the one applied", function()
     local host = project(db.connection, (ORDERS:gsub("text%[%]", "txt")))
-    assert.matches('orders.lua:3: migration 001: type "txt" does not exist', host:command({ "check", "--conf", "moonbean.lua" }).stderr)
+    assert.matches('orders.lua:3: migration 001: type "txt" does not exist',
+      host:command({ "check", "--conf", "moonbean.lua" }).stderr)
     host:write_listener("orders", ORDERS)
     host:restart():write_listener("orders", (ORDERS:gsub("id int", "id bigint")))
-    assert.matches("migration 001 has changed since it was applied", host:command({ "check", "--conf", "moonbean.lua" }).stderr)
+    assert.matches("migration 001 has changed since it was applied",
+      host:command({ "check", "--conf", "moonbean.lua" }).stderr)
   end)
 
   it("is a copy of testTemplate, for tables that other programs make", function()
     local template, source = server:database(), ORDERS:gsub("PRIMARY KEY", "REFERENCES invoices")
     template:query("CREATE TABLE invoices (id int PRIMARY KEY)")
-    assert.matches("see testTemplate", project(db.connection, source):command({ "check", "--conf", "moonbean.lua" }).stderr)
+    assert.matches("see testTemplate",
+      project(db.connection, source):command({ "check", "--conf", "moonbean.lua" }).stderr)
     succeeds(project({ adapter = "postgres", url = db.url, testTemplate = template.name }, source), "check")
   end)
 
   it("gives one error for what is missing, which testUrl gets around", function()
     local url = server:url(db.name, "app")
-    for problem, password in pairs({ ["grant the account CREATEDB"] = "x", ["password authentication failed"] = "y" }) do
+    for password, problem in pairs({ x = "grant the account CREATEDB", y = "password authentication failed" }) do
       local host = project({ adapter = "postgres", url = url, password = password })
       local result = host:command({ "check", "--conf", "moonbean.lua" })
       assert.equal(1, result.status)

@@ -34,6 +34,8 @@ describe("SQL on PostgreSQL", function()
       listeners = {
         probe = listeners.probe({ destinationLookup = "probe", dataSourceLookup = "shop" }, MIGRATIONS),
         small = listeners.probe({ destinationLookup = "small", dataSourceLookup = "shop", memoryLimit = "2MiB" }),
+        apart = listeners.probe({ destinationLookup = "apart", dataSourceLookup = "shop",
+          transactionManagement = "BEAN" }),
         latin = listeners.probe({ destinationLookup = "latin", dataSourceLookup = "latin" }),
         ["lib/properties"] = system.read("spec/postgres/properties.lua"),
       },
@@ -62,7 +64,8 @@ describe("SQL on PostgreSQL", function()
 
   it("reads and writes times in ISO 8601 and UTC, whatever the server's style and zone", function()
     assert.same({ a = "2024-02-03T04:05:00Z", b = "2024-02-03T04:05:00", c = "2024-02-03", d = "-1 days +02:00:00",
-      e = "infinity", f = "0044-03-15 00:00:00+00 BC", g = { "2024-02-03T00:00:00Z" }, h = "on" }, run([[return db:row([=[
+      e = "infinity", f = "0044-03-15 00:00:00+00 BC", g = { "2024-02-03T00:00:00Z" }, h = "on" },
+        run([[return db:row([=[
       SELECT ?::timestamptz AS a, ?::timestamp AS b, ?::date AS c, ?::interval AS d, 'infinity'::timestamptz AS e,
         '0044-03-15 BC'::timestamptz AS f, ?::timestamptz[] AS g, current_setting('synchronous_commit') AS h]=],
       "2024-02-03 04:05", "2024-02-03T04:05Z", "2024-02-03", "-1 day 2 hours", { "2024-02-03" })]]))
@@ -84,6 +87,8 @@ describe("SQL on PostgreSQL", function()
       ['"INSERT INTO t (i) VALUES (?)", 2^40'] = "out of range",
       ['"INSERT INTO t (f) VALUES (?)", 9007199254740993LL'] = "would round 9007199254740993",
       ['"INSERT INTO t (r) VALUES (:r)", { r = 12345678.91 }'] = "parameter :r: a real holds about 6 digits",
+      ['"SELECT ?::real", 2^30'] = "a real holds about 6 digits",
+      ['"SELECT ?::real", 536872000 + 32'] = "a real holds about 6 digits",
       ['"INSERT INTO t (s) VALUES (?)", "a\\0b"'] = "only a bytea can hold a NUL",
       ['"INSERT INTO t (s) VALUES (?)", "\\255"'] = "invalid byte sequence",
       ['"INSERT INTO t (s) VALUES (?)", 0/0'] = "expected a finite number",
@@ -133,20 +138,27 @@ describe("SQL on PostgreSQL", function()
   it("gives errors their sqlstate", function()
     assert.same({ "ERROR", "42P01" }, { refusal('"TABLE nowhere"').code, refusal('"TABLE nowhere"').sqlstate })
     assert.equal("22012", run([[return select(2, pcall(db.peek, db, "SELECT 1 / 0")).sqlstate]]))
+    db:query("CREATE TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+    local problem = listeners.run(host, "apart", [[
+      return select(2, pcall(ctx.db.exec, ctx.db, "INSERT INTO late VALUES (1), (1)"))]])
+    assert.same({ "CONSTRAINT_UNIQUE", "23505" }, { problem.code, problem.sqlstate })
   end)
 
   it("refuses by name what would end the transaction, outlive it or touch our tables", function()
     for sql, name in pairs({
       ["/* x */ cOmMit"] = "COMMIT", ["END"] = "COMMIT", ["ABORT"] = "ROLLBACK", ["SAVEPOINT a"] = "SAVEPOINT",
-      ["SELECT 1; COMMIT"] = "COMMIT", ["PREPARE TRANSACTION 'a'"] = "COMMIT", ["SET TRANSACTION READ ONLY"] = "isolation",
+      ["SELECT 1; COMMIT"] = "COMMIT", ["PREPARE TRANSACTION 'a'"] = "COMMIT",
+      ["SET TRANSACTION READ ONLY"] = "isolation",
       ["SET search_path = a"] = "SET LOCAL", ["SET ROLE postgres"] = "SET LOCAL", ["RESET ALL"] = "RESET",
-      ["SET LOCAL synchronous_commit = off"] = "synchronous_commit", ["DISCARD ALL"] = "DISCARD", ["LISTEN a"] = "LISTEN",
+      ["SET LOCAL synchronous_commit = off"] = "synchronous_commit", ["DISCARD ALL"] = "DISCARD",
+      ["LISTEN a"] = "LISTEN",
       ["SELECT set_config('a.b', lower('true'), false)"] = "set_config", ["PREPARE a AS SELECT 1"] = "PREPARE",
       ["SELECT set_config('DateStyle', 'SQL', true)"] = "DateStyle", ["DEALLOCATE ALL"] = "DEALLOCATE",
       ['SELECT pg_catalog."pg_advisory_lock" (1)'] = "pg_advisory_xact_lock", ["COPY t FROM STDIN"] = "COPY",
       ["DECLARE a CURSOR WITH HOLD FOR SELECT 1"] = "WITH HOLD", ["CREATE TEMP TABLE a (n int)"] = "migrations",
       ["SELECT 1 INTO TEMP a"] = "SELECT INTO", ["EXPLAIN ANALYZE CREATE TABLE a AS SELECT 1"] = "CREATE",
-      ["DO 'BEGIN END'"] = "DO", ["DELETE FROM moonbean.inbox"] = "moonbean", ['TABLE "moonbean" . messages'] = "moonbean",
+      ["DO 'BEGIN END'"] = "DO", ["DELETE FROM moonbean.inbox"] = "moonbean",
+      ['TABLE "moonbean" . messages'] = "moonbean",
     }) do
       local problem = refusal(("%q"):format(sql))
       assert.equal("AUTH", problem.code, sql)

@@ -93,7 +93,8 @@ local function check_listeners(settings, report)
   for index, each in ipairs(loaded) do
     local problem = problems[index] and listener.blame(each, problems[index])
     record(each.name, each.script.path, problem, each)
-    if troubles[each.deployment.dataSource] and not problem then report.listeners[#report.listeners].result = "unchecked" end
+    local unchecked = troubles[each.deployment.dataSource] and not problem
+    if unchecked then report.listeners[#report.listeners].result = "unchecked" end
   end
   table.sort(report.listeners, function(a, b) return a.file < b.file end)
   report.warnings = json.array(tables.joined(found.warnings, listener.review(loaded, settings, failed),

@@ -42,9 +42,11 @@ function postgres.check(connections, activation)
   local name, key = activation.dataSourceLookup, "activationConfig.dataSourceLookup"
   if not name then return end
   if not connections[name] then
-    rules.refuse(key, "the configuration has no connection %s%s", name, spelling.hint(name, postgres.names(connections)))
+    rules.refuse(key, "the configuration has no connection %s%s", name,
+      spelling.hint(name, postgres.names(connections)))
   elseif connections[name].adapter ~= "postgres" then
-    rules.refuse(key, "%s is a %s connection, and a data source must be a postgres one", name, connections[name].adapter)
+    rules.refuse(key, "%s is a %s connection, and a data source must be a postgres one", name,
+      connections[name].adapter)
   end
 end
 
