@@ -233,8 +233,9 @@ function Engine:relay()
   return any_moved
 end
 
+---@param quiet_calls number? if there have been just so many calls, the data sources have nothing new
 ---@return true?, any
-function Engine:settle()
+function Engine:settle(quiet_calls)
   local until_ms = process.monotonic_ms() + SETTLE_MS
   repeat
     local idle, raised = pool.await_idle(self.pool, math.max(0, until_ms - process.monotonic_ms())), self.raised
@@ -243,6 +244,7 @@ function Engine:settle()
     if not idle or process.monotonic_ms() > until_ms then
       return nil, "the listeners are still busy after a minute; do they send to each other for ever?"
     end
+    if quiet_calls and quiet_calls == self:calls() then return true end
     local moved, problem = self:relay()
     if problem then return nil, problem end
   until not moved
@@ -328,7 +330,8 @@ function Engine:advance(duration)
     step = math.min(step, math.max(1, math.ceil(self.timetable:tick())))
     broker.advance(self.broker, step)
     self.timetable:tick()
-    local ok, raised = self:settle()
+    self.next_timer_ms = self.next_timer_ms - step
+    local ok, raised = self:settle(self.next_timer_ms > 0 and step < left and calls or nil)
     if not ok then return nil, raised end
     local calls_now = self:calls()
     left, quiet_ms, calls = left - step, calls_now == calls and quiet_ms + step or 0, calls_now
