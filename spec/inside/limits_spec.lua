@@ -376,6 +376,15 @@ describe("a batch", function()
     assert.equal("a1 b1 b2b3 a2a3a4 a5", bodies(calls, 200))
   end)
 
+  it("does not open the breaker by its search for a guilty message", function()
+    local host = start({ circuitBreaker = { failures = 3 }, batchSize = 64, batchWait = "1m" }, function(call)
+      return { status = call.body:find("x") and 500 or 200 }
+    end, BATCHER)
+    send(host, "x " .. ("1 "):rep(63))
+    host:advance("1500ms")
+    assert.equal(63, host:listener("caller").acknowledged)
+  end)
+
   it("sits out an outage with under 20 calls and no dead letter", function()
     local down = true
     local host, calls = start({ circuitBreaker = true, batchSize = 50, batchWait = "1s" }, function()
