@@ -14,7 +14,7 @@ With no names it runs the job `orders`. A trial runs alone, without what it is c
   --rounds=N     how many rounds to take medians of (3)
   --scale=F      multiply every size by F
   --perf[=FLAGS] record each host with `perf record FLAGS` into perf/TRIAL.data in the build directory
-  --write        with `all`, put the results in docs/performance.md and docs/performance.svg
+  --write        put the jobs' tables in docs/performance.md, and the orders job's chart beside it
 
 Jobs, and their trials:
 ]]
@@ -81,8 +81,8 @@ local function parse(arguments)
     end
   end
   if not next(options.names) then options.names.orders = true end
-  if options.write and (not options.names.all or options.scale ~= 1 or options.perf) then
-    refuse("--write needs `all`, at full size and without --perf")
+  if options.write and (options.scale ~= 1 or options.perf) then
+    refuse("--write needs the full size, and no --perf")
   end
   return options
 end
@@ -162,7 +162,7 @@ local function measure(trials, options)
   end
   for round = 1, options.rounds do
     for _, each in ipairs(trials) do
-      if rounds[each] then
+      if rounds[each] and not (each.once and round > 1) then
         io.stderr:write(("%d/%d %-18s "):format(round, options.rounds, each.name))
         local ok, result = attempt(each, options)
         io.stderr:write(ok and summary(result) or "FAILED: " .. tostring(result), "\n")
@@ -195,6 +195,21 @@ local function machine(options)
     :format(options.rounds, #cpus, cpus[1].model, uv.get_total_memory() / 2 ^ 30, fsync_milliseconds())
 end
 
+-- The jobs that were not named keep their tables.
+local function write_page(heading, medians, names)
+  local before, old, after = system.read(PAGE):match("^(.*<!%-%- results %-%->\n)(.*)(<!%-%- end of results %-%->.*)$")
+  assert(before, PAGE .. " has lost its markers")
+  local tables, sections = {}, { heading }
+  for text, name in (old .. "\n"):gmatch("(### [^\n]*%(`([%w-]+)`%)\n\n.-\n)\n") do
+    tables[name] = text
+  end
+  for _, job in ipairs(jobs) do
+    sections[#sections + 1] = (names.all or names[job.name]) and report.table(job, medians) or tables[job.name]
+  end
+  system.write(PAGE, before .. table.concat(sections, "\n") .. after)
+  if names.all or names.orders then system.write("docs/performance.svg", report.chart(jobs[1], medians)) end
+end
+
 local options = parse(arg)
 local trials, shown = choose(options.names)
 trial.scale = options.scale
@@ -213,8 +228,4 @@ if #failed > 0 then
   io.stderr:write("\nbench: these trials failed: ", table.concat(failed, " "), "\n")
   os.exit(1)
 end
-if options.write then
-  local before, after = system.read(PAGE):match("^(.*<!%-%- results %-%->\n).*(<!%-%- end of results %-%->.*)$")
-  system.write(PAGE, assert(before, PAGE .. " has lost its markers") .. results .. after)
-  system.write("docs/performance.svg", report.chart(jobs[1], medians))
-end
+if options.write then write_page(sections[1], medians, options.names) end

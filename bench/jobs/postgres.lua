@@ -101,6 +101,8 @@ end
 local near = { "C", trial.define("postgres-c", by_hand, "near") }
 local far = { "C", trial.define("postgres-c-far", by_hand, "far") }
 local drain = trial.define("postgres-drain", from_postgres_queue, "near", 100000)
+local deep = trial.define("postgres-drain-deep", from_postgres_queue, "near", 5000000)
+deep.once = true -- it takes minutes
 
 return {
   {
@@ -131,7 +133,6 @@ return {
   {
     name = "postgres-deep",
     title = "A deep PostgreSQL queue",
-    { "Draining 5 million", trial.define("postgres-drain-deep", from_postgres_queue, "near", 5000000),
-      against = { "100,000", drain }, must = 0.8, aim = 0.95 },
+    { "Draining 5 million", deep, against = { "100,000", drain }, must = 0.8, aim = 0.95 },
   },
 }

@@ -15,7 +15,8 @@ local SOURCE = [[return {
     end
     print("call <" .. table.concat(bodies, " ") .. ">")
     for _, message in ipairs(messages) do
-      if load("local message, ctx, messages = ...; " .. (message.properties.code or ""))(message, ctx, messages) == nil then
+      local code = load("local message, ctx, messages = ...; " .. (message.properties.code or ""))
+      if code(message, ctx, messages) == nil then
         ctx.db:exec("INSERT INTO seen VALUES (NULL, ?, ?, ?)", message.body, message.deliveryCount, message.groupId)
       end
     end

@@ -228,7 +228,7 @@ local function start_new(self, new, inputs, hold)
   if old and old.deployment.dataSource then self.waiting:reset(old.deployment.dataSource) end
   if not name then return start(self, new, hold) end
   self.waiting:reset(name)
-  if old and not any_waits(self, name) and tables.equal(old_inputs.data_source, inputs.data_source)
+  if old and old_inputs and not any_waits(self, name) and tables.equal(old_inputs.data_source, inputs.data_source)
     and tables.equal(old.deployment.migrations, new.deployment.migrations) then
     local ok, problem, code = start(self, new, hold)
     if code ~= "unavailable" then return ok, problem end

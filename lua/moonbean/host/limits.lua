@@ -24,7 +24,7 @@ local function rate(value, key)
   if not period then
     rules.refuse(key, 'expected calls in a period, such as "10/s", "600/m" or "100/10s", got "%.60s"', value)
   end
-  calls = tonumber(calls)
+  calls = assert(tonumber(calls))
   if calls == 0 or period == 0 then
     rules.refuse(key, "neither the calls nor the period can be 0; deliveryActive = false stops deliveries")
   elseif calls > MOST_CALLS or period / math.min(calls, 1) > units.duration("366d") then

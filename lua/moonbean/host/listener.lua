@@ -157,7 +157,7 @@ local function describe(script, libs, description, config)
     rules.refuse("", "must return a table with activationConfig and onMessage; shared code belongs in lib/")
   end
   local fields = SCRIPT(description, "")
-  if fields.onMessage and fields.onMessages then rules.refuse("onMessages", "takes the place of onMessage: keep one") end
+  if fields.onMessage and fields.onMessages then rules.refuse("onMessages", "takes the place of onMessage") end
   if not (fields.onMessage or fields.onMessages) then rules.refuse("onMessage", "is required") end
   local name = fields.name or listener_name(script.name, "the file's name")
   local given = tables.merged(fields.activationConfig, (config.listeners[name] or {}).activationConfig)

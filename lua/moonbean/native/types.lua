@@ -65,6 +65,11 @@
 ---@field memoryLimit number
 ---@field deliveryActive boolean
 ---@field jit boolean
+---@field limitKey string|false|nil
+---@field batchSize number? set if its handler is onMessages
+---@field batchWait number?
+---@field batchKey string?
+---@field outgoing { destination: string, connection: string? }?
 
 ---@class moonbean.DeployResult
 ---@field name string

@@ -23,7 +23,7 @@ local LEFT_BEHIND = [[
 ---@class moonbean.Throwaway
 ---@field name string the connection's
 ---@field database string
----@field private settings moonbean.PostgresSettings of the database from which it was made
+---@field package settings moonbean.PostgresSettings of the database from which it was made
 local Throwaway = {}
 Throwaway.__index = Throwaway
 
@@ -59,7 +59,7 @@ function throwaway.open(name, connection)
   local rows, problem = native.execute(name, "SELECT current_database()")
   if rows and rows[1][1] == self.database then return self end
   self:close()
-  return must(name, "unavailable", nil, problem or "it leads to " .. assert(rows)[1][1], "unavailable")
+  return must(name, "unavailable", nil, problem or ("it leads to " .. assert(rows)[1][1]), "unavailable")
 end
 
 --- Applies a listener's migrations, and waits for that.
