@@ -275,7 +275,7 @@ function Links:apply(connections, inbounds, listeners)
     want(naming.PREFIX.inbound .. inbound.listener, inbound_options, connections, inbound)
     paused[naming.PREFIX.inbound .. inbound.listener] = inbound.paused
     local letters, retries = letters_connection(connections, inbound.activationConfig), "retry " .. inbound.listener
-    if connections[letters] then
+    if letters and connections[letters] then
       wanted[retries], paused[retries] = postgres_links.retries(letters, connections[letters], inbound), inbound.paused
     end
   end

@@ -250,7 +250,7 @@ kinds.postgres = {
     local name, kind = naming.read(activation.destinationLookup)
     if not name or kind == "temporary" then rules.refuse(LOOKUP, "expected a queue or a topic") end
     local topic = wanted.topic and kind ~= "queue"
-    rules.checked(LOOKUP, native.check_name(name, topic))
+    rules.checked(LOOKUP, native.check_name(name --[[@as string]], topic))
     return topic and naming.PREFIX.subscription .. wanted.subscription or naming.PREFIX.queue .. name, {
       topic = topic and naming.PREFIX.topic .. name,
       transient = topic and wanted.transient,

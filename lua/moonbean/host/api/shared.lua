@@ -162,7 +162,8 @@ end
 function shared.unsubscribe(place)
   local result = ask(place.connection, "SELECT moonbean.unsubscribe($1)", place.queue)
   if result.consumer then reply.refuse("conflict", "%s is in use by %s", place.queue, result.consumer) end
-  return result.count or reply.refuse("not_found", "there is no %s", place.queue)
+  if not result.count then reply.refuse("not_found", "there is no %s", place.queue) end
+  return result.count
 end
 
 --- The /api/send route. The messages are sent in one transaction.
@@ -178,7 +179,7 @@ function shared.send(request, args)
     local body = type(message.body) == "string" and message.body
       or type(message.bodyBase64) == "string" and crypto.fromBase64(message.bodyBase64)
     if not body then reply.refuse("invalid", "messages: number %d needs a body or a bodyBase64", index) end
-    messages[index] = { body = crypto.base64(body), headers = message.headers }
+    messages[index] = { body = crypto.base64(body --[[@as string]]), headers = message.headers }
   end
   local fresh = json.decode(reply.check(native.ask(connection, SEND, destination, json.encode(messages))))
   return { destination = destination, sent = #messages, duplicates = #messages - fresh }
