@@ -16,7 +16,7 @@ describe("connections", function()
   local STOMP_URL = "tcp://127.0.0.1:1"
 
   for expected, connection in pairs({
-    ["connections.outside.adapter: expected files, kafka, nats, nng or stomp"] = { adapter = "amqp" },
+    ["connections.outside.adapter: expected files, kafka, nats, nng, postgres or stomp"] = { adapter = "amqp" },
     ["connections.outside.url: is required"] = { adapter = "stomp" },
     ["connections.outside.url: expected a URL such as"] = { adapter = "stomp", url = "http://127.0.0.1" },
     ["connections.outside.pasword: unknown key"] = { adapter = "stomp", url = STOMP_URL, pasword = "sesame" },
