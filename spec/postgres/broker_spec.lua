@@ -347,6 +347,30 @@ describe("PostgreSQL as a broker #concurrent", function()
     end)
   end)
 
+  it("does not scan a backlog with plans that were made while the queue was short", function()
+    local session = db:session()
+    session:query([[ALTER TABLE moonbean.messages SET (autovacuum_enabled = off);
+      SELECT moonbean.attach(1, '/queue/q', 'h', 'l', 's', false, 600000, NULL, true), moonbean.send('q', 'x')]])
+    session:query("VACUUM ANALYZE moonbean.messages")
+    local function round()
+      local taken = session:value("SELECT taken::text FROM moonbean.exchange(1, '/queue/q', '{}', '{}', '{}', '{}', 4)")
+      session:query([[SELECT moonbean.finish('/queue/q', ARRAY[place], ARRAY[uuid_send(id)]) FROM moonbean.messages
+        WHERE queue = '/queue/q' AND place = ($1::int8[])[1] ]], taken)
+      session:query([[SELECT moonbean.exchange(1, '/queue/q', ($1::int8[])[:2], ($1::int8[])[3:3], ($1::int8[])[4:],
+        '{1}', 0)]], taken)
+    end
+    local function rows_read()
+      return session:value([[SELECT pg_stat_get_xact_tuples_returned('moonbean.messages_pkey'::regclass)
+        + pg_stat_get_xact_tuples_returned('moonbean.messages'::regclass)]])
+    end
+    session:query("SELECT moonbean.send('q', 'x') FROM generate_series(1, 3)")
+    round()
+    session:query("BEGIN; SELECT moonbean.send('q', 'x') FROM generate_series(1, 3000)")
+    local before = rows_read()
+    round()
+    assert.is_true(rows_read() - before < 100)
+  end)
+
   it("does not search again through what a long transaction keeps from being vacuumed", function()
     local host, long = start({ orders = listener("a") }), db:session()
     long:query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()")

@@ -98,6 +98,9 @@ CREATE INDEX ON moonbean.dedup (sent_at);
 -- Vacuum comes after so many deletions, however long the backlog, and is not throttled.
 ALTER TABLE moonbean.messages SET (autovacuum_vacuum_scale_factor = 0.01,
   autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0);
+-- No plan rests on these, and ANALYZE would read and sort them every minute.
+ALTER TABLE moonbean.messages ALTER body SET STATISTICS 0, ALTER record SET STATISTICS 0,
+  ALTER headers SET STATISTICS 0, ALTER id SET STATISTICS 0;
 ALTER TABLE moonbean.holders SET (autovacuum_vacuum_cost_delay = 0);
 ALTER TABLE moonbean.dedup SET (autovacuum_vacuum_scale_factor = 0.05);
 

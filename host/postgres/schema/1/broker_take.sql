@@ -5,6 +5,14 @@
 CREATE FUNCTION moonbean.lock_queue(name text) RETURNS void LANGUAGE sql
   RETURN pg_catalog.pg_advisory_xact_lock(1835365749, pg_catalog.hashtext(name COLLATE "C"));
 
+-- Where the rows are, which stays true under the queue's lock. It probes the index for each, whereas
+-- `place = ANY (places)` scans the whole queue if that was short when the plan was made.
+CREATE FUNCTION moonbean.addresses(name text, places bigint[]) RETURNS tid[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT m.ctid FROM unnest(places) wanted, LATERAL (
+    SELECT ctid FROM moonbean.messages WHERE queue = name AND place = wanted OFFSET 0) m);
+END $$;
+
 -- Makes the queue's holders search again from the earliest of these places.
 CREATE FUNCTION moonbean.rewind(name text, places bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -24,8 +32,8 @@ BEGIN
   IF died AND NOT starts_with(h.queue, '/pending/') THEN
     UPDATE moonbean.messages SET deaths = least(deaths + 1, 100), attempts = greatest(attempts, 1)
     WHERE ctid = ANY (ARRAY(
-      SELECT ctid FROM moonbean.messages WHERE queue = h.queue
-        AND place = ANY (ARRAY(SELECT unnest(h.held) EXCEPT SELECT unnest(h.retrying)))
+      SELECT ctid FROM moonbean.messages
+      WHERE ctid = ANY (moonbean.addresses(h.queue, ARRAY(SELECT unnest(h.held) EXCEPT SELECT unnest(h.retrying))))
       FOR UPDATE SKIP LOCKED));
   END IF;
   PERFORM moonbean.rewind(h.queue, h.held);
@@ -121,11 +129,11 @@ BEGIN
     h.retrying := ARRAY(SELECT DISTINCT unnest(h.retrying || retried));
   END IF;
   IF finished <> '{}' THEN
-    DELETE FROM moonbean.messages WHERE queue = h.queue AND place = ANY (finished);
+    DELETE FROM moonbean.messages WHERE ctid = ANY (moonbean.addresses(h.queue, finished));
   END IF;
   IF unwanted <> '{}' THEN
     UPDATE moonbean.messages SET unwanted_by = unwanted_by || h.selector
-    WHERE queue = h.queue AND place = ANY (unwanted);
+    WHERE ctid = ANY (moonbean.addresses(h.queue, unwanted));
     PERFORM moonbean.rewind(h.queue, unwanted);
   END IF;
   IF gone <> '{}' THEN
@@ -305,8 +313,11 @@ LANGUAGE plpgsql AS $$
 DECLARE
   deleted int;
 BEGIN
-  DELETE FROM moonbean.messages m USING unnest(places, ids) AS finished (place, id)
-  WHERE m.queue = queue_name AND m.place = finished.place AND uuid_send(m.id) = finished.id;
+  -- Reading the rows first would make serializable transactions conflict. Put like this, the only
+  -- plan is a probe for each; plain equalities would let a plan for a short queue scan all of it.
+  DELETE FROM moonbean.messages m
+  USING unnest(array_fill(queue_name, ARRAY[cardinality(places)]), places, ids) AS f (queue, place, id)
+  WHERE m.queue = ANY (ARRAY[f.queue]) AND m.place BETWEEN f.place AND f.place AND uuid_send(m.id) = f.id;
   GET DIAGNOSTICS deleted = ROW_COUNT;
   IF deleted < cardinality(places) THEN
     RAISE unique_violation USING MESSAGE = 'a message of ' || queue_name || ' has been finished already',

@@ -80,7 +80,7 @@ BEGIN
   PERFORM moonbean.lock_queue(queue_name);
   RETURN QUERY
   WITH removed AS (
-    DELETE FROM moonbean.messages WHERE queue = queue_name AND place = ANY (places)
+    DELETE FROM moonbean.messages WHERE ctid = ANY (moonbean.addresses(queue_name, places))
       AND place NOT IN (SELECT unnest(held) FROM moonbean.holders WHERE queue = queue_name)
     RETURNING place
   ) SELECT place FROM removed ORDER BY place;
