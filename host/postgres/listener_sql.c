@@ -2,6 +2,8 @@
 
 #include "postgres/description.h"
 
+#include <assert.h>
+
 // The server closes a connection that sends a message of 1 GiB.
 #define MOST_PARAMETER_BYTES (1000 << 20)
 // Beyond memoryLimit, for what the socket holds of the rows that follow.
@@ -103,6 +105,7 @@ static bool give_row(pipeline *p, statement *s, const pg_column_type *types, PGr
 static bool take_row(pipeline *p, statement *s, const listener_statement *known, PGresult *row,
                      bool first, pg_error *e) {
     int count = s->shape == SHAPE_VALUE ? 1 : known->column_count;
+    assert(count > 0);
     if (first && columns_changed(known, row)) {
         p->statements_stale = true;
         return pg_error_set(e, PG_CONFLICT, "the statement's columns have changed");
