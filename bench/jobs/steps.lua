@@ -63,6 +63,8 @@ local function stepping()
   local steps = host:status().steps
   trial.expect("steps stored", 3 * trial.size(40000), steps.stored)
   trial.expect("steps left", 0, steps.kept)
+  local listener = host:listener("orders")
+  figures.commits, figures.conflicts = listener.commits, listener.conflicts
   return figures
 end
 
@@ -97,6 +99,8 @@ local function on_postgres(count, config, before)
   local figures = trial.figures(host, count, trial.await_handled(host, count) - started)
   trial.expect("rows", count, db:value("SELECT count(*) FROM orders"))
   trial.expect("steps left", 0, db:value("SELECT count(*) FROM moonbean.steps"))
+  local listener = host:listener("orders")
+  figures.commits, figures.conflicts = listener.commits, listener.conflicts
   return figures
 end
 

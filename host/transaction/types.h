@@ -41,6 +41,7 @@ typedef struct transaction {
     const atomic_bool *returns;
     // Optional. Told when a commit begins and ends a wait for other transactions.
     void (*queues)(struct transaction *self, bool waiting);
+    bool acted_outside;           // the call has had effects that running it again would repeat
     statement_error commit_error; // after a commit that PostgreSQL has refused
     // Private.
     struct writer_account *account;

@@ -122,6 +122,42 @@ describe("messages that share a PostgreSQL transaction #concurrent", function()
     assert.equal(30, #system.read(host.dir .. "/blocked"))
   end)
 
+  it("share commits after their steps, and repeat no step for a neighbour's failure", function()
+    local host = shop.host(db, { maxSession = 16 })
+    local STEP = [[ctx:step("mark", function()
+      local file = io.open("stepped", "a"); file:write("x"); file:close()
+    end); ]]
+    local SLOW = "ctx.db:exec('SELECT pg_sleep(0.002)'); "
+    local guilty = { [100] = "put(); error('no')", [160] = "ctx.db:write('INSERT INTO counters VALUES (1, 0)')",
+      [220] = "ctx.db:write('INSERT INTO children VALUES (99)')" }
+    shop.send_together(host, shop.messages(1, 300, function(n)
+      local innocent = n % 3 == 0 and "" or SLOW .. INCREMENT:format(1) .. "post(); "
+      return STEP .. (guilty[n] or innocent .. "ctx:send('out', 'x')")
+    end))
+    shop.drain(host)
+    assert.equal(197, total())
+    assert.equal(197, db:value("SELECT count(DISTINCT n) FROM seen"))
+    assert.is_true(db:value("SELECT count(DISTINCT xact) FROM seen") < 197)
+    assert.equal(300, #system.read(host.dir .. "/stepped"))
+    assert.equal(3, host:depth("DLQ.work"))
+    listeners.await(host, "out", 297)
+  end)
+
+  it("see, after their steps, whatever was committed before", function()
+    local host = shop.host(db, { maxSession = 16 })
+    local session = db:session()
+    for n = 1, 60 do
+      session:query("INSERT INTO stalls VALUES ($1)", n)
+      host:send_all(shop.messages(n, n, [[
+        ctx:step("nothing", function() end)
+        assert(ctx.db:value("SELECT n FROM stalls, pg_sleep(0.005) WHERE n = ?", n))
+        post()
+      ]]))
+    end
+    shop.drain(host)
+    assert.same(shop.range(1, 60), shop.seen(db))
+  end)
+
   it("lose no update between hosts, and pay no attempt for a conflict", function()
     local hosts = { shop.host(db), shop.host(db), shop.host(db) }
     for _, host in ipairs(hosts) do

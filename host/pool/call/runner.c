@@ -160,6 +160,7 @@ static void begin_call(runner *r, const call_request *request) {
                            .fence = {.cut_off = on_cut_off, .thread = pthread_self()}};
     r->reason.len = r->trace.len = 0;
     r->transaction.delivery = request->delivery;
+    r->transaction.acted_outside = false;
     transaction_bind(&r->transaction, s->data_source);
     in->runner = r;
     in->closing = t == TASK_CLOSE;

@@ -144,6 +144,7 @@ void api_block(lua_State *L, runner *r, const char *method) {
     announce_wait(r);
     api_free_readers(r);
     api_await_durable(L, r);
+    r->transaction.acted_outside = true;
 }
 
 void api_open_peek(lua_State *L, runner *r, bytes text) {

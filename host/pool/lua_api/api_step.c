@@ -105,6 +105,7 @@ int api_step(lua_State *L) {
         return luaL_error(L, "ctx:step passes no arguments to its function: use a closure");
     if (r->call.in_step)
         return luaL_error(L, "ctx:step cannot be nested");
+    bool acted_outside = r->transaction.acted_outside;
     api_block(L, r, "ctx:step");
     push_results(L, r);
     lua_pushvalue(L, NAME);
@@ -116,6 +117,7 @@ int api_step(lua_State *L) {
                           name.ptr, name.ptr);
     if (lua_isnil(L, -1))
         run_step(L, r, name);
+    r->transaction.acted_outside = acted_outside; // a step that is stored is not repeated
     lua_pushvalue(L, NAME);
     lua_pushboolean(L, true);
     lua_rawset(L, RESULTS);

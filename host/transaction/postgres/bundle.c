@@ -17,6 +17,17 @@
 // Past 64, the server's other sessions slow down.
 #define MOST_SAVEPOINTS 48
 #define SHRINKING 4
+// After a transaction that was handed over is lost, this many for each of its calls are not.
+#define ALONE_PER_CALL 4
+
+typedef ARRAY(member) member_list;
+
+// What goes from one worker to the next: see handover.h.
+typedef struct {
+    outer outer;
+    member_list members;
+    int64_t began_ns;
+} parcel;
 
 // The members, by position:
 //
@@ -26,11 +37,13 @@
 //   end             has failed, if `failed`
 //   .. count        go back to the queue. One that has been settled has no delivery
 typedef struct bundle {
-    ARRAY(member) members;
+    member_list members;
     size_t first, next, end;
     size_t
         later_end; // if more than `end`: the suspects up to here get a transaction after this one
-    bool looked;   // for repeats
+    bool holds_handover;
+    bool adopted; // all but the last member have come from other workers
+    bool looked;  // for repeats
     bool failed;
     verdict verdict; // of that failure
     buffer reason, trace;
@@ -70,7 +83,7 @@ bool bundle_take(transaction *t, consumer *c, bool *filled) {
     *filled = d;
     b->first = b->next = b->later_end = 0;
     b->end = b->members.count;
-    b->looked = b->failed = b->cut = false;
+    b->adopted = b->looked = b->failed = b->cut = false;
     b->report = (bundle_report){0};
     return b->members.count > 0;
 }
@@ -233,31 +246,6 @@ static void look(transaction *t, bundle *b) {
     b->began_ns = clock_monotonic_ns();
 }
 
-delivery *bundle_next(transaction *t) {
-    bundle *b = bundle_of(t);
-    outer *s = t->session;
-    if (!b->looked)
-        look(t, b);
-    for (;;) {
-        while (b->next < b->end && b->members.items[b->next].repeats)
-            b->next++;
-        if (b->next < b->end && flow_awaits_withdrawal(t, b->members.items[b->next].delivery))
-            end_at(b, b->next);
-        if (b->next < b->end)
-            break;
-        if (b->first < b->next)
-            commit(t, b);
-        else if (b->end < b->later_end)
-            end_at(b, b->later_end);
-        else
-            return NULL;
-    }
-    s->several = b->end - b->first > 1;
-    s->tag = b->next + 1;
-    s->blocked = s->undone = b->excused = false;
-    return b->members.items[b->next].delivery;
-}
-
 static int64_t usual_ns(const data_source *source) {
     return USUAL_NS + USUAL_ROUND_TRIPS * source->round_trip_ns;
 }
@@ -272,6 +260,90 @@ static bool is_full(const transaction *t) {
     const pg_connection *c = s->connection;
     return (c && (c->lingers || c->savepoints >= MOST_SAVEPOINTS)) || s->send_bytes >= MOST_BYTES ||
            since_ns(s) > 2 * usual_ns(t->source);
+}
+
+// Whether it has blocked only in steps that are stored, so that running it again repeats nothing.
+// Under READ COMMITTED such calls run side by side instead, and a timer has to be claimed in order.
+static bool may_join_others(const transaction *t) {
+    const data_source_options *o = &t->source->options;
+    return t->delivery && t->session->blocked && !t->acted_outside && !o->own_commits &&
+           o->isolation != PG_READ_COMMITTED && !message_has(t->delivery->message, FIELD_TIMER_KEY);
+}
+
+// Blocking has left the call alone in its bundle.
+void bundle_join_others(transaction *t) {
+    bundle *b = bundle_of(t);
+    outer *s = t->session;
+    if (!may_join_others(t) || b->holds_handover)
+        return;
+    member own = b->members.items[b->next];
+    parcel *p = handover_take(t->source->handover);
+    b->holds_handover = true;
+    b->adopted = p;
+    b->began_ns = p ? p->began_ns : clock_monotonic_ns();
+    b->members.count = 0;
+    if (p) {
+        free(b->members.items);
+        b->members = p->members;
+        outer_move(&p->outer, s);
+        free(p->outer.sends.items);
+        free(p);
+    }
+    b->first = 0;
+    b->next = b->members.count;
+    ARRAY_PUSH(b->members, own);
+    s->tag = b->end = b->members.count;
+}
+
+// Returns whether another worker has taken over the calls that have ended.
+static bool hand_over(transaction *t, bundle *b) {
+    if (!b->holds_handover || b->next >= MOST_MEMBERS || is_full(t) ||
+        !handover_is_wanted(t->source->handover))
+        return false;
+    parcel *p = NEW(parcel);
+    outer_move(t->session, &p->outer);
+    p->members = b->members;
+    p->began_ns = b->began_ns;
+    b->members = (member_list){0};
+    b->next = b->end = 0;
+    b->holds_handover = false;
+    handover_give(t->source->handover, p);
+    return true;
+}
+
+// Adopted calls are not run again here, since each would block. They go back, at no cost, and come
+// again with a transaction each.
+static void disperse_if_lost(transaction *t, bundle *b) {
+    if (!b->adopted || !t->session->undone)
+        return;
+    handover_suspend(t->source->handover, ALONE_PER_CALL * b->members.count);
+    give_up(b);
+}
+
+delivery *bundle_next(transaction *t) {
+    bundle *b = bundle_of(t);
+    outer *s = t->session;
+    if (!b->looked)
+        look(t, b);
+    for (;;) {
+        disperse_if_lost(t, b);
+        while (b->next < b->end && b->members.items[b->next].repeats)
+            b->next++;
+        if (b->next < b->end && flow_awaits_withdrawal(t, b->members.items[b->next].delivery))
+            end_at(b, b->next);
+        if (b->next < b->end)
+            break;
+        if (b->first < b->next && !hand_over(t, b))
+            commit(t, b);
+        else if (b->end < b->later_end)
+            end_at(b, b->later_end);
+        else
+            return NULL;
+    }
+    s->several = b->end - b->first > 1;
+    s->tag = b->next + 1;
+    s->blocked = s->undone = b->excused = false;
+    return b->members.items[b->next].delivery;
 }
 
 // The call's own work is gone. If its transaction was lost, the reason may lie elsewhere.
@@ -295,11 +367,17 @@ static void settle_failure(transaction *t, bundle *b, const verdict *v) {
 void bundle_settle(transaction *t, const verdict *v) {
     bundle *b = bundle_of(t);
     fault f;
+    // One that has run no SQL may have to be recorded all the same.
+    if (v->outcome == OUTCOME_ACKNOWLEDGED && !b->excused && may_join_others(t) &&
+        (t->sends.count || identity_is_shared(&b->members.items[b->next], 1)))
+        bundle_join_others(t);
     verdict final =
         v->outcome == OUTCOME_ACKNOWLEDGED && !b->excused ? transaction_keep(t, &f) : *v;
     if (b->excused) {
         transaction_rollback(t);
     } else if (final.outcome != OUTCOME_ACKNOWLEDGED) {
+        if (b->adopted && !t->writing)
+            outer_rollback(t);
         transaction_rollback(t);
         settle_failure(t, b, &final);
     } else if (++b->next < b->end && is_full(t)) {
@@ -369,6 +447,9 @@ bundle_report bundle_end(transaction *t) {
     bundle *b = bundle_of(t);
     outer *s = t->session;
     give_back(t, b, b->first);
+    if (b->holds_handover)
+        handover_give(t->source->handover, NULL);
+    b->holds_handover = false;
     choose_next_size(t, b);
     b->report.conflicts = s->conflicts;
     s->conflicts = s->tag = 0;

@@ -32,5 +32,7 @@ bundle_report bundle_end(transaction *t);
 
 // For postgres_database.c.
 
+// Comes before a call opens its transaction, and may give it one that is open: see handover.h.
+void bundle_join_others(transaction *t);
 bool bundle_await_earlier(transaction *t, fault *f);
 void bundle_free(transaction *t);

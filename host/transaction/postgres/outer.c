@@ -141,6 +141,22 @@ static void drop_sends(outer *s) {
     pg_timers_clear(&s->timers);
 }
 
+void outer_move(outer *from, outer *to) {
+    outer spare = *to;
+    to->connection = from->connection;
+    to->turn = from->turn;
+    to->starved = from->starved;
+    to->entry = from->entry;
+    to->began_ns = from->began_ns;
+    to->sends = from->sends;
+    to->timers = from->timers;
+    to->send_bytes = from->send_bytes;
+    from->connection = NULL;
+    from->sends = spare.sends;
+    from->timers = spare.timers;
+    from->send_bytes = 0;
+}
+
 void outer_take_back(transaction *t) {
     pg_connection *c = t->session->connection;
     c->tag = TAG_OWN;
@@ -185,7 +201,7 @@ void outer_rollback(transaction *t) {
     s->loss.kind = PG_FINE;
     if (s->undone_by.kind == PG_CONFLICT) {
         turns_note_conflict(t->source->turns, s->turn,
-                            s->blocked && !t->source->options.own_commits);
+                            s->blocked && t->acted_outside && !t->source->options.own_commits);
         s->conflicts++;
     }
     // No handler runs again until the server has been heard from.

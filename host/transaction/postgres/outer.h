@@ -34,7 +34,7 @@ typedef struct database_session {
     struct bundle *bundle;
     uint64_t tag; // of the call in progress
     bool several; // other calls share the transaction
-    bool blocked; // the call has had effects outside, so it should not have to run again
+    bool blocked; // the call has waited for the outside world
 } outer;
 
 outer *outer_of(transaction *t);
@@ -43,6 +43,8 @@ pg_connection *outer_connect(const data_source *source, pg_error *e);
 // Opens the transaction, unless that is done. It takes a turn unless the work is `repeatable`. A
 // failure here or in outer_commit ends in outer_rollback.
 bool outer_open(transaction *t, bool repeatable);
+// Moves an open transaction, with its sends and timers, to where there is none.
+void outer_move(outer *from, outer *to);
 // Queues what lets the host's own statements follow the calls'.
 void outer_take_back(transaction *t);
 // Stores the sends and commits what is open. A commit whose outcome is unknown puts the ledger in

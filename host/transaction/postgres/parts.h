@@ -5,11 +5,13 @@
 //   identity.c   finds and records the messages that have taken effect
 //   ledger.c     the same for those of the host's own store, and commits whose outcome is unknown
 //   turns.c      lets transactions that keep conflicting take turns
+//   handover.c   lets calls that have run steps share a commit
 //   flow.c       timers and steps
 //   upkeep.c     prunes our tables
 #pragma once
 
 #include "postgres/steps.h"
+#include "transaction/postgres/handover.h"
 #include "transaction/postgres/ledger.h"
 #include "transaction/postgres/options.h"
 #include "transaction/postgres/turns.h"
@@ -21,6 +23,7 @@ struct data_source {
     int64_t listener; // see postgres/inbox.h
     ledger *ledger;
     turns *turns;
+    handover *handover;
     pg_steps *steps;
     _Atomic size_t bundle_size;    // how many messages the next bundle may take
     _Atomic int64_t round_trip_ns; // about the least that opening a transaction takes

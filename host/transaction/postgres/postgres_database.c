@@ -17,6 +17,7 @@ static bool begin(transaction *t, fault *f) {
     outer *s = outer_of(t);
     // Running one of the others again would repeat what it has already done.
     bool repeatable = t->delivery && !s->blocked && !t->source->options.own_commits;
+    bundle_join_others(t);
     if (!outer_open(t, repeatable))
         return pg_error_fault(&s->undone_by, f);
     s->connection->tag = s->tag;
