@@ -215,7 +215,7 @@ static bool within_row_limit(pipeline *p, gathering *g) {
     if (g->bytes <= p->most_row_bytes)
         return true;
     pg_error e;
-    pg_error_set(&e, PG_OWN, "a row is larger than memoryLimit allows");
+    pg_error_set(&e, PG_OWN, ROW_TOO_LARGE);
     e.code = "TOOBIG";
     pipeline_abandon(p, &e);
     return false;

@@ -6,6 +6,8 @@
 #include "postgres/libpq.h"
 #include "postgres/value.h"
 
+#define ROW_TOO_LARGE "a row is larger than memoryLimit allows"
+
 typedef struct {
     enum {
         OWED_OUTCOME, // only whether it failed

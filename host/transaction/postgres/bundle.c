@@ -333,7 +333,9 @@ delivery *bundle_next(transaction *t) {
             end_at(b, b->next);
         if (b->next < b->end)
             break;
-        if (b->first < b->next && !hand_over(t, b))
+        if (b->first < b->next && hand_over(t, b))
+            return NULL;
+        if (b->first < b->next)
             commit(t, b);
         else if (b->end < b->later_end)
             end_at(b, b->later_end);
