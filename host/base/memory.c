@@ -1,6 +1,9 @@
 #include "base/memory.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
+
+#define OWN_PAGES_BYTES ((size_t)16 << 10)
 
 static void *checked(void *block) {
     if (!block) {
@@ -20,6 +23,20 @@ void *memory_zeroed(size_t size) {
 
 void *memory_resize(void *block, size_t size) {
     return checked(realloc(block, size ? size : 1));
+}
+
+void *memory_refit(void *block, size_t old_size, size_t size) {
+    bool had_pages = old_size >= OWN_PAGES_BYTES;
+    if (!had_pages)
+        free(block);
+    else if (size < OWN_PAGES_BYTES)
+        munmap(block, old_size);
+    if (size < OWN_PAGES_BYTES)
+        return size ? memory_alloc(size) : NULL;
+    block = had_pages
+                ? mremap(block, old_size, size, MREMAP_MAYMOVE)
+                : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return checked(block == MAP_FAILED ? NULL : block);
 }
 
 char *memory_text(bytes text) {

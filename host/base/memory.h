@@ -1,9 +1,10 @@
 // Allocation that cannot fail: the host bounds what it asks for, and aborts if that is refused.
-// Everything returned here is released with free().
+// Everything returned here is released with free(), unless it says otherwise.
 #pragma once
 
 #include "base/bytes.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 
 void *memory_alloc(size_t size);
@@ -11,6 +12,18 @@ void *memory_zeroed(size_t size);
 void *memory_resize(void *block, size_t size);
 // A NUL-terminated copy, or NULL for an absent string.
 char *memory_text(bytes text);
+// For blocks that grow side by side, which would leave holes in the heap: a large one gets pages of
+// its own. The contents are lost. A size of 0 stands for no block, and is how one is released.
+void *memory_refit(void *block, size_t old_size, size_t size);
+
+#define CACHE_LINE_BYTES 64
+
+// The bytes need not exist. GCC would drop a function that did nothing but __builtin_prefetch.
+static inline void memory_prefetch(const void *start, size_t size) {
+    for (size_t offset = 0; offset < size; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const void *)((uintptr_t)start + offset)); // NOLINT(*-int-to-ptr)
+    __asm__ volatile("");
+}
 
 #define NEW(type) ((type *)memory_zeroed(sizeof(type)))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -13,7 +13,6 @@
 #define OFFERS_MAX 8192
 #define DEFERRED_MAX 32768
 #define READ_COST 16
-#define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES 512
 #define READ_AHEAD_BYTES_MIN 4096
 
@@ -318,15 +317,12 @@ static bool open_offer(cursor *k, offer_list *list) {
     return true;
 }
 
-// It was written on another core, and can cross over while the one before it is handled. GCC drops
-// a call that only prefetches, unless it is inlined first.
-__attribute__((always_inline)) static inline void prefetch(const segment *s, unsigned slot) {
+// It was written on another core, and can cross over while the one before it is handled.
+static void prefetch(const segment *s, unsigned slot) {
     const char *m = (const char *)s->messages[slot], *prepared = segment_prepared(s, slot);
     __builtin_prefetch(m);
     __builtin_prefetch(m + CACHE_LINE_BYTES);
-    const char *body = prepared ? prepared : m + CACHE_LINE_BYTES;
-    for (size_t offset = 0; offset < PREFETCH_BYTES; offset += CACHE_LINE_BYTES)
-        __builtin_prefetch(body + offset);
+    memory_prefetch(prepared ? prepared : m + CACHE_LINE_BYTES, PREFETCH_BYTES);
 }
 
 // LANE_COUNT if there is none, or there is no room to set more aside.

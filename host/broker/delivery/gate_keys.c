@@ -92,6 +92,14 @@ static bool goes_first(const gate *g, const cursor *k, int64_t place) {
            (LANE_OF(unseen) > LANE_OF(KEY_OF(place)) || !g->steps_before_turn);
 }
 
+// Among very many keys, each one's state is far from the cache. It can come while a call runs.
+static void prefetch_next(const gate *g, const claim *c, unsigned slot) {
+    uint64_t later = c->slots[STATE_WAITING] & ~c->segment->damaged & ALL_SLOTS << slot << 1;
+    if (later && g->keys && key_table_is_large(g->keys))
+        key_table_prefetch(g->keys, siding_key(g->consumer->cursor->siding,
+                                               c->segment->messages[FIRST_SLOT(later)]));
+}
+
 // A retry always waits for a turn, so that retries cannot keep new messages waiting.
 static cursor_result step_to_unseen(gate *g, uint64_t train, int *budget, claim **found,
                                     unsigned *slot) {
@@ -101,6 +109,7 @@ static cursor_result step_to_unseen(gate *g, uint64_t train, int *budget, claim 
     if (result != CURSOR_FOUND || (*found)->segment->damaged & BIT(*slot))
         return result;
     int64_t key = siding_key(k->siding, (*found)->segment->messages[*slot]);
+    prefetch_next(g, *found, *slot);
     int64_t first = siding_first(k->siding, key);
     if ((first < 0 || first >= PLACE((*found)->key, *slot)) && !((*found)->noted & BIT(*slot)) &&
         gate_keys_admit(g, key)) {

@@ -4,7 +4,7 @@
 #include "broker/delivery/key_table.h"
 #include "broker/queues/queue.h"
 
-// A key costs about 32 bytes, and so does each further claim in its line.
+// A key costs about 20 bytes, and so does each further claim in its line.
 #define MOST_STRETCHES (8 << 20)
 
 // Some slots of one claim.
