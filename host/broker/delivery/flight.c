@@ -60,6 +60,7 @@ static flight *new_flight(flights *all) {
     if (fl) {
         all->spare = fl->next;
         all->spare_count--;
+        memory_prefetch(all->spare, offsetof(flight, by_group)); // a commit may have evicted it
     } else {
         fl = memory_alloc(sizeof *fl);
     }

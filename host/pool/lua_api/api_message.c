@@ -10,6 +10,8 @@
 
 #include <strings.h>
 
+#define PREFETCH_BYTES 512
+
 static const message *message_of(lua_State *L, const runner *r) {
     return handle_delivery(L, r)->message;
 }
@@ -92,12 +94,23 @@ static int message_text(lua_State *L) {
     return 1;
 }
 
+// The messages of a large batch have left the cache by the time that the handler gets to them.
+static void prefetch(const delivery *d) {
+    memory_prefetch(d->message, d->prepared ? sizeof *d->message : PREFETCH_BYTES);
+    if (d->prepared)
+        memory_prefetch(d->prepared, PREFETCH_BYTES);
+    if (d->companion)
+        memory_prefetch(d->companion, sizeof *d);
+}
+
 // Nearly every body is plain, so only one that is not JSON as it stands is looked at further.
 static int message_json(lua_State *L) {
     delivery *d = handle_delivery(L, handle_check(L, HANDLE_MESSAGE));
     json_reading how = json_check_reading(L, 2);
     how.packed = d->prepared;
     d->decoded = true;
+    if (d->companion)
+        prefetch(d->companion);
     fault f;
     if (json_decode_as(L, message_body(d->message), how, &f))
         return 1;
