@@ -12,6 +12,7 @@ local listener = require("moonbean.host.listener")
 local outbox = require("moonbean.native.outbox")
 local pool = require("moonbean.native.pool")
 local ports = require("moonbean.host.ports")
+local postgres = require("moonbean.host.postgres")
 local process = require("moonbean.native.process")
 local readiness = require("moonbean.host.readiness")
 local schedules = require("moonbean.host.schedules")
@@ -43,6 +44,7 @@ local FIXED = { "db", "nng", "stomp", "http", "webhookUrl", "limits", "dedupWind
 ---@field timetable table
 ---@field readiness moonbean.Readiness
 ---@field save_at_ms number? when to try again to store what the deployer could not
+---@field knows_postgres boolean? whether any configuration since the start has had a connection to it
 ---@field outbox moonbean.Outbox?
 ---@field watch moonbean.Watch?
 ---@field warned table<string, boolean> so that a reload does not repeat a warning
@@ -93,6 +95,7 @@ end
 
 function Host:deploy(found)
   broker.declare(self.broker, self.config.destinations)
+  self.knows_postgres = self.knows_postgres or postgres.names(self.config.connections)[1] ~= nil
   local results, warnings = self.deployer:stage(found, self.config)
   local load_errors, names = {}, {}
   for _, result in ipairs(results) do
@@ -184,6 +187,7 @@ end
 
 -- Starts the listeners whose data sources have become ready. Returns how soon to look again.
 function Host:watch_data_sources()
+  if not self.knows_postgres then return math.huge end
   local results, busy = self.deployer:advance(0)
   local load_errors, waits = tables.joined(self.state.loadErrors), self.deployer:waits()
   for _, result in ipairs(results) do
