@@ -139,15 +139,13 @@ static void seal(batch *b) {
     DL_APPEND(all->ready, b);
 }
 
-static void unready(batch *b) {
-    DL_DELETE(b->owner->ready, b);
-}
-
 void batcher_give_back(batcher *all) {
     while (all->forming)
         seal(all->forming);
-    for (batch *b; (b = all->ready);) {
-        unready(b);
+    batch *b = all->ready;
+    all->ready = NULL;
+    for (batch *next; b; b = next) {
+        next = b->next;
         dissolve(b);
         all->disturbed = true;
     }
@@ -289,7 +287,7 @@ flight *batcher_take(batcher *all) {
         return NULL;
     bool probing = gate_excuse_ms(all->consumer);
     chain piece = cut(b, probing ? 1 : b->piece ? b->piece : SIZE_MAX);
-    unready(b);
+    DL_DELETE(all->ready, b);
     bool wanted = true;
     for (flight *fl = piece.first; fl; fl = next_of(fl)) {
         wanted = wanted && still_wanted(fl);
