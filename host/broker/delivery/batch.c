@@ -7,6 +7,8 @@
 #include "broker/delivery/gates.h"
 #include "broker/delivery/key_reader.h"
 
+#include <assert.h>
+
 #define BATCH_BYTES_MAX ((size_t)16 << 20)
 // Past these, the oldest forming batch does not wait to be filled.
 #define GATHERED_MAX 32768
@@ -131,6 +133,7 @@ uint64_t batcher_train(const batcher *all) {
 static void seal(batch *b) {
     batcher *all = b->owner;
     HASH_DELETE(hh, all->by_key, b);
+    assert(b != all->forming || b->next || b->prev == b);
     DL_DELETE(all->forming, b);
     all->forming_count -= b->rest.count;
     all->forming_bytes -= b->bytes;
