@@ -90,8 +90,12 @@ static bool give_row(pipeline *p, statement *s, const pg_column_type *types, PGr
     cell cells[count];
     while (p->column_rooms.count < (size_t)count)
         ARRAY_PUSH(p->column_rooms, (buffer){0});
+    size_t size = 0;
     for (int i = 0; i < count; i++) {
         bytes value = pg_bytes(row, 0, i);
+        // libpq reads on for as long as the server keeps ahead of it, and so can pass the limit.
+        if (p->most_row_bytes && (size += value.len) > p->most_row_bytes)
+            return statement_fail(s, ERROR_TOO_BIG, ROW_TOO_LARGE);
         cells[i].type = CELL_NULL;
         if (value.ptr && !pg_convert_column(s, types[i], (char *)value.ptr, value.len,
                                             &p->column_rooms.items[i], &cells[i]))
