@@ -104,10 +104,12 @@ describe("an unverified webhook whose messages are all rejected", function()
   end
 
   it("is refused past 256 MiB by default #resources", function()
-    local _, post = start("hooks")
+    local host, post = start("hooks")
     local accepted = 0
     while accepted < 18 and post("/in", 15 * MiB).status < 300 do
       accepted = accepted + 1
+      -- Until its commit, a dead letter counts beside its original.
+      host:eventually(function() return host:depth("hooks") == 0 and host:depth("DLQ.hooks") == accepted end)
     end
     assert.equal(17, accepted)
   end)

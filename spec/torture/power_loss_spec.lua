@@ -7,6 +7,10 @@ describe("on a disk that keeps only what was synced", function()
   it("a power cut loses no confirmed message, whether it drops writes or tears them", function()
     local scenario = Scenario.start({ disk = true })
     scenario:endure({ cut = scale.pick(6, 500) })
+    -- A few cuts may all fall between commits, and prove nothing.
+    for _ = 1, 30 do
+      if scenario.unsynced == 0 then scenario:endure({ cut = 2 }) end
+    end
     scenario:verify("power cuts that drop or tear unsynced writes, half of them during an fsync")
     assert.is_true(scenario.unsynced > 0)
   end)
