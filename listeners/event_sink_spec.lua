@@ -5,7 +5,8 @@ describe("the event sink", function()
   local host, posted, status
 
   before_each(function()
-    host, posted, status = testing.start("event_sink", { settings = { url = "https://api.example/bulk" } }), {}, 200
+    host = testing.start("event_sink", { settings = { url = "https://api.example/bulk" }, realTime = false })
+    posted, status = {}, 200
     host:fakeHttp(function(request)
       if request.body:find("forbidden") then return { status = 422, body = "a forbidden event" } end
       if status == 200 then posted[#posted + 1] = #json.decode(request.body) end

@@ -7,11 +7,16 @@
 #define NS_PER_S (1000 * NS_PER_MS)
 
 static _Atomic int64_t wall_offset_ms, steady_offset_ms;
+static _Atomic int64_t stopped_wall_ns, stopped_steady_ns; // 0 while they run
 
 static int64_t read_ns(clockid_t id) {
     struct timespec now;
     clock_gettime(id, &now);
     return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+static int64_t read_unless_stopped(clockid_t id, int64_t stopped_ns) {
+    return stopped_ns ? stopped_ns : read_ns(id);
 }
 
 static struct timespec to_timespec(int64_t ns) {
@@ -23,15 +28,15 @@ int64_t clock_monotonic_ns(void) {
 }
 
 int64_t clock_wall_ms(void) {
-    return read_ns(CLOCK_REALTIME) / NS_PER_MS + wall_offset_ms;
+    return read_unless_stopped(CLOCK_REALTIME, stopped_wall_ns) / NS_PER_MS + wall_offset_ms;
 }
 
 int64_t clock_steady_ms(void) {
-    return read_ns(CLOCK_BOOTTIME) / NS_PER_MS + steady_offset_ms;
+    return clock_steady_ns() / NS_PER_MS;
 }
 
 int64_t clock_steady_ns(void) {
-    return read_ns(CLOCK_BOOTTIME) + steady_offset_ms * NS_PER_MS;
+    return read_unless_stopped(CLOCK_BOOTTIME, stopped_steady_ns) + steady_offset_ms * NS_PER_MS;
 }
 
 void clock_set_steady(int64_t now_ms) {
@@ -41,6 +46,11 @@ void clock_set_steady(int64_t now_ms) {
 void clock_advance(int64_t by_ms) {
     wall_offset_ms += by_ms;
     steady_offset_ms += by_ms;
+}
+
+void clock_stop(bool stopped) {
+    stopped_wall_ns = stopped ? read_ns(CLOCK_REALTIME) : 0;
+    stopped_steady_ns = stopped ? read_ns(CLOCK_BOOTTIME) : 0;
 }
 
 int64_t clock_advanced_ms(void) {

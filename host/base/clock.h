@@ -1,6 +1,7 @@
 // The three clocks. Any thread may read them.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define NS_PER_MS INT64_C(1000000)
@@ -17,7 +18,9 @@ int64_t clock_steady_ns(void);
 void clock_set_steady(int64_t now_ms);
 // Moves the wall and steady clocks forwards, for users' tests.
 void clock_advance(int64_t by_ms);
-// How far that has moved them, for deadlines that go by a server's clock.
+// While they are stopped, nothing else moves those two.
+void clock_stop(bool stopped);
+// How far clock_advance has moved them, for deadlines that go by a server's clock.
 int64_t clock_advanced_ms(void);
 
 void clock_sleep_ns(int64_t duration_ns);

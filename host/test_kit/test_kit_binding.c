@@ -1,4 +1,5 @@
 // moonbean.native.test_kit
+#include "base/clock.h"
 #include "base/lock.h"
 #include "base/memory.h"
 #include "broker/broker.h"
@@ -109,8 +110,14 @@ static int has_room(lua_State *L) {
     return 1;
 }
 
+static int stop_clock(lua_State *L) {
+    clock_stop(lua_toboolean(L, 1));
+    return 0;
+}
+
 int luaopen_test_kit(lua_State *L) {
-    static const luaL_Reg functions[] = {{"simulate", simulate}, {"has_room", has_room}, {0}};
+    static const luaL_Reg functions[] = {
+        {"simulate", simulate}, {"has_room", has_room}, {"stop_clock", stop_clock}, {0}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -19,6 +19,7 @@ local testing = {}
 ---@field destinations table? as in the configuration
 ---@field connections table? as in the configuration; none is opened, but for throwaway databases
 ---@field schedules table? as in the configuration; they fire as the clock is advanced
+---@field realTime boolean? false makes the clock move only when it is advanced
 ---@field http moonbean.FakeHttp? see `fakeHttp`
 
 --- Returns a reply, whose fields default to 200, no headers and no body; or nil and why none came.

@@ -21,6 +21,7 @@ local function start(activation, answer, source)
   system.write(path .. ".lua", source or CALLER)
   local host = testing.start(path, {
     activationConfig = activation,
+    realTime = false,
     http = function(request)
       local call = { body = request.body, at = now_ms(), attempt = tonumber(request.headers.attempt) }
       calls[#calls + 1] = call
@@ -76,7 +77,6 @@ describe("rateLimit", function()
     for order = 1, 1000 do
       host:produce("q", tostring(order))
     end
-    -- Real time passes too, and on a busy machine would count as the host's.
     local advanced_ms = 0
     while #calls < 1000 and advanced_ms < 999 * 100 / 0.95 do
       host:advance("1s")
@@ -140,7 +140,10 @@ end)
 describe("limitKey", function()
   it("gives each value its own rate, and one to the messages that have none", function()
     local host, calls = start({ rateLimit = "1/m", limitKey = "tenant", maxSession = 1 })
-    send(host, "a1 a2 a3 b1 b2 1 2 c1")
+    for _, some in ipairs({ "a1 a2 a3", "b1 b2", "1 2", "c1" }) do
+      send(host, some)
+      host:advance("1s")
+    end
     assert.same({ "a1 b1 1 c1", "rateLimit 3" }, { bodies(calls), holds(host) })
     assert.equal("waiting", host:messages("q")[1].state)
     host:advance("150s")

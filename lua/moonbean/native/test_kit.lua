@@ -17,4 +17,8 @@ function test_kit.simulate(broker, http) end
 ---@return boolean
 function test_kit.has_room(broker, headers) end
 
+--- While it is stopped, real time does not move the clock that tests advance.
+---@param stopped boolean
+function test_kit.stop_clock(stopped) end
+
 return test_kit

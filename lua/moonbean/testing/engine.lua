@@ -82,7 +82,7 @@ end
 
 local OPTIONS = rules.record({
   settings = { any }, activationConfig = { any }, destinations = { any }, connections = { any },
-  schedules = { any }, http = { rules.callable },
+  schedules = { any }, realTime = { rules.boolean }, http = { rules.callable },
 })
 
 local function configuration_of(options)
@@ -163,6 +163,7 @@ end
 function Engine:start(directory, names, options, loaded)
   local settings, defaults = configuration_of(options), must(config.validate({}))
   self.directory = temporary_directory()
+  test_kit.stop_clock(options.realTime == false)
   self.broker = must(broker.open({
     path = self.directory .. "/test.db", dedupWindowMs = settings.dedupWindow, diskReserveBytes = 0,
   }))
@@ -209,6 +210,7 @@ end
 function Engine:close()
   if self.pool then pool.close(self.pool) end
   if self.broker then broker.close(self.broker) end
+  test_kit.stop_clock(false)
   for _, each in pairs(self.throwaways) do
     local problem = each:close()
     if problem then io.stderr:write(problem, "\n") end
