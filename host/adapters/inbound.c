@@ -114,7 +114,7 @@ static void on_dead(void *user, uint64_t token, message *letter) {
     post(user, token, (news){.kind = NEWS_DEAD, .letter = letter});
 }
 
-static letter_callback conclude;
+static letter_callback conclude_letter;
 
 static void on_spent(void *user, uint64_t token, unsigned count) {
     (void)user;
@@ -137,7 +137,7 @@ inbound *inbound_open(adapter_link *l, fault *f) {
     if (in->driver->retrying)
         loan_report_retries(in->loan, on_retrying);
     if (link_text(l, "letters")) {
-        in->letters = letters_open(l, link_text(l, "letters"), conclude, in);
+        in->letters = letters_open(l, link_text(l, "letters"), conclude_letter, in);
         loan_take_letters(in->loan, on_dead);
     }
     in->intake = in->driver->forgetful ? intake_open(l) : NULL;
@@ -418,9 +418,7 @@ static void pass_batch(inbound *in) {
     }
 }
 
-static void conclude(void *user, void *token, bool finished) {
-    inbound *in = user;
-    loan *l = token;
+static void conclude(inbound *in, loan *l, bool finished) {
     if (!finished)
         attempts_put(&in->handed_back, l->key, l->attempts + 1);
     if (finished && apply(in, l, in->driver->acknowledge)) {
@@ -432,6 +430,15 @@ static void conclude(void *user, void *token, bool finished) {
         apply(in, l, in->driver->release);
     }
     end_loan(in, l);
+}
+
+// A message whose letter was given up comes again, and its followers go back with it.
+static void conclude_letter(void *user, void *token, bool stored) {
+    inbound *in = user;
+    if (!stored)
+        loan_hand_back(in->loan);
+    loan_end_letter(in->loan, (uintptr_t)token);
+    conclude(in, token, stored);
 }
 
 // Acts on what the broker has finished or let go of.

@@ -89,8 +89,27 @@ loan_holds loan_read_holds(loan *l) {
     return holds;
 }
 
+static void release_followers(loan *l, size_t index) {
+    awaited_letter a = l->lender.awaited.items[index];
+    ARRAY_REMOVE(l->lender.awaited, index);
+    cursor_release(l->queue, a.group, a.holder, a.place);
+}
+
+void loan_end_letter(loan *l, uint64_t token) {
+    broker_lock(l->broker);
+    size_t index = 0;
+    while (index < l->lender.awaited.count && l->lender.awaited.items[index].token != token)
+        index++;
+    if (index < l->lender.awaited.count)
+        release_followers(l, index);
+    broker_unlock(l->broker);
+}
+
 void loan_close(loan *l) {
     broker_lock(l->broker);
+    while (l->lender.awaited.count)
+        release_followers(l, l->lender.awaited.count - 1);
+    free(l->lender.awaited.items);
     LL_DELETE(l->queue->outlet->lenders, &l->lender);
     broker_unlock(l->broker);
     free(l);

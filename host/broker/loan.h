@@ -20,6 +20,8 @@ void loan_report_retries(loan *l, void (*retrying)(void *user, uint64_t token, u
 // Before the first loan_lend. Dead letters are then not stored here: `dead`, a broker callback, is
 // called in place of `done`, and owns the letter. The message's identity is not recorded.
 void loan_take_letters(loan *l, void (*dead)(void *user, uint64_t token, message *letter));
+// The messages that must follow that one wait until this is called.
+void loan_end_letter(loan *l, uint64_t token);
 // Takes the messages, which have FIELD_SOURCE. Those with a FIELD_IDENTITY that this queue has
 // finished within the dedup window are not delivered again.
 void loan_lend(loan *l, message **messages, size_t count);

@@ -189,6 +189,22 @@ describe("a PostgreSQL listener's sends #concurrent", function()
     heir:eventually(function() return heir:json({ "dlq", "show" }).messages[1].letterId ~= letter.letterId end)
   end)
 
+  it("keep a group waiting until its dead letter is stored, since that message could come again", function()
+    local gate = db:session()
+    gate:query("BEGIN; LOCK moonbean.letter_queues IN SHARE MODE")
+    db:query([[SELECT moonbean.send('orders', body, json_build_object('JMSXGroupID', left(body, 1)))
+      FROM unnest(array['a1', 'a2', 'b1']) AS body]])
+    local host = new_host({ orders = sender([[
+      if message.body == "a1" then return ctx:reject("no") end
+      ctx:send("done", message.body, { connection = "shop" })]],
+      { connectionFactoryLookup = "shop", destinationLookup = "orders" }) }):restart()
+    host:eventually(function() return db:value("SELECT count(*) FROM pg_locks WHERE NOT granted") > 0 end)
+    host:eventually(function() return count("/queue/done") == 1 and host:listener("orders").busy == 0 end)
+    assert.equal(1, host:listener("orders").acknowledged)
+    gate:query("COMMIT")
+    host:eventually(function() return count("/queue/done") == 2 and count("/queue/DLQ.orders") == 1 end)
+  end)
+
   it("leave each kind of dead letter in PostgreSQL once, before an outside broker is acknowledged", function()
     local broker, gate = Host.start(), db:session()
     local function start()

@@ -383,6 +383,10 @@ static void give_back_group(batch *b, int64_t group) {
     give_back(followers);
 }
 
+static bool frees_followers(const flight *settled, outcome result) {
+    return result == OUTCOME_REJECTED && !settled->letter;
+}
+
 // When every message fails alone, the fault is likely none of theirs. The rest then pay an attempt
 // without a call each, though never their last. Each round tries twice as many before that.
 static outcome settle_guilty(batch *b, flight *fl, const verdict *v) {
@@ -391,11 +395,12 @@ static outcome settle_guilty(batch *b, flight *fl, const verdict *v) {
     outcome result = flight_settle(fl, v);
     b->suspects = 0;
     b->piece = 1;
-    if (result == OUTCOME_REJECTED || b->owner->strict)
+    if (frees_followers(fl, result) || b->owner->strict)
         return result;
     if (group)
         give_back_group(b, group);
-    bool futile = !b->succeeded && !b->singly && bits < PATIENCE_BITS_MAX && ++b->guilty >> bits;
+    bool futile = result != OUTCOME_REJECTED && !b->succeeded && !b->singly &&
+                  bits < PATIENCE_BITS_MAX && ++b->guilty >> bits;
     if (futile && may_retry(b, b->rest))
         settle_together(cut(b, SIZE_MAX), *v);
     return result;
@@ -447,7 +452,7 @@ static outcome settle_chain(flight *first, const verdict *v) {
         goes_on = false;
     } else if (failed && ran.count == 1 && !rejected) {
         result = settle_guilty(b, ran.first, v);
-        goes_on = result == OUTCOME_REJECTED || !b->owner->strict;
+        goes_on = frees_followers(ran.first, result) || !b->owner->strict;
     } else if (ran.count && must_split(b, ran, v)) {
         if (v->split || (b->piece && for_breaker != CALL_SUSPECT))
             for_breaker = CALL_UNDECIDED;

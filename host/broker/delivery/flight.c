@@ -163,14 +163,14 @@ bool flight_claim_identity(flight *fl, const dedup_key *identity) {
     return fl->active;
 }
 
-const lender *flight_lent(const queue *q, const message *m, loan_source *source) {
+lender *flight_lent(const queue *q, const message *m, loan_source *source) {
     if (!q->outlet || !q->outlet->lenders)
         return NULL;
     bytes field = message_field(m, FIELD_SOURCE);
     if (field.len != sizeof *source)
         return NULL;
     memcpy(source, field.ptr, sizeof *source);
-    const lender *l = q->outlet->lenders;
+    lender *l = q->outlet->lenders;
     while (l && l->id != source->lender)
         l = l->next;
     return l;
@@ -247,10 +247,12 @@ static void bury(flight *fl, const dead_letter *letter, fate end) {
     bool unread = end == FATE_DAMAGED || (m->body_type == BODY_NONE && l && source.defective);
     message *dead =
         dead_letter_make(&q->broker->flights->draft, unread ? BYTES("") : queue_name(q), m, letter);
-    if (l && l->dead)
+    if (l && l->dead) {
         fl->letter = dead;
-    else
+        cursor_hold(q, fl->group, fl->holder, place_of(fl));
+    } else {
         flight_output(q->broker, (output){.message = dead, .cause = fl});
+    }
     flight_finish(fl, end);
 }
 
@@ -407,8 +409,16 @@ static void commit_retry(flight *fl) {
     put_back(fl);
 }
 
-static void tell_lender(flight *fl, const lender *l, const loan_source *source) {
+// Until its letter is stored the message may come again, so those that follow it wait.
+static void await_letter(flight *fl, lender *l, uint64_t token) {
+    cursor_hold(fl->claim->queue, fl->group, fl->holder, place_of(fl));
+    if (fl->group || fl->holder)
+        ARRAY_PUSH(l->awaited, (awaited_letter){token, fl->group, fl->holder, place_of(fl)});
+}
+
+static void tell_lender(flight *fl, lender *l, const loan_source *source) {
     if (fl->letter) {
+        await_letter(fl, l, source->token);
         l->dead(l->user, source->token, fl->letter);
         fl->letter = NULL;
         return;
@@ -430,9 +440,11 @@ static void commit_finish(flight *fl) {
     q->tally.dead_lettered += fl->fate == FATE_DEAD_LETTER;
     q->tally.duplicates += fl->fate == FATE_DUPLICATE;
     loan_source source;
-    const lender *l = flight_lent(q, fl->delivery.message, &source);
+    lender *l = flight_lent(q, fl->delivery.message, &source);
     if (l)
         tell_lender(fl, l, &source);
+    else if (fl->letter)
+        cursor_release(q, fl->group, fl->holder, place_of(fl));
     end(fl, STATE_FINISHING, STATE_ABSENT);
 }
 
@@ -447,7 +459,8 @@ void flight_committed(flight *fl) {
 void flight_undo(flight *fl) {
     if (fl->group)
         cursor_end_deferrals(fl->claim->queue);
-    if (fl->fate == FATE_RETRY && claim_resting_state(fl->claim, fl->slot) != STATE_RETRYING)
+    if ((fl->fate == FATE_RETRY || fl->letter) &&
+        claim_resting_state(fl->claim, fl->slot) != STATE_RETRYING)
         cursor_release(fl->claim->queue, fl->group, fl->holder, place_of(fl));
     put_back(fl);
 }

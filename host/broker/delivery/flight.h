@@ -34,7 +34,7 @@ void flight_follow_afresh(flight *fl);
 // Notes a lent message's identity as in use. False if another flight has it.
 bool flight_claim_identity(flight *fl, const dedup_key *identity);
 // Which of the queue's present lenders the message is on loan from, or NULL.
-const lender *flight_lent(const queue *q, const message *m, loan_source *source);
+lender *flight_lent(const queue *q, const message *m, loan_source *source);
 
 // Applies a consumer's verdict, and returns what it came to.
 outcome flight_settle(flight *fl, const verdict *v);

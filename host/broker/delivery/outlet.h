@@ -70,6 +70,13 @@ struct consumer {
     consumer *prev, *next;
 };
 
+// A dead letter that its lender has yet to store, and the group or strict consumer that waits for
+// that.
+typedef struct {
+    uint64_t token;
+    int64_t group, holder, place;
+} awaited_letter;
+
 // An outside system whose messages wait in an inbound queue. loan.h describes its callbacks.
 typedef struct lender {
     uint64_t id;
@@ -78,6 +85,7 @@ typedef struct lender {
     void (*retrying)(void *user, uint64_t token, unsigned attempts);
     void (*dead)(void *user, uint64_t token, message *letter);
     void *user;
+    ARRAY(awaited_letter) awaited;
     struct lender *next;
 } lender;
 
