@@ -260,7 +260,7 @@ local function client(self, args, options)
   for name, value in pairs(options.env or {}) do
     env[name] = value
   end
-  return joined({ Host.executable }, args),
+  return joined({ self.executable }, args),
     { env = env, cwd = options.cwd or self.dir, stdin = options.stdin, seconds = options.seconds }
 end
 
