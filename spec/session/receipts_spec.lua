@@ -108,6 +108,15 @@ describe("a disk that is full for a few milliseconds #concurrent", function()
       end
       settle(sends)
     end
+    -- The pause after a failed commit can outlast a round, so all of those may have been refused.
+    local deadline, last = system.now() + 30, {}
+    while not (last[1] and confirmed[last[1].body]) do
+      assert(system.now() < deadline, "the host has not recovered")
+      last = {}
+      send_on_each_way(last)
+      settle(last)
+      system.sleep(0.01)
+    end
 
     host:kill()
     host:restart()
@@ -116,7 +125,6 @@ describe("a disk that is full for a few milliseconds #concurrent", function()
       assert.is_nil(stored[body], body)
       stored[body] = true
     end
-    assert.truthy(next(stored))
     for body, was_confirmed in pairs(confirmed) do
       assert.equal(was_confirmed, stored[body] == true, body)
     end
