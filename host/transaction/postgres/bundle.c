@@ -223,8 +223,7 @@ static bool commit(transaction *t, bundle *b) {
 static bool await_durable(transaction *t, const bundle *b) {
     ARRAY(delivery *) all = {0};
     for (size_t i = 0; i < b->members.count; i++)
-        for (delivery *d = b->members.items[i].delivery; d; d = d->companion)
-            ARRAY_PUSH(all, d);
+        ARRAY_PUSH(all, b->members.items[i].delivery);
     bool durable = work_await_all_durable(t->broker, all.items, all.count, &(fault){0});
     free(all.items);
     return durable;
